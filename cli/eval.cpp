@@ -95,7 +95,11 @@ class EvalCommand : public Command {
     const Perplexity result = measure_perplexity(*run_.model, rows, limit_.value_or(INT64_MAX),
                                                  static_cast<int>(run_.batch), run_.seed, run_.job.ranks());
     const Likelihood& nats = result.per_token;
-    const bool is_bound = run_.model->likelihood_is_bound();
+    if (run_.model->measure() == Measure::kLoss) {
+      return report("loss", nats.total(),
+                    concat("the training loss over ", result.rows, " rows; this method has no likelihood"));
+    }
+    const bool is_bound = run_.model->measure() == Measure::kBound;
     const std::string terms = fmt::format(" (prior {:.4f}, reconstruction {:.4f}, diffusion {:.4f})",
                                           nats.prior, nats.reconstruction, nats.diffusion);
     report("perplexity", result.value(),

@@ -82,7 +82,8 @@ class TrainCommand : public Command {
     if (dry_run_) return print_plan(plan);
 
     device->arena().reserve(plan.reserve_bytes());
-    Trainer trainer(*device, recipe, dataset.tokenizer.size(), *dataset.train, ranks);
+    Trainer trainer(*device, recipe, recipe.text_shape(dataset.tokenizer, dataset.embeddings), *dataset.train,
+                    ranks);
     if (writes()) {
       if (resume_.empty()) folder.create(recipe, dataset.tokenizer);
       record_start(folder, facts, ranks.count());
@@ -141,7 +142,7 @@ class TrainCommand : public Command {
   int run_loop(Trainer& trainer, const Recipe& recipe, const Dataset& dataset,
                const RunFolder& folder) const {
     Device& device = trainer.model().device();
-    TrainingDisplay display(trainer.model().likelihood_is_bound());
+    TrainingDisplay display(trainer.model().measure());
     Profiler profiler;
     std::optional<ProfilerScope> profiling;
     if (profile_) profiling.emplace(device, profiler);

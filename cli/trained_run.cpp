@@ -1,5 +1,7 @@
 #include "cli/trained_run.h"
 
+#include <fmt/format.h>
+
 #include "cli/terminal.h"
 #include "train/checkpoint.h"
 #include "train/facts.h"
@@ -9,7 +11,13 @@ namespace dlm {
 void TrainedRun::declare(Flags& flags) {
   flags.add("run", path_, "A folder that dlm train wrote", Flags::kRequired);
   flags.add("--weights", weights_, "ema (the default), raw, or best: the average at the best validation");
-  flags.add("--sampler", sampler_, "standard, or ar for a jointly trained model");
+  flags.add("--sampler", sampler_,
+            "Clock: standard, confidence, ssd, ar. BD3LM and MDLM: ancestral, first-hitting, confidence. "
+            "Smoothie: rebuild, ddpm, ddim, hybrid");
+  flags.add_count("--steps", steps_, 1, 65536,
+                  "Smoothie's solver steps, or N, the calls that see each token");
+  flags.add("--delta", delta_, "δ̃, the noise of Smoothie's solvers");
+  flags.add("--eta", eta_, "η, the top probability at which the confidence sampler commits");
   flags.add_count("--seed", seed, 0, INT64_MAX, "Decides every random number (default: 0)");
   flags.add_count("--batch", batch, 1, 65536, "Texts in one forward pass (default: 32)");
   flags.add_repeated("--set", assignments_, "key=value, for a sample.* or data.* key or train.precision");
@@ -30,11 +38,15 @@ void TrainedRun::open() {
     }
   }
   if (!sampler_.empty()) recipe.set("sample.sampler=" + sampler_);
+  if (steps_)
+    recipe.set(concat(recipe.model.reads_embeddings() ? "sample.steps=" : "sample.updates=", *steps_));
+  if (delta_) recipe.set(fmt::format("sample.delta={}", *delta_));
+  if (eta_) recipe.set(fmt::format("sample.threshold={}", *eta_));
   recipe.check();
   recipe.sample = recipe.sample.resolved(recipe.model, recipe.run.conditional);
   tokenizer = folder.tokenizer();
   device = job.device().open(recipe.train.precision);
-  model = make_model(*device, recipe.model, {tokenizer.size(), recipe.data.context});
+  model = make_model(*device, recipe.model, recipe.text_shape(tokenizer, folder.embeddings()));
   model->parameters().allocate(*device, compute_type(recipe.train.precision, *device), false);
   step = load_weights(folder.weights(weights_), model->parameters());
   Facts facts = facts_of(recipe, *device);
@@ -54,8 +66,12 @@ void TrainedRun::write(const std::vector<std::string>& prompts, int64_t repeats,
     encoded.push_back(encode_prompt(prompt, recipe.run.conditional, recipe.data, tokenizer,
                                     [&](const std::string& line) { print_notice(place + line); }));
   }
-  const SampleRequest request{count, [&](int64_t i) { return encoded[i / repeats]; }, tokenizer.special().end,
-                              static_cast<uint64_t>(seed), static_cast<int>(batch)};
+  const SampleRequest request{count,
+                              [&](int64_t i) { return encoded[i / repeats]; },
+                              tokenizer.special().end,
+                              static_cast<uint64_t>(seed),
+                              static_cast<int>(batch),
+                              watch};
   generate(
       *model, recipe.sample, request,
       [&](int64_t i, const Sample& sample) {

@@ -22,10 +22,13 @@ class TrainedRun {
   std::unique_ptr<Device> device;
   std::unique_ptr<Model> model;
   int64_t step = 0, seed = 0, batch = 32;
+  std::function<void(const Draft&)> watch;  // as in SampleRequest
 
  private:
   std::string path_, weights_ = "ema", sampler_;
   std::vector<std::string> assignments_;
+  std::optional<int64_t> steps_;
+  std::optional<double> delta_, eta_;
 };
 
 }  // namespace dlm

@@ -25,7 +25,7 @@ std::string duration(double seconds) {
 
 }  // namespace
 
-TrainingDisplay::TrainingDisplay(bool perplexity_is_bound) : perplexity_is_bound_(perplexity_is_bound) {
+TrainingDisplay::TrainingDisplay(Measure measure) : measure_(measure) {
   std::signal(SIGINT, note_signal);
   std::signal(SIGTERM, note_signal);
   std::signal(SIGUSR1, note_signal);  // the one that mpirun passes on and survives
@@ -51,8 +51,13 @@ void TrainingDisplay::on_status(const TrainingStatus& status) {
 
 void TrainingDisplay::on_validation(int64_t step, const Validation& validation, bool is_best) {
   if (validation.perplexity) {
-    print_notice(fmt::format("step {}  validation perplexity {} {:.5g}{}", step,
-                             perplexity_is_bound_ ? "≤" : "=", validation.perplexity->value(),
+    const Perplexity& result = *validation.perplexity;
+    const bool is_loss = measure_ == Measure::kLoss;
+    print_notice(fmt::format("step {}  validation {} {:.5g}{}", step,
+                             is_loss                       ? "loss"
+                             : measure_ == Measure::kBound ? "perplexity ≤"
+                                                           : "perplexity =",
+                             is_loss ? result.per_token.total() : result.value(),
                              is_best ? "  (best so far)" : ""));
   }
   for (const Record& sample : validation.samples) {

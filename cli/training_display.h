@@ -9,7 +9,7 @@ namespace dlm {
 // second one kills.
 class TrainingDisplay : public TrainingObserver {
  public:
-  explicit TrainingDisplay(bool perplexity_is_bound);
+  explicit TrainingDisplay(Measure measure);
 
   void on_status(const TrainingStatus& status) override;
   void on_validation(int64_t step, const Validation& validation, bool is_best) override;
@@ -18,7 +18,7 @@ class TrainingDisplay : public TrainingObserver {
   static int signal();
 
  private:
-  bool perplexity_is_bound_;
+  Measure measure_;
   double last_line_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "data/embeddings/table.h"
 #include "data/records.h"
 #include "data/tokenizer.h"
 
@@ -59,7 +60,8 @@ struct Dataset {
   std::shared_ptr<const Corpus> train;
   Split valid;
   bool conditional = false;
-  std::string fingerprint;  // changes when the training rows do
+  std::string fingerprint;                           // changes when the training rows do
+  std::shared_ptr<const EmbeddingTable> embeddings;  // set by whoever needs one
 };
 
 // `tokenizer`, when given, stands in for the one that `options` names or would train.

@@ -21,6 +21,8 @@ enum class Purpose : uint32_t {
   kSamplerNoise = 8,
   kTokenDraw = 9,
   kCheck = 10,
+  kMasking = 11,
+  kEmbeddings = 12,
 };
 
 struct RandomBlock {

@@ -1,20 +1,19 @@
 #pragma once
 
-#include "models/model.h"
+#include "models/decoder.h"
 
 namespace dlm {
 
 // The baseline: -log p(x) = Σ -log p(x_ℓ | x_<ℓ), on the same network with no adaLN.
-class AutoregressiveModel : public Model {
+class AutoregressiveModel : public DecoderModel {
  public:
   AutoregressiveModel(Device& device, const ModelConfig& config, const TextShape& text)
-      : Model(device, config.network, text, 0, 0) {}
+      : DecoderModel(device, config.network, text, 0, 0) {}
 
   void add_losses(Examples examples, const Step& step, const Tensor& totals) const override;
   std::vector<std::string> loss_terms() const override { return {"next_token"}; }
   std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const override;
-  bool likelihood_is_bound() const override { return false; }
-  bool predicts_next_token() const override { return true; }
+  Measure measure() const override { return Measure::kExact; }
   int64_t training_rows(const RowShape& shape) const override { return shape.prompt + shape.target; }
 
  private:

@@ -53,7 +53,7 @@ struct ClockModel::Denoised {
 };
 
 ClockModel::ClockModel(Device& device, const ModelConfig& config, const TextShape& text)
-    : Model(device, config.network, text, config.clock.window, condition_width(config.network)),
+    : DecoderModel(device, config.network, text, config.clock.window, condition_width(config.network)),
       config_(config.clock),
       raw_table_(parameters_.declare("table", text.vocabulary, config_.latent, Group::kTable,
                                      {0, std::sqrt(3.f / config_.latent)})),

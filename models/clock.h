@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/model.h"
+#include "models/decoder.h"
 #include "ops/bound/bound.h"
 #include "ops/schedule/schedule.h"
 
@@ -8,15 +8,15 @@ namespace dlm {
 
 // ClockDLM (Schiff et al., Clock Diffusion): each position has its own noise time, and a sliding window of S
 // latents is denoised beside the clean prefix. docs/clock.md has the equations and our choices.
-class ClockModel : public Model {
+class ClockModel : public DecoderModel {
  public:
   ClockModel(Device& device, const ModelConfig& config, const TextShape& text);
 
   void add_losses(Examples examples, const Step& step, const Tensor& totals) const override;
   std::vector<std::string> loss_terms() const override;
   std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const override;
-  bool likelihood_is_bound() const override { return true; }
-  bool predicts_next_token() const override { return config_.joint_weight > 0; }
+  Measure measure() const override { return Measure::kBound; }
+  bool predicts_next_token() const { return config_.joint_weight > 0; }
   int64_t training_rows(const RowShape& shape) const override { return shape.prompt + 2 * shape.target; }
   Tensor clean_conditions() const override { return conditions({}); }
 

@@ -2,7 +2,9 @@
 
 #include <string>
 
-// The recipe's [model] and [clock] tables. `dlm recipes --keys` describes each key.
+#include "models/smoothie_config.h"
+
+// The recipe's [model], [clock] and [masked] tables. `dlm recipes --keys` describes each key.
 namespace dlm {
 
 struct NetworkConfig {
@@ -20,21 +22,30 @@ struct NetworkConfig {
 };
 
 struct ClockConfig {
+  std::string kind = "sliding";
   int window = 16, latent = 16, level_features = 256;
   double gamma0 = -3, gamma1 = 6;
   double reconstruction_share = 0.125, self_conditioning = 0.25, joint_weight = 0;
   int prior_warmup = 5000;
 };
 
+struct MaskedConfig {
+  int block = 16;
+  double least_rate = 0.001, most_rate = 1;
+  bool weighted = true;
+};
+
 struct ModelConfig {
   std::string method = "clock";
   NetworkConfig network;
   ClockConfig clock;
-};
+  MaskedConfig masked;
+  SmoothieConfig smoothie;
 
-// What the data decides about a model.
-struct TextShape {
-  int vocabulary, context;
+  bool is_masked() const { return method == "bd3lm" || method == "mdlm"; }
+  bool reads_embeddings() const {
+    return method == "smoothie" || method == "embedding" || method == "simplex";
+  }
 };
 
 }  // namespace dlm

@@ -2,27 +2,12 @@
 
 #include "models/autoregressive.h"
 #include "models/clock.h"
-#include "ops/loss/loss.h"
+#include "models/smoothie.h"
 
 namespace dlm {
 
-// The last token is only ever predicted, never read.
-Segment Model::teacher_forced(const NumberedExample& example) {
-  return {example.number, std::span(example.tokens).first(example.tokens.size() - 1), example.shape.target};
-}
-
-Tensor Model::next_token_losses(const Tensor& hidden, Examples examples) const {
-  std::vector<Token> targets;
-  for (const Example& example : examples)
-    targets.insert(targets.end(), example.tokens.begin() + example.shape.prompt, example.tokens.end());
-  return cross_entropy(network_.logits(hidden), upload(device_, targets));
-}
-
-void Model::add_mean_loss(const Tensor& total, const Tensor& losses, double weight, const Step& step) const {
-  add_loss(total, losses, upload(device_, std::vector<float>(losses.rows(), weight / step.tokens)));
-}
-
 std::unique_ptr<Model> make_model(Device& device, const ModelConfig& config, const TextShape& text) {
+  if (config.reads_embeddings()) return make_smoothie_model(device, config, text);
   if (config.method == "clock") return std::make_unique<ClockModel>(device, config, text);
   expect(config.method == "ar", "no method is called ", config.method);
   return std::make_unique<AutoregressiveModel>(device, config, text);

@@ -4,7 +4,8 @@
 #include <span>
 
 #include "data/dataset.h"
-#include "models/transformer.h"
+#include "engine/parameters.h"
+#include "models/config.h"
 
 namespace dlm {
 
@@ -29,6 +30,19 @@ struct Likelihood {
   double total() const { return prior + reconstruction + diffusion; }
 };
 
+// What a method's `likelihoods` are. One that has no likelihood gives its training loss, as the diffusion
+// term.
+enum class Measure { kExact, kBound, kLoss };
+
+// What the data decides about a model.
+struct TextShape {
+  int vocabulary, context;
+  Token end = 0;
+  int source_length = 0, target_length = 0;  // as in the recipe's [data] table
+  bool conditional = false;
+  std::shared_ptr<const EmbeddingTable> embeddings;  // if the method reads a fixed table
+};
+
 // A method: its network, its training loss and its likelihood.
 class Model {
  public:
@@ -41,34 +55,20 @@ class Model {
   virtual std::vector<std::string> loss_terms() const = 0;
   virtual std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const = 0;
 
-  virtual bool likelihood_is_bound() const = 0;
-  virtual bool predicts_next_token() const = 0;
-  // The adaLN input of a batch with no latents. Absent without adaLN.
-  virtual Tensor clean_conditions() const { return {}; }
+  virtual Measure measure() const = 0;
   // About how many rows of the network an example takes in training.
   virtual int64_t training_rows(const RowShape& shape) const = 0;
 
   Device& device() const { return device_; }
   const TextShape& text() const { return text_; }
-  const Transformer& network() const { return network_; }
   Parameters& parameters() { return parameters_; }
 
  protected:
-  // `overhang` is how far past the context a sequence's positions may reach.
-  Model(Device& device, const NetworkConfig& config, const TextShape& text, int overhang, int condition)
-      : device_(device),
-        text_(text),
-        network_(parameters_, device, config, text.vocabulary, text.context + overhang, condition) {}
-
-  // Next-token prediction on an example's target, given hidden rows from segments made by `teacher_forced`.
-  static Segment teacher_forced(const NumberedExample& example);
-  Tensor next_token_losses(const Tensor& hidden, Examples examples) const;
-  void add_mean_loss(const Tensor& total, const Tensor& losses, double weight, const Step& step) const;
+  Model(Device& device, TextShape text) : device_(device), text_(std::move(text)) {}
 
   Device& device_;
   TextShape text_;
   Parameters parameters_;
-  Transformer network_;
 };
 
 // The parameters are declared, and not yet allocated.

@@ -14,15 +14,6 @@ constexpr float kQwenSpread = 0.0346f;  // a standard deviation of 0.02
 
 }  // namespace
 
-Linear::Linear(Parameters& parameters, const std::string& name, int in, int out, float spread, bool biased)
-    : weight(&parameters.declare(name + ".weight", out, in, Group::kMatrices, {0, spread})),
-      bias(biased ? &parameters.declare(name + ".bias", 1, out, Group::kVectors, {}) : nullptr) {}
-
-Tensor Linear::operator()(const Tensor& x, Epilogue epilogue) const {
-  if (bias != nullptr) epilogue.bias = *bias;
-  return linear(x, *weight, epilogue);
-}
-
 Transformer::Transformer(Parameters& parameters, Device& device, const NetworkConfig& config, int vocabulary,
                          int positions, int condition)
     : parameters_(parameters),

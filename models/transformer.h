@@ -5,21 +5,10 @@
 #include "engine/parameters.h"
 #include "models/batch.h"
 #include "models/config.h"
+#include "models/linear.h"
 #include "ops/head/head.h"
-#include "ops/matmul/matmul.h"
 
 namespace dlm {
-
-// A weight [out, in], uniform in ±spread, and if asked a bias that starts at zero.
-struct Linear {
-  Linear() = default;
-  Linear(Parameters& parameters, const std::string& name, int in, int out, float spread, bool biased);
-  static float usual_spread(int in) { return 1 / std::sqrt(static_cast<float>(in)); }
-
-  Tensor operator()(const Tensor& x, Epilogue epilogue = {}) const;
-
-  const Tensor *weight = nullptr, *bias = nullptr;
-};
 
 // The keys and values of `slots` sequences. A forward pass writes all its rows' there, and the next one
 // overwrites the noisy ones.

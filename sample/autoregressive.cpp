@@ -5,25 +5,27 @@ namespace {
 
 class AutoregressiveSampler : public Sampler {
  public:
-  AutoregressiveSampler(const Model& model, const SampleConfig& config, uint64_t seed)
+  AutoregressiveSampler(const DecoderModel& model, const SamplerSetup& setup)
       : model_(model),
+        cache_(model.network().make_cache(setup.slots)),
         conditions_(model.clean_conditions()),
-        temperature_(config.temperature),
-        draws_(random_stream(seed, Purpose::kTokenDraw)) {}
+        temperature_(setup.config.temperature),
+        draws_(random_stream(setup.seed, Purpose::kTokenDraw)) {}
 
-  void advance(std::vector<Draft>& drafts, const KvCache& cache) override {
+  void advance(std::vector<Draft>& drafts) override {
     std::vector<Segment> segments;
     for (Draft& draft : drafts) segments.emplace_back(draft.take_uncached()).predictions = 1;
-    const Batch batch(model_.device(), {}, segments, cache.slot_size);
+    const Batch batch(model_.device(), {}, segments, cache_.slot_size);
     const Transformer& network = model_.network();
-    const Tensor hidden = network(network.embed(batch), conditions_, batch, {.cache = &cache});
+    const Tensor hidden = network(network.embed(batch), conditions_, batch, {.cache = &cache_});
     const std::vector<Token> tokens = read<Token>(
         choose_tokens(network.logits(hidden), {temperature_, draws_, batch.prediction_ids}).token);
     for (size_t i = 0; i < drafts.size(); ++i) drafts[i].tokens.push_back(tokens[i]);
   }
 
  private:
-  const Model& model_;
+  const DecoderModel& model_;
+  KvCache cache_;
   Tensor conditions_;
   float temperature_;
   Stream draws_;
@@ -31,9 +33,8 @@ class AutoregressiveSampler : public Sampler {
 
 }  // namespace
 
-std::unique_ptr<Sampler> autoregressive_sampler(const Model& model, const SampleConfig& config,
-                                                uint64_t seed) {
-  return std::make_unique<AutoregressiveSampler>(model, config, seed);
+std::unique_ptr<Sampler> autoregressive_sampler(const DecoderModel& model, const SamplerSetup& setup) {
+  return std::make_unique<AutoregressiveSampler>(model, setup);
 }
 
 }  // namespace dlm

@@ -18,18 +18,23 @@ using Window = std::deque<Latent>;
 
 class ClockSampler : public Sampler {
  public:
-  ClockSampler(const ClockModel& model, const SampleConfig& config, uint64_t seed)
-      : model_(model), config_(config), seed_(seed), width_(model.config().latent), table_(model.table()) {
-    if (config.estimate == "token") host_table_ = read<float>(table_);
+  ClockSampler(const ClockModel& model, const SamplerSetup& setup)
+      : model_(model),
+        config_(setup.config),
+        seed_(setup.seed),
+        cache_(model.network().make_cache(setup.slots)),
+        width_(model.config().latent),
+        table_(model.table()) {
+    if (config_.estimate == "token") host_table_ = read<float>(table_);
     const ScheduleCurve curve = model.curve();
-    for (int age = 0; age <= config.updates; ++age) {
-      gammas_.push_back(curve.at(1 - static_cast<double>(age) / config.updates).gamma);
-      noise_.push_back(random_stream(seed, Purpose::kSamplerNoise, age));
-      if (age > 0) steps_.emplace_back(gammas_[age - 1], gammas_[age], config.noise_temperature);
+    for (int age = 0; age <= config_.updates; ++age) {
+      gammas_.push_back(curve.at(1 - static_cast<double>(age) / config_.updates).gamma);
+      noise_.push_back(random_stream(seed_, Purpose::kSamplerNoise, age));
+      if (age > 0) steps_.emplace_back(gammas_[age - 1], gammas_[age], config_.noise_temperature);
     }
   }
 
-  void advance(std::vector<Draft>& drafts, const KvCache& cache) override {
+  void advance(std::vector<Draft>& drafts) override {
     std::vector<Segment> segments;
     std::vector<float> z, gamma, previous;
     for (Draft& draft : drafts) {
@@ -44,22 +49,29 @@ class ClockSampler : public Sampler {
       }
     }
     Device& device = model_.device();
-    const Batch batch(device, model_.mask_rule(), segments, cache.slot_size);
+    const Batch batch(device, model_.mask_rule(), segments, cache_.slot_size);
     const ClockModel::Latents latents{upload(device, z, width_), upload(device, gamma),
                                       upload(device, previous, width_)};
-    const Choice choice = choose_tokens(model_.denoise(batch, latents, table_, {.cache = &cache}).logits,
+    const Choice choice = choose_tokens(model_.denoise(batch, latents, table_, {.cache = &cache_}).logits,
                                         {static_cast<float>(config_.temperature),
                                          random_stream(seed_, Purpose::kTokenDraw), batch.latent_ids});
     const std::vector<Token> tokens = read<Token>(choice.token);
-    const std::vector<float> estimates = read<float>(choice.estimate);
+    const std::vector<float> estimates = read<float>(choice.estimate),
+                             confidences = read<float>(choice.confidence);
 
     int64_t n = 0;
     for (Draft& draft : drafts) {
       Window& window = windows_[draft.slot];
       int position = draft.length();
+      draft.guesses.clear();
       for (Latent& latent : window) {
         update(latent, draft.number, position++, tokens[n], &estimates[n * width_]);
-        if (latent.age == config_.updates) draft.tokens.push_back(tokens[n]);
+        if (latent.age == config_.updates) {
+          draft.tokens.push_back(tokens[n]);
+        } else {
+          draft.guesses.push_back(
+              {tokens[n], 1 - static_cast<float>(latent.age) / config_.updates, confidences[n]});
+        }
         ++n;
       }
       while (!window.empty() && window.front().age == config_.updates) window.pop_front();
@@ -94,6 +106,7 @@ class ClockSampler : public Sampler {
   const ClockModel& model_;
   SampleConfig config_;
   uint64_t seed_;
+  KvCache cache_;
   int width_;
   Tensor table_;
   std::vector<float> host_table_;
@@ -115,8 +128,8 @@ PosteriorStep::PosteriorStep(double gamma_t, double gamma_s, double noise_temper
   spread = std::sqrt(-std::expm1(fall)) * s.sigma;
 }
 
-std::unique_ptr<Sampler> clock_sampler(const ClockModel& model, const SampleConfig& config, uint64_t seed) {
-  return std::make_unique<ClockSampler>(model, config, seed);
+std::unique_ptr<Sampler> clock_sampler(const ClockModel& model, const SamplerSetup& setup) {
+  return std::make_unique<ClockSampler>(model, setup);
 }
 
 }  // namespace dlm

@@ -6,15 +6,18 @@
 
 #include "sample/autoregressive.h"
 #include "sample/clock.h"
+#include "sample/solvers.h"
 
 namespace dlm {
 namespace {
 
 using Take = std::function<void(int64_t, const Sample&)>;
 
-std::unique_ptr<Sampler> make_sampler(const Model& model, const SampleConfig& config, uint64_t seed) {
-  if (config.sampler == "ar") return autoregressive_sampler(model, config, seed);
-  return clock_sampler(dynamic_cast<const ClockModel&>(model), config, seed);
+std::unique_ptr<Sampler> make_sampler(const Model& model, const SamplerSetup& setup) {
+  const auto* decoder = dynamic_cast<const DecoderModel*>(&model);
+  if (decoder == nullptr) return solver_sampler(model, setup);
+  if (setup.config.sampler == "ar") return autoregressive_sampler(*decoder, setup);
+  return clock_sampler(dynamic_cast<const ClockModel&>(model), setup);
 }
 
 std::optional<Sample> if_finished(const Draft& draft, Token end, int max_tokens, int context) {
@@ -31,8 +34,8 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   if (share.count == 0) return;
   const int slots = static_cast<int>(std::min<int64_t>(request.batch, share.count)),
             context = model.text().context;
-  const std::unique_ptr<Sampler> sampler = make_sampler(model, config, request.seed);
-  const KvCache cache = model.network().make_cache(slots);
+  const std::unique_ptr<Sampler> sampler =
+      make_sampler(model, {config, request.seed, slots, request.end, static_cast<bool>(request.watch)});
   std::vector<Draft> drafts;
   std::map<int64_t, Sample> waiting;
   const int64_t end = share.first + share.count;
@@ -48,9 +51,10 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   for (int32_t slot = 0; slot < slots; ++slot) drafts.push_back(fresh(slot));
 
   for (int64_t delivered = share.first; delivered < end;) {
-    sampler->advance(drafts, cache);
+    sampler->advance(drafts);
     std::vector<Draft> going_on;
     for (Draft& draft : drafts) {
+      if (request.watch) request.watch(draft);
       std::optional<Sample> sample = if_finished(draft, request.end, config.max_tokens, context);
       if (!sample) {
         going_on.push_back(std::move(draft));
@@ -68,6 +72,10 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
 
 SampleConfig SampleConfig::resolved(const ModelConfig& model, bool conditional) const {
   SampleConfig chosen = *this;
+  if (model.reads_embeddings()) {
+    resolve_solver(chosen, model, conditional);
+    return chosen;
+  }
   const bool is_clock = model.method == "clock";
   if (sampler == "auto") chosen.sampler = is_clock ? "standard" : "ar";
   if (chosen.sampler != "ar" && !is_clock)

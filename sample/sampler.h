@@ -4,7 +4,9 @@
 #include <memory>
 
 #include "engine/ranks.h"
+#include "models/batch.h"
 #include "models/model.h"
+#include "sample/solver_config.h"
 
 namespace dlm {
 
@@ -13,9 +15,22 @@ struct SampleConfig {
   std::string sampler = "auto", estimate = "auto";
   int updates = 0, max_tokens = 0;
   double temperature = -1, noise_temperature = 1;
+  double threshold = 0.9;
+  int stagger = 0;
+  int top_k = 0, min_tokens = 0, length_penalty_start = 0;
+  double top_p = 1, repetition_penalty = 1, length_penalty = 1;
+  bool penalise_prompt = false;
+  SolverConfig solver;
 
   // With every automatic choice made for this model.
   SampleConfig resolved(const ModelConfig& model, bool conditional) const;
+};
+
+// What a sampler believes about a position that it has not committed.
+struct Guess {
+  Token token = kNoToken;  // none for a position that is still masked
+  float noise = 1;         // its time: 1 is pure noise, 0 is clean
+  float confidence = 0;    // the token's probability, or the method's nearest thing to it
 };
 
 // A text in the making, and its slot of the KV cache.
@@ -25,22 +40,37 @@ struct Draft {
   int prompt = 0, cached = 0;
   int calls = 0;  // forward passes
 
+  // For a watcher. The guesses are for the positions after `tokens`.
+  std::vector<Guess> guesses;
+  int accepted = -1;          // after a verification: how many drafted tokens it kept
+  Token rejected = kNoToken;  // and the one that the last committed token replaced
+
   int length() const { return static_cast<int>(tokens.size()); }
   // The tokens that the cache lacks, as the start of this draft's part of a forward pass.
   Segment take_uncached();
 };
 
-// One forward pass over all the drafts, after which each commits as many tokens as it is ready to.
+struct SamplerSetup {
+  SampleConfig config;  // resolved
+  uint64_t seed = 0;
+  int slots = 1;  // the most drafts at a time
+  Token end = 0;
+  bool watched = false;  // guesses that cost extra work are wanted
+};
+
+// One forward pass over all the drafts, after which each commits as many tokens as it is ready to. A draft
+// with no calls is new to its slot.
 class Sampler {
  public:
   virtual ~Sampler() = default;
-  virtual void advance(std::vector<Draft>& drafts, const KvCache& cache) = 0;
+  virtual void advance(std::vector<Draft>& drafts) = 0;
 };
 
 struct Sample {
   std::vector<Token> tokens;  // after the prompt, and without the end token
   int calls = 0;
-  bool ended = false;  // by the end token, not by a limit of length
+  bool ended = false;                          // by the end token, not by a limit of length
+  float first_token_seconds = 0, seconds = 0;  // from when it took its slot
 };
 
 struct SampleRequest {
@@ -49,6 +79,8 @@ struct SampleRequest {
   Token end = 0;
   uint64_t seed = 0;
   int batch = 32;
+  // If given, sees each of this rank's drafts after every call. Its tokens may run past the text's end.
+  std::function<void(const Draft&)> watch;
 };
 
 // Hands over the samples in order. A finished draft's slot is refilled at once; on the CPU a sample depends

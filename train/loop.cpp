@@ -110,10 +110,11 @@ class Loop {
     bool is_best = false;
     if (validation.perplexity) {
       const double nats = validation.perplexity->per_token.total();
-      folder_.append_metrics(JsonLine()
-                                 .integer("step", progress_.step)
-                                 .number("valid_nats", nats)
-                                 .number("valid_perplexity", validation.perplexity->value()));
+      JsonLine line = JsonLine().integer("step", progress_.step);
+      folder_.append_metrics(
+          trainer_.model().measure() == Measure::kLoss
+              ? line.number("valid_loss", nats)
+              : line.number("valid_nats", nats).number("valid_perplexity", validation.perplexity->value()));
       is_best = nats < progress_.best_validation;
       if (is_best) {
         progress_.best_validation = nats;

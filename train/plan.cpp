@@ -35,7 +35,7 @@ std::vector<int64_t> largest_steps(const TrainConfig& config, const Corpus& corp
 
 MemoryPlan plan_memory(const Recipe& recipe, const Dataset& dataset, const DeviceChoice& choice) {
   const std::unique_ptr<Device> device = choice.open(recipe.train.precision, true);
-  Trainer trainer(*device, recipe, dataset.tokenizer.size(), *dataset.train);
+  Trainer trainer(*device, recipe, recipe.text_shape(dataset.tokenizer, dataset.embeddings), *dataset.train);
   MemoryPlan plan{trainer.model().parameters().count(), device->arena().in_use()};
   for (const int64_t step : largest_steps(recipe.train, *dataset.train, trainer.model())) trainer.step(step);
   validate(*trainer.averaged_model(), recipe, dataset, trainer.ranks());
@@ -48,7 +48,8 @@ int steps_until(double deadline, const Recipe& recipe, const Dataset& dataset, c
   constexpr double kLongestTrial = 6, kTrialShare = 0.03;
   constexpr int kLeastSteps = 3;
   const std::unique_ptr<Device> device = choice.open(recipe.train.precision);
-  Trainer trainer(*device, recipe, dataset.tokenizer.size(), *dataset.train, ranks);
+  Trainer trainer(*device, recipe, recipe.text_shape(dataset.tokenizer, dataset.embeddings), *dataset.train,
+                  ranks);
   trainer.step(0);
   device->synchronize();
   const double start = now(), trial = std::min(kLongestTrial, kTrialShare * (deadline - start));

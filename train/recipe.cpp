@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "data/files.h"
+#include "ops/attention/attention.h"
 #include "train/recipe_keys.h"
 
 namespace dlm {
@@ -214,6 +215,11 @@ void Recipe::check() const {
   require(model.clock.gamma0 < model.clock.gamma1, "clock.gamma0 must be below clock.gamma1");
   require(int64_t{train.rows_per_micro_batch()} * 2 * (data.context + model.clock.window) <= INT32_MAX,
           "a micro-batch may hold at most 2^30 tokens: lower train.micro_batch or data.context");
+}
+
+TextShape Recipe::text_shape(const Tokenizer& tokenizer, std::shared_ptr<const EmbeddingTable> table) const {
+  return {tokenizer.size(),   data.context,    tokenizer.special().end, data.source_length,
+          data.target_length, run.conditional, std::move(table)};
 }
 
 std::string Recipe::to_toml() const { return write_toml(*this, false); }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/embeddings/options.h"
 #include "models/config.h"
 #include "sample/sampler.h"
 
@@ -30,6 +31,7 @@ struct TrainConfig {
 struct RunFacts {
   bool conditional = false;
   std::string data_fingerprint;
+  std::string init;  // the run whose weights it started from
 };
 
 // Everything that decides a run. A key that a file leaves out has the default given here, so defaults never
@@ -39,6 +41,7 @@ struct Recipe {
 
   ModelConfig model;
   DataOptions data;
+  EmbeddingOptions embeddings;
   TrainConfig train;
   SampleConfig sample;
   RunFacts run;
@@ -49,6 +52,7 @@ struct Recipe {
   void set(const std::string& assignment);
   // Throws if keys contradict each other.
   void check() const;
+  TextShape text_shape(const Tokenizer& tokenizer, std::shared_ptr<const EmbeddingTable> table) const;
   std::string to_toml() const;
   // Each key's value, as TOML spells it.
   std::map<std::string, std::string> values() const;

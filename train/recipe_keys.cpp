@@ -1,11 +1,14 @@
 #include "train/recipe_keys.h"
 
+#include <algorithm>
+
+#include "ops/attention/attention.h"
+#include "ops/head/head.h"
 #include "ops/schedule/curve.h"
 
 namespace dlm {
 
 std::vector<RecipeKey> keys_of(Recipe& recipe) {
-  constexpr double kWidest = 1 << 16, kLongest = 1 << 20, kMost = INT32_MAX, kBelowOne = 0.999999999;
   constexpr double kGamma = ScheduleCurve::kLimit;
   NetworkConfig& network = recipe.model.network;
   ClockConfig& clock = recipe.model.clock;
@@ -13,8 +16,9 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
   TrainConfig& train = recipe.train;
   SampleConfig& sample = recipe.sample;
   // clang-format off
-  return {
-      {"model.method", &recipe.model.method, "ClockDLM or the autoregressive baseline", 0, 0, {"clock", "ar"}},
+  std::vector<RecipeKey> keys{
+      {"model.method", &recipe.model.method, "what is trained", 0, 0,
+       {"clock", "ar", "bd3lm", "mdlm", "smoothie", "embedding", "simplex"}},
       {"model.network", &network.network, "the kind of transformer", 0, 0, {"dit", "qwen3"}},
       {"model.layers", &network.layers, "blocks", 1, 1024},
       {"model.width", &network.width, "of the residual stream", 2, kWidest},
@@ -87,7 +91,8 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
       {"train.samples", &train.samples, "shown at each validation", 0, 1024},
       {"train.checkpoint_minutes", &train.checkpoint_minutes, "between checkpoints", 0, 1e6},
 
-      {"sample.sampler", &sample.sampler, "auto: standard for Clock (--sampler)", 0, 0, {"auto", "standard", "ar"}},
+      {"sample.sampler", &sample.sampler, "auto: the method's own (--sampler)", 0, 0,
+       {"auto", "standard", "ar", "confidence", "ssd", "ancestral", "first-hitting", "rebuild", "ddpm", "ddim", "hybrid"}},
       {"sample.updates", &sample.updates, "N, the calls that see each token; 0: the window's size", 0, kWidest},
       {"sample.temperature", &sample.temperature,
        "of a token's draw, where 0 takes the top one; -1: 0 if conditional, else 1", -1, 1e3},
@@ -95,12 +100,23 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
        "a latent moves towards the mean embedding or, at temperature 0, the top token's; auto: that if it can", 0, 0,
        {"auto", "soft", "token"}},
       {"sample.noise_temperature", &sample.noise_temperature, "τ; below 1 sharpens the latents' steps", 0.1, 10},
+      {"sample.threshold", &sample.threshold, "η, the top probability at which the confidence sampler commits (--eta)", 0, 1},
       {"sample.max_tokens", &sample.max_tokens, "the most that are generated; 0: until the context is full", 0, kLongest},
 
       {"run.conditional", &recipe.run.conditional, "written by a run: it was trained on pairs"},
       {"run.data_fingerprint", &recipe.run.data_fingerprint, "written by a run: changes with its training rows"},
+      {"run.init", &recipe.run.init, "written by a run: the one whose weights it started from (--init)"},
   };
   // clang-format on
+  for (const auto& more : {smoothie_keys(recipe), embedding_keys(recipe)})
+    keys.insert(keys.end(), more.begin(), more.end());
+  std::vector<RecipeKey> ordered;
+  for (const char* table :
+       {"model.", "clock.", "masked.", "smoothie.", "embeddings.", "data.", "train.", "sample.", "run."}) {
+    std::copy_if(keys.begin(), keys.end(), std::back_inserter(ordered),
+                 [table](const RecipeKey& key) { return key.name.starts_with(table); });
+  }
+  return ordered;
 }
 
 }  // namespace dlm

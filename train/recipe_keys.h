@@ -15,6 +15,13 @@ struct RecipeKey {
   std::vector<std::string> choices;  // for text; empty allows any
 };
 
+constexpr double kWidest = 1 << 16, kLongest = 1 << 20, kMost = INT32_MAX, kBelowOne = 0.999999999;
+
+// Table by table.
 std::vector<RecipeKey> keys_of(Recipe& recipe);
+
+// Parts of that list.
+std::vector<RecipeKey> smoothie_keys(Recipe& recipe);
+std::vector<RecipeKey> embedding_keys(Recipe& recipe);
 
 }  // namespace dlm

@@ -70,6 +70,8 @@ Tokenizer RunFolder::tokenizer() const {
   return Tokenizer::parse(map_file(tokenizer_path()).bytes, tokenizer_path());
 }
 
+std::shared_ptr<const EmbeddingTable> RunFolder::embeddings() const { return nullptr; }
+
 std::string RunFolder::weights(const std::string& which) const {
   if (which != "ema" && which != "raw" && which != "best")
     throw InputError(concat("--weights must be ema, raw or best, not ", which));

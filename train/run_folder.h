@@ -20,6 +20,7 @@ class RunFolder {
 
   Recipe recipe() const;
   Tokenizer tokenizer() const;
+  std::shared_ptr<const EmbeddingTable> embeddings() const;  // absent unless its method reads them
   const std::string& path() const { return path_; }
   std::string averaged_weights() const { return path_ + "/model.safetensors"; }
   std::string best_weights() const { return path_ + "/best.safetensors"; }

@@ -11,8 +11,8 @@ namespace {
 
 constexpr int64_t kMostUnreadSteps = 256, kNorms = Optimizer::kNorms;
 
-std::unique_ptr<Model> allocated_model(Device& device, const Recipe& recipe, int vocabulary) {
-  std::unique_ptr<Model> model = make_model(device, recipe.model, {vocabulary, recipe.data.context});
+std::unique_ptr<Model> allocated_model(Device& device, const Recipe& recipe, const TextShape& text) {
+  std::unique_ptr<Model> model = make_model(device, recipe.model, text);
   model->parameters().allocate(device, compute_type(recipe.train.precision, device), true);
   return model;
 }
@@ -32,13 +32,14 @@ DType compute_type(const std::string& precision, const Device& device) {
   return precision == "bf16" || (precision == "auto" && device.has_fast_bf16()) ? DType::kBf16 : DType::kF32;
 }
 
-Trainer::Trainer(Device& device, const Recipe& recipe, int vocabulary, const Corpus& corpus, Ranks& ranks)
+Trainer::Trainer(Device& device, const Recipe& recipe, const TextShape& text, const Corpus& corpus,
+                 Ranks& ranks)
     : device_(device),
       recipe_(recipe),
       corpus_(corpus),
       ranks_(ranks),
       share_(ranks.share_of(recipe.train.micro_batches())),
-      model_(allocated_model(device, recipe, vocabulary)),
+      model_(allocated_model(device, recipe, text)),
       optimizer_(model_->parameters(), recipe.train),
       gradient_sum_(model_->parameters(), recipe.train, ranks),
       terms_(std::ssize(model_->loss_terms())),

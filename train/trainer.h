@@ -32,7 +32,7 @@ struct NotFinite : Error {
 class Trainer {
  public:
   // The weights start from the recipe's seed.
-  Trainer(Device& device, const Recipe& recipe, int vocabulary, const Corpus& corpus,
+  Trainer(Device& device, const Recipe& recipe, const TextShape& text, const Corpus& corpus,
           Ranks& ranks = Ranks::alone());
   // Goes back to those weights, and forgets what the optimiser has seen.
   void restart();

@@ -53,7 +53,7 @@ struct Trained {
   Trained(const Recipe& chosen, const Corpus& corpus, const std::string& level = "cpu", int threads = 1)
       : recipe(chosen),
         device(open_device(level, {threads})),
-        trainer(*device, recipe, Chain::kVocabulary, corpus) {
+        trainer(*device, recipe, {Chain::kVocabulary, recipe.data.context}, corpus) {
     for (int step = 0; step < recipe.train.steps; ++step) trainer.step(step);
   }
 
@@ -119,7 +119,7 @@ TEST_CASE("the planned memory is all that a run asks for") {
   const MemoryPlan plan = plan_memory(recipe, dataset, {"cpu", 2});
   const auto device = open_device("cpu", {2});
   device->arena().reserve(plan.reserve_bytes());
-  Trainer trainer(*device, recipe, dataset.tokenizer.size(), *dataset.train);
+  Trainer trainer(*device, recipe, recipe.text_shape(dataset.tokenizer, dataset.embeddings), *dataset.train);
   for (int step = 0; step < recipe.train.steps; ++step) trainer.step(step);
   CHECK(device->arena().system_requests() == 1);
   CHECK(device->arena().peak() == Approx(plan.peak_bytes).epsilon(0.03));

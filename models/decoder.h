@@ -1,0 +1,30 @@
+#pragma once
+
+#include "models/model.h"
+#include "models/transformer.h"
+
+namespace dlm {
+
+// A method that writes from left to right, on one transformer with a KV cache of the committed tokens.
+class DecoderModel : public Model {
+ public:
+  // The adaLN input of a batch with no noisy rows. Absent without adaLN.
+  virtual Tensor clean_conditions() const { return {}; }
+  const Transformer& network() const { return network_; }
+
+ protected:
+  // `overhang` is how far past the context a sequence's positions may reach.
+  DecoderModel(Device& device, const NetworkConfig& config, const TextShape& text, int overhang,
+               int condition)
+      : Model(device, text),
+        network_(parameters_, device, config, text.vocabulary, text.context + overhang, condition) {}
+
+  // Next-token prediction on an example's target, given hidden rows from segments made by `teacher_forced`.
+  static Segment teacher_forced(const NumberedExample& example);
+  Tensor next_token_losses(const Tensor& hidden, Examples examples) const;
+  void add_mean_loss(const Tensor& total, const Tensor& losses, double weight, const Step& step) const;
+
+  Transformer network_;
+};
+
+}  // namespace dlm

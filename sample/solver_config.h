@@ -1,0 +1,11 @@
+#pragma once
+
+namespace dlm {
+
+// The keys of the recipe's [sample] table that Smoothie's solvers read.
+struct SolverConfig {
+  int steps = 100;
+  double delta = -1;
+};
+
+}  // namespace dlm

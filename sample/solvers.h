@@ -1,0 +1,12 @@
+#pragma once
+
+#include "sample/sampler.h"
+
+namespace dlm {
+
+// Makes the automatic choices for a Smoothie, Embedding or Simplex model, and refuses what it cannot do.
+void resolve_solver(SampleConfig& config, const ModelConfig& model, bool conditional);
+
+std::unique_ptr<Sampler> solver_sampler(const Model& model, const SamplerSetup& setup);
+
+}  // namespace dlm
