@@ -77,6 +77,14 @@ struct Smooth {
   ScoreTerms<InOut> scores;     // the query has the table's type
   In query_half_norms;          // present with the query
   Out mean, token, confidence;  // each optional
+
+  DLM_HOST_DEVICE int64_t rows() const { return scores.mix.rows; }
+  DLM_HOST_DEVICE int64_t slot(int64_t n) const { return scores.slots ? scores.slots.integer(n) : n; }
+  DLM_HOST_DEVICE Stream stream(int64_t n) const {
+    Stream own = scores.stream;
+    if (scores.ids.cols == 3) own.step += scores.ids.integer(n, 2);
+    return own;
+  }
 };
 
 }  // namespace dlm

@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from streams import Stream
 from torch import Tensor
+
+from tests.twin.streams import Stream
 
 
 def distance_scores(query: Tensor, table: Tensor) -> Tensor:

@@ -1,0 +1,177 @@
+// cuBLAS makes query·Eᵀ for a bounded chunk, one kernel turns that into the weights of a running softmax, and
+// cuBLAS adds weights·E to the mean. A block takes one row of the chunk and holds its scores in registers. In
+// the last chunk it knows the row's whole mass, and divides by that too.
+
+#include <algorithm>
+#include <cfloat>
+#include <climits>
+
+#include "engine/cuda/random.cuh"
+#include "engine/cuda/team.cuh"
+#include "ops/matmul/matmul.h"
+#include "ops/smooth/smooth.h"
+
+namespace dlm {
+namespace {
+
+constexpr int kThreads = 256, kPieces = 2, kPieceTokens = 8 * kThreads;
+constexpr int64_t kChunkRows = 4096, kChunkTokens = int64_t{kPieces} * kPieceTokens;  // 64 MiB in fp32
+
+__global__ void halve_squares(HalfNorms op, Team team) {
+  const int64_t row = team.index();
+  if (row >= op.x.rows) return;
+  float squares = 0;
+  for (int64_t col = team.first_col(); col < op.x.cols; col += team.span()) {
+    const Float8 x = load8(op.x, row, col);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) squares = fmaf(x[i], x[i], squares);
+  }
+  squares = team.sum(squares);
+  if (team.is_leader()) op.y.put(row, 0, squares / 2);
+}
+
+void half_norms(Cuda& gpu, const HalfNorms& op) {
+  const Team team(op.x.cols);
+  gpu.launch(halve_squares, team.blocks(op.x.rows), team.threads(), op, team);
+}
+
+// cuBLAS reads the table either way round.
+void pack_table(Cuda&, const PackTable&) {}
+
+struct Chunk {
+  int64_t first_row;
+  int first_token, tokens;
+  In products;    // fp32 [rows, tokens], with a query
+  Out weights;    // the same in the table's type, for the mean; they may share memory
+  InOut running;  // [rows, 2]: the largest score so far, and Σ exp(score - largest)
+};
+
+// Of eight tokens from `col` of the chunk on, with -∞ past its end. Writes them to the state.
+__device__ __forceinline__ Float8 make_scores(const Smooth& op, const Chunk& chunk, int col) {
+  const auto& terms = op.scores;
+  const int64_t n = chunk.first_row + blockIdx.x;
+  const int first = chunk.first_token + col, available = chunk.tokens - col;
+  const float* mix = terms.mix.row<float>(n);
+  const float keep = mix[kMixKeep], weight = mix[kMixWeight], spread = mix[kMixSpread];
+  Float8 x{};
+  if (terms.query) {
+    const Float8 products = load8(chunk.products.row<float>(blockIdx.x) + col, available, 0),
+                 half_norms = load8(op.table.half_norms.row<float>(first), available, 0);
+    const float own = op.query_half_norms.get(n);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) x[i] = weight * (products[i] - half_norms[i] - own);
+  } else if (terms.token) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) x[i] = first + i == terms.token.integer(n) ? weight : -weight;
+  }
+  if (terms.ids && spread != 0) {
+    const Float8 epsilon = draw_normals(op.stream(n), terms.ids, n, first);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) x[i] = fmaf(spread, epsilon[i], x[i]);
+  }
+  if (terms.state) {
+    float* state = terms.state.row<float>(op.slot(n)) + first;
+    const Float8 before = keep != 0 ? load8(state, available, 0) : Float8{};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) x[i] = fmaf(keep, before[i], x[i]);
+    store8(state, available, x);
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) x[i] = i < available ? x[i] : -INFINITY;
+  return x;
+}
+
+__device__ __forceinline__ int first_col(int piece) {
+  return piece * kPieceTokens + 8 * static_cast<int>(threadIdx.x);
+}
+
+// The block's first column with that score. Of negated columns, it is the largest.
+__device__ __forceinline__ int find_score(const Float8 (&scores)[kPieces], float wanted) {
+  int negated = -INT_MAX;
+#pragma unroll
+  for (int k = 0; k < 8 * kPieces; ++k) {
+    if (scores[k / 8][k % 8] == wanted) negated = max(negated, -(first_col(k / 8) + k % 8));
+  }
+  return -block_max(negated);
+}
+
+__global__ void __launch_bounds__(kThreads) weigh_chunk(Smooth op, Chunk chunk) {
+  const int64_t n = chunk.first_row + blockIdx.x;
+  const bool is_first = chunk.first_token == 0,
+             is_last = chunk.first_token + chunk.tokens == op.table.values.rows;
+  float* running = chunk.running.row<float>(blockIdx.x);
+  const float largest_before = is_first ? -FLT_MAX : running[0], mass_before = is_first ? 0 : running[1];
+
+  Float8 x[kPieces];
+  float largest = largest_before;
+#pragma unroll
+  for (int piece = 0; piece < kPieces; ++piece) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) x[piece][i] = -INFINITY;
+    if (first_col(piece) < chunk.tokens) x[piece] = make_scores(op, chunk, first_col(piece));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) largest = fmaxf(largest, x[piece][i]);
+  }
+  largest = block_max(largest);
+  if (op.token && (is_first || largest > largest_before)) {
+    const int col = largest > largest_before ? find_score(x, largest) : 0;
+    if (threadIdx.x == 0) op.token.integer(n) = chunk.first_token + col;
+  }
+  if (threadIdx.x == 0) running[0] = largest;
+
+  float added = 0;
+#pragma unroll
+  for (int k = 0; k < 8 * kPieces; ++k) {
+    x[k / 8][k % 8] = __expf(x[k / 8][k % 8] - largest);
+    added += x[k / 8][k % 8];
+  }
+  const float shrink = __expf(largest_before - largest), mass = fmaf(shrink, mass_before, block_sum(added));
+  const float share = is_last ? 1 / mass : 1;
+  if (threadIdx.x == 0) running[1] = mass;
+  if (threadIdx.x == 0 && is_last && op.confidence) op.confidence.put(n, 0, share);
+  if (!op.mean) return;
+
+#pragma unroll
+  for (int piece = 0; piece < kPieces; ++piece) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) x[piece][i] *= share;
+    if (first_col(piece) < chunk.tokens) store8(chunk.weights, blockIdx.x, first_col(piece), x[piece]);
+  }
+  if (is_first || shrink * share == 1) return;
+  for (int64_t c = threadIdx.x; c < op.mean.cols; c += kThreads) op.mean.row<float>(n)[c] *= shrink * share;
+}
+
+void forward(Cuda& gpu, const Smooth& op) {
+  const In &table = op.table.values, &query = op.scores.query;
+  const int64_t most_rows = std::min(op.rows(), kChunkRows),
+                stride = round_up(std::min(table.rows, kChunkTokens), 8);
+  const Tensor running(gpu, most_rows, 2), products = query ? Tensor(gpu, most_rows, stride) : Tensor();
+  const bool in_place = products && table.dtype == DType::kF32;
+  const Tensor weights = !op.mean   ? Tensor()
+                         : in_place ? products
+                                    : Tensor(gpu, most_rows, stride, table.dtype);
+
+  for (int64_t row = 0; row < op.rows(); row += kChunkRows) {
+    for (int64_t token = 0; token < table.rows; token += kChunkTokens) {
+      const int64_t rows = std::min(kChunkRows, op.rows() - row),
+                    tokens = std::min(kChunkTokens, table.rows - token);
+      const Chunk chunk{row,
+                        static_cast<int>(token),
+                        static_cast<int>(tokens),
+                        products.view().block(0, rows, 0, tokens),
+                        weights.view().block(0, rows, 0, tokens),
+                        running};
+      const In part = table.row_range(token, tokens);
+      if (query) dispatch(gpu, Matmul{query.row_range(row, rows), false, part, true, chunk.products});
+      gpu.launch(weigh_chunk, Blocks{rows}, Threads{kThreads}, op, chunk);
+      Accum mean = op.mean.row_range(row, rows);
+      mean.add = token > 0;
+      if (mean) dispatch(gpu, Matmul{chunk.weights, false, part, false, mean});
+    }
+  }
+}
+
+const bool registered = add_kernels<half_norms, pack_table, forward>("cuda");
+
+}  // namespace
+}  // namespace dlm

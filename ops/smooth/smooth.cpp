@@ -1,0 +1,69 @@
+#include "ops/smooth/smooth.h"
+
+#include "engine/kernel_table.h"
+#include "ops/copy/copy.h"
+
+namespace dlm {
+namespace {
+
+Tensor in_type(const Tensor& x, DType dtype) {
+  return x.dtype() == x.device().storage(dtype) ? x.detached() : cast(x.detached(), dtype);
+}
+
+Tensor half_norms(const Tensor& x) {
+  Tensor y(x.device(), x.rows(), 1);
+  dispatch(x.device(), HalfNorms{x, y});
+  return y;
+}
+
+void check_shapes(const SmoothingTable& table, const Scores& scores) {
+  expect(table.values && scores.mix, "smooth: the table and the mix are required");
+  const int64_t rows = scores.mix.rows();
+  expect(!scores.query || !scores.token, "smooth: clean scores come from a query or a token, not both");
+  expect(scores.state || !scores.slots, "smooth: slots need a state");
+  expect_shape("smooth: mix", scores.mix, rows, kMixColumns, DType::kF32);
+  expect_shape("smooth: query", scores.query, rows, table.values.cols());
+  expect_shape("smooth: token", scores.token, rows, 1, DType::kI32);
+  expect_shape("smooth: ids", scores.ids, rows, scores.ids.cols() == 3 ? 3 : 2, DType::kI32);
+  expect_shape("smooth: slots", scores.slots, rows, 1, DType::kI32);
+  expect_shape("smooth: state", scores.state, std::max(rows, scores.state.rows()), table.values.rows(),
+               DType::kF32);
+}
+
+}  // namespace
+
+SmoothingTable smoothing_table(const Tensor& table, DType compute) {
+  expect(table.size() > 0, "smooth: the table is empty");
+  SmoothingTable parts{in_type(table, compute)};
+  parts.half_norms = half_norms(parts.values);
+  dispatch(table.device(), PackTable{parts.values, &parts.packed});
+  return parts;
+}
+
+Smoothed smooth(const SmoothingTable& table, const Scores& scores, SmoothingOutputs wanted) {
+  check_shapes(table, scores);
+  Device& device = table.values.device();
+  const int64_t rows = scores.mix.rows();
+  const Tensor query = scores.query ? in_type(scores.query, table.values.dtype()) : Tensor();
+  const Tensor query_half_norms = query ? half_norms(query) : Tensor();
+  Smoothed result{wanted.mean ? Tensor(device, rows, table.values.cols()) : Tensor(),
+                  wanted.token ? Tensor(device, rows, 1, DType::kI32) : Tensor(),
+                  wanted.confidence ? Tensor(device, rows, 1) : Tensor()};
+  dispatch(device,
+           Smooth{{table.values, table.half_norms, table.packed},
+                  {scores.mix, query, scores.token, scores.stream, scores.ids, scores.state, scores.slots},
+                  query_half_norms,
+                  result.mean,
+                  result.token,
+                  result.confidence});
+  return result;
+}
+
+Tensor nearest_tokens(const SmoothingTable& table, const Tensor& query) {
+  std::vector<float> mix(query.rows() * kMixColumns);
+  for (int64_t n = 0; n < query.rows(); ++n) mix[n * kMixColumns + kMixWeight] = 1;
+  return smooth(table, {.mix = upload(query.device(), mix, kMixColumns), .query = query}, {.token = true})
+      .token;
+}
+
+}  // namespace dlm
