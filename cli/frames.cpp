@@ -1,0 +1,76 @@
+#include "cli/frames.h"
+
+#include <algorithm>
+
+namespace dlm {
+
+// A character that lacks its last bytes decodes as one U+FFFD, so a final U+FFFD waits for the next token.
+std::string Detokenizer::next(Token token) {
+  constexpr std::string_view kReplacement = "\xef\xbf\xbd";
+  recent_.push_back(token);
+  std::string piece = rest();
+  if (piece.ends_with(kReplacement)) {
+    piece.resize(piece.size() - kReplacement.size());
+    given_ += piece.size();
+  } else if (!piece.empty()) {
+    recent_ = {token};  // it stays, because the first token of a text is spelt differently
+    given_ = tokenizer_.decode(recent_).size();
+  }
+  return piece;
+}
+
+FrameReader::FrameReader(const Tokenizer& tokenizer, int context, int max_tokens)
+    : text_(tokenizer),
+      end_(tokenizer.special().end),
+      context_(context),
+      max_tokens_(max_tokens > 0 ? max_tokens : context) {}
+
+int FrameReader::room(const Draft& draft) const {
+  return std::min(context_ - draft.prompt, max_tokens_) - taken_;
+}
+
+Frame FrameReader::commits(const Draft& draft) {
+  Frame frame{.calls = draft.calls};
+  while (!frame.is_last && draft.prompt + taken_ < draft.length()) {
+    const Token token = draft.tokens[draft.prompt + taken_];
+    if (token != end_) {
+      frame.committed.push_back(text_.next(token));
+      ++taken_;
+    }
+    frame.is_last = token == end_ || room(draft) == 0;
+  }
+  if (frame.is_last && !frame.committed.empty()) frame.committed.back() += text_.rest();
+  return frame;
+}
+
+Frame FrameReader::whole(const Draft& draft) {
+  Detokenizer before = text_;
+  const int first = draft.prompt + taken_;
+  Frame frame = commits(draft);
+  const int count = static_cast<int>(frame.committed.size());
+  frame.accepted = std::min(draft.accepted, count);
+  if (draft.accepted >= 0 && draft.accepted < count && draft.rejected != kNoToken) {
+    for (int i = 0; i < draft.accepted; ++i) before.next(draft.tokens[first + i]);
+    frame.rejected = spell(draft.rejected, kNoToken, before);
+  }
+  if (frame.is_last) return frame;
+
+  Detokenizer after = text_;
+  Token previous = kNoToken;
+  for (const Guess& guess : draft.guesses) {
+    if (std::ssize(frame.guesses) == room(draft)) break;
+    frame.guesses.push_back({spell(guess.token, previous, after), guess.noise, guess.confidence});
+    previous = guess.token;
+  }
+  return frame;
+}
+
+std::string FrameReader::spell(Token token, Token previous, Detokenizer& text) const {
+  if (token == kNoToken) return "░";
+  if (token == end_) return previous == end_ ? "·" : "∎";
+  std::string piece = text.next(token);
+  for (size_t i = 0; (i = piece.find('\n', i)) != std::string::npos;) piece.replace(i, 1, "↵");
+  return piece.empty() ? "·" : piece;
+}
+
+}  // namespace dlm
