@@ -1,10 +1,18 @@
 #pragma once
 
+#include <string>
+
 namespace dlm {
 
-// The recipe's [smoothie] table, which also serves the Embedding and Simplex baselines.
+// The recipe's [smoothie] table, which also serves the Embedding and Simplex baselines. The defaults are the
+// paper's.
 struct SmoothieConfig {
-  int encoder_layers = 6;
+  double sigma_min = 1.5, sigma_max = 200, schedule_scale = 5, delta = 1, simplex_value = 5;
+  std::string variance = "paper";
+  double self_conditioning = 0.5;
+  int encoder_layers = 6, self_conditioning_layers = 3;
+  int canvas_margin = 0;
+  bool pre_norm = false, rotary = false, copying_start = false, rescale_input = false;
 };
 
 }  // namespace dlm

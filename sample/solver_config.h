@@ -5,7 +5,8 @@ namespace dlm {
 // The keys of the recipe's [sample] table that Smoothie's solvers read.
 struct SolverConfig {
   int steps = 100;
-  double delta = -1;
+  double delta = -1, ddpm_share = 0.4;
+  bool feed_back = true;
 };
 
 }  // namespace dlm
