@@ -6,6 +6,7 @@
 #include "cli/job.h"
 #include "cli/terminal.h"
 #include "cli/training_display.h"
+#include "data/embeddings/prepare.h"
 #include "train/facts.h"
 
 namespace dlm {
@@ -22,6 +23,21 @@ void make_absolute(std::vector<std::string>& paths) {
 
 bool reads_standard_input(const std::vector<std::string>& paths) {
   return std::find(paths.begin(), paths.end(), "-") != paths.end();
+}
+
+Dataset new_dataset(const Recipe& recipe) {
+  if (!recipe.model.reads_embeddings()) return load_dataset(recipe.data, std::nullopt, print_notice);
+  Dataset dataset = load_dataset_with_table(recipe.data, recipe.embeddings, recipe.model.network.width,
+                                            recipe.train.seed, print_notice);
+  check_separation(*dataset.embeddings, dataset.tokenizer, print_notice);
+  return dataset;
+}
+
+// The recipe's data, with a run's tokenizer and table.
+Dataset dataset_like(const RunFolder& run, const Recipe& recipe) {
+  Dataset dataset = load_dataset(recipe.data, run.tokenizer(), print_notice);
+  dataset.embeddings = run.embeddings();
+  return dataset;
 }
 
 class TrainCommand : public Command {
@@ -62,8 +78,7 @@ class TrainCommand : public Command {
     if (recipe.train.precision == "auto")
       recipe.train.precision = compute_type("auto", *device) == DType::kBf16 ? "bf16" : "fp32";
 
-    const Dataset dataset = load_dataset(
-        recipe.data, resume_.empty() ? std::nullopt : std::optional(folder.tokenizer()), print_notice);
+    const Dataset dataset = resume_.empty() ? new_dataset(recipe) : dataset_like(folder, recipe);
     if (resume_.empty()) {
       recipe.run = {dataset.conditional, dataset.fingerprint};
       make_absolute(recipe.data.files);
@@ -85,7 +100,7 @@ class TrainCommand : public Command {
     Trainer trainer(*device, recipe, recipe.text_shape(dataset.tokenizer, dataset.embeddings), *dataset.train,
                     ranks);
     if (writes()) {
-      if (resume_.empty()) folder.create(recipe, dataset.tokenizer);
+      if (resume_.empty()) folder.create(recipe, dataset);
       record_start(folder, facts, ranks.count());
     }
     print_notice(fmt::format(

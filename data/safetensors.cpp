@@ -1,5 +1,8 @@
 #include "data/safetensors.h"
 
+#include <fmt/format.h>
+#include <zlib.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -17,6 +20,7 @@ using Json = nlohmann::json;
 constexpr JsonLimits kHeaderLimits{.mebibytes = 64, .nesting = 3, .values = 4'000'000};
 constexpr size_t kMostDimensions = 32;
 constexpr const char* kMetadataKey = "__metadata__";
+constexpr const char* kFormat = "1";
 
 // 0 for an unknown type.
 int64_t element_size(const std::string& dtype) {
@@ -107,6 +111,23 @@ void sort_and_check_coverage(std::vector<StoredTensor>& tensors, std::span<const
   if (!body.empty()) throw InputError(concat(body.size(), " bytes follow the last tensor"));
 }
 
+// CRC-32 of the other metadata, then of each tensor's name and bytes in the order of their names.
+std::string checksum(std::vector<StoredTensor> tensors, const Metadata& metadata) {
+  uLong crc = 0;
+  const auto add = [&crc](const auto& bytes) {
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  };
+  for (const auto& [key, value] : metadata) {
+    if (key != "crc32") add(key + value);
+  }
+  std::sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) { return a.name < b.name; });
+  for (const StoredTensor& tensor : tensors) {
+    add(tensor.name);
+    add(tensor.bytes);
+  }
+  return fmt::format("{:08x}", crc);
+}
+
 }  // namespace
 
 void write_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
@@ -140,6 +161,13 @@ void write_safetensors(const std::string& path, std::span<const StoredTensor> te
   file.commit();
 }
 
+void write_sealed_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
+                              Metadata metadata) {
+  metadata.emplace("dlm_format", kFormat);
+  metadata["crc32"] = checksum({tensors.begin(), tensors.end()}, metadata);
+  write_safetensors(path, tensors, metadata);
+}
+
 Safetensors::Safetensors(const std::string& path) : Safetensors(path, map_file(path)) {}
 
 Safetensors::Safetensors(std::string path, const MappedFile& file)
@@ -159,6 +187,15 @@ Safetensors::Safetensors(std::string path, const MappedFile& file)
   } catch (const InputError& error) {
     throw InputError(concat(path_, ": ", error.what()));
   }
+}
+
+void Safetensors::check_seal() const {
+  if (const auto format = metadata_.find("dlm_format");
+      format != metadata_.end() && format->second != kFormat)
+    throw InputError(concat(path_, ": written in format ", format->second, ", which needs a newer dlm"));
+  if (const auto crc = metadata_.find("crc32");
+      crc != metadata_.end() && crc->second != checksum(tensors_, metadata_))
+    throw InputError(path_ + ": damaged: its checksum does not match its contents");
 }
 
 const StoredTensor& Safetensors::at(const std::string& name) const {

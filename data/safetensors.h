@@ -25,6 +25,9 @@ using Metadata = std::map<std::string, std::string>;
 // that wider types come first, which aligns each to its element size.
 void write_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
                        const Metadata& metadata = {});
+// The same, with our format's version and a checksum in the metadata.
+void write_sealed_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
+                              Metadata metadata = {});
 
 // A validated, memory-mapped file. Its tensors' bytes live as long as it does.
 class Safetensors {
@@ -37,6 +40,8 @@ class Safetensors {
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
   const Metadata& metadata() const { return metadata_; }
   const StoredTensor& at(const std::string& name) const;
+  // Throws if the version is newer or the checksum is wrong. Another program's file has neither, and passes.
+  void check_seal() const;
 
  private:
   std::string path_;

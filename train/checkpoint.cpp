@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <cstring>
@@ -11,8 +10,6 @@
 
 namespace dlm {
 namespace {
-
-constexpr const char* kFormat = "1";
 
 // A flat buffer, stored a parameter at a time under `prefix` and the parameter's name.
 struct Section {
@@ -26,25 +23,8 @@ std::vector<Section> optimizer_sections(const Optimizer& optimizer) {
           {"ema.", optimizer.average()}};
 }
 
-// CRC-32 of the other metadata, then of each tensor's name and bytes in the order of their names.
-std::string checksum(std::vector<StoredTensor> tensors, const Metadata& metadata) {
-  uLong crc = 0;
-  const auto add = [&crc](const auto& bytes) {
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-  };
-  for (const auto& [key, value] : metadata) {
-    if (key != "crc32") add(key + value);
-  }
-  std::sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) { return a.name < b.name; });
-  for (const StoredTensor& tensor : tensors) {
-    add(tensor.name);
-    add(tensor.bytes);
-  }
-  return fmt::format("{:08x}", crc);
-}
-
 void save(const std::string& path, const Parameters& parameters, const std::vector<Section>& sections,
-          Metadata metadata) {
+          const Metadata& metadata) {
   std::vector<std::vector<float>> buffers;
   std::vector<StoredTensor> tensors;
   for (const Section& section : sections) {
@@ -56,22 +36,13 @@ void save(const std::string& path, const Parameters& parameters, const std::vect
                          std::as_bytes(values.subspan(entry.offset, entry.rows * entry.cols))});
     }
   }
-  metadata.emplace("dlm_format", kFormat);
-  metadata["crc32"] = checksum(tensors, metadata);
-  write_safetensors(path, tensors, metadata);
+  write_sealed_safetensors(path, tensors, metadata);
 }
 
 // A file whose checksum has been verified. Weights that another program wrote have none, and need none.
 class StoredState {
  public:
-  explicit StoredState(const std::string& path) : path_(path), file_(path) {
-    if (field("dlm_format", kFormat) != kFormat)
-      throw InputError(
-          concat(path, ": written in format ", field("dlm_format"), ", which needs a newer dlm"));
-    if (!field("crc32").empty() && field("crc32") != checksum(file_.tensors(), file_.metadata())) {
-      throw InputError(path + ": damaged: its checksum does not match its contents");
-    }
-  }
+  explicit StoredState(const std::string& path) : path_(path), file_(path) { file_.check_seal(); }
 
   std::string field(const std::string& key, const std::string& absent = "") const {
     const auto found = file_.metadata().find(key);

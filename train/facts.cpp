@@ -82,6 +82,10 @@ Facts facts_of(const Recipe& recipe, const Device& device, const Dataset& datase
   facts["input.rows"] = concat(dataset.train->size());
   facts["input.valid_rows"] = concat(dataset.valid.rows ? dataset.valid.rows->size() : 0);
   facts["input.tokenizer"] = size_and_hash(dataset.tokenizer.json());
+  if (const auto& table = dataset.embeddings) {
+    facts["input.embeddings"] = size_and_hash(
+        {reinterpret_cast<const char*>(table->values.data()), table->values.size() * sizeof(float)});
+  }
   add_files(facts, "file", recipe.data.files);
   add_files(facts, "valid_file", recipe.data.valid);
   return facts;

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "data/embeddings/files.h"
 #include "data/files.h"
 
 namespace dlm {
@@ -32,22 +33,25 @@ void RunFolder::expect_unused() const {
   if (!exists(path_)) return;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
-    const fs::path name = entry.path().filename();
-    const bool is_ours = name == kLockName || name == "tokenizer.json" || name == "tokenizer.json.partial" ||
-                         name == "recipe.toml.partial";
+    const fs::path name = entry.path().filename(),
+                   whole = name.extension() == ".partial" ? name.stem() : name;
+    const bool is_ours =
+        name == kLockName || whole == "tokenizer.json" || whole == kTableFile || whole == "recipe.toml";
     if (!is_ours || !exists(concat(path_, "/", kLockName)))
       throw InputError(path_ + ": not empty; a run needs a new or empty folder");
   }
   if (error) throw InputError(concat(path_, ": cannot hold a run: ", error.message()));
 }
 
-void RunFolder::create(const Recipe& recipe, const Tokenizer& tokenizer) {
+void RunFolder::create(const Recipe& recipe, const Dataset& dataset) {
   std::error_code error;
   fs::create_directories(path_, error);
   if (error) throw InputError(concat(path_, ": cannot create: ", error.message()));
   lock();
   expect_unused();
-  write_file(tokenizer_path(), tokenizer.json());
+  fs::remove(table_path(), error);
+  write_file(tokenizer_path(), dataset.tokenizer.json());
+  if (dataset.embeddings) save_table(table_path(), *dataset.embeddings);
   write_file(recipe_path(), recipe.to_toml());
 }
 
@@ -70,7 +74,12 @@ Tokenizer RunFolder::tokenizer() const {
   return Tokenizer::parse(map_file(tokenizer_path()).bytes, tokenizer_path());
 }
 
-std::shared_ptr<const EmbeddingTable> RunFolder::embeddings() const { return nullptr; }
+std::shared_ptr<const EmbeddingTable> RunFolder::embeddings() const {
+  if (!recipe().model.reads_embeddings()) return nullptr;
+  return std::make_shared<EmbeddingTable>(load_table(table_path(), tokenizer()));
+}
+
+std::string RunFolder::table_path() const { return concat(path_, "/", kTableFile); }
 
 std::string RunFolder::weights(const std::string& which) const {
   if (which != "ema" && which != "raw" && which != "best")

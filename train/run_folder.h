@@ -13,8 +13,9 @@ class RunFolder {
 
   // Throws unless the folder is absent, empty, or holds only what a killed `create` left.
   void expect_unused() const;
-  // Takes the lock, and writes the recipe and the tokenizer.
-  void create(const Recipe& recipe, const Tokenizer& tokenizer);
+  // Takes the lock, and writes the tokenizer and the table. The recipe comes last, and makes the folder a
+  // run.
+  void create(const Recipe& recipe, const Dataset& dataset);
   // Held for as long as this object lives, or its process. Throws if another has it.
   void lock();
 
@@ -36,6 +37,7 @@ class RunFolder {
  private:
   std::string recipe_path() const { return path_ + "/recipe.toml"; }
   std::string tokenizer_path() const { return path_ + "/tokenizer.json"; }
+  std::string table_path() const;
   std::string metrics_path() const { return path_ + "/metrics.jsonl"; }
 
   std::string path_;

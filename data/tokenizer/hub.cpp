@@ -25,19 +25,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kFileName = "tokenizer.json";
-
 fs::file_status status_of(const fs::path& path) {
   std::error_code ignored;
   return fs::status(path, ignored);
-}
-
-// A leading dash or dot is ruled out, so the client cannot take a name for a flag, nor the cache for a way
-// out.
-bool is_name_part(std::string_view part) {
-  const auto is_word = [](unsigned char c) { return std::isalnum(c) || c == '_'; };
-  const auto is_allowed = [&](char c) { return is_word(c) || c == '-' || c == '.'; };
-  return !part.empty() && is_word(part[0]) && std::all_of(part.begin(), part.end(), is_allowed);
 }
 
 // "model" or "owner/model".
@@ -65,13 +55,13 @@ fs::path cache_folder() {
   return variable("HOME") + "/.cache/huggingface/hub";
 }
 
-std::optional<std::string> find_in_cache(std::string name) {
+std::optional<std::string> find_in_cache(std::string name, const std::string& file) {
   if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
   const fs::path model = cache_folder() / ("models--" + name);
   if (!fs::is_regular_file(status_of(model / "refs/main"))) return std::nullopt;
   const std::string reference = read_file(model / "refs/main");
   const std::string commit = reference.substr(0, reference.find_first_of("\r\n"));
-  const fs::path path = model / "snapshots" / commit / kFileName;
+  const fs::path path = model / "snapshots" / commit / file;
   return fs::is_regular_file(status_of(path)) ? std::optional(path.string()) : std::nullopt;
 }
 
@@ -82,9 +72,9 @@ bool is_offline() {
 }
 
 // The last line that speaks of an error: the client adds hints, and old ones a traceback.
-std::string complaint_in(std::FILE* log) {
+std::string complaint_in(std::FILE* log, const std::string& file) {
   std::rewind(log);
-  std::string complaint = "the client left no tokenizer.json in the cache";
+  std::string complaint = "the client left no " + file + " in the cache";
   for (char line[400]; std::fgets(line, sizeof line, log) != nullptr;) {
     if (std::strstr(line, "Error") != nullptr) complaint.assign(line, std::strcspn(line, "\r\n"));
   }
@@ -92,13 +82,13 @@ std::string complaint_in(std::FILE* log) {
 }
 
 // Runs `client` with its output in `log`. False if it is not installed.
-bool download(const char* client, const std::string& name, std::FILE* log) {
+bool download(const char* client, const std::string& name, const std::string& file, std::FILE* log) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_adddup2(&actions, fileno(log), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, fileno(log), STDERR_FILENO);
-  const char* arguments[] = {client, "download", name.c_str(), kFileName, "--quiet", nullptr};
+  const char* arguments[] = {client, "download", name.c_str(), file.c_str(), "--quiet", nullptr};
   pid_t child = 0;
   const int failure = posix_spawnp(&child, client, &actions, nullptr, const_cast<char**>(arguments), environ);
   posix_spawn_file_actions_destroy(&actions);
@@ -107,27 +97,37 @@ bool download(const char* client, const std::string& name, std::FILE* log) {
   return failure == 0;
 }
 
-std::string fetch(const std::string& name) {
-  const std::string missing = name + ": no such file, folder or cached model";
+std::string fetch(const std::string& name, const std::string& file) {
+  const std::string missing =
+      name + (find_in_cache(name, "tokenizer.json") ? concat(": its ", file, " is not in the cache")
+                                                    : ": no such file, folder or cached model");
   if (is_offline()) throw InputError(missing + ", and HF_HUB_OFFLINE is set");
-  const auto close_file = [](std::FILE* file) { std::fclose(file); };
+  const auto close_file = [](std::FILE* stream) { std::fclose(stream); };
   const std::unique_ptr<std::FILE, decltype(close_file)> log(std::tmpfile(), close_file);
   expect(log != nullptr, "cannot create a temporary file: ", std::strerror(errno));
-  if (!download("hf", name, log.get()) && !download("huggingface-cli", name, log.get())) {
+  if (!download("hf", name, file, log.get()) && !download("huggingface-cli", name, file, log.get())) {
     throw InputError(missing + "; fetching one needs the hf command (pip install huggingface_hub)");
   }
-  if (const auto path = find_in_cache(name)) return *path;
-  throw InputError(concat(missing, ", and fetching it failed: ", complaint_in(log.get())));
+  if (const auto path = find_in_cache(name, file)) return *path;
+  throw InputError(concat(missing, ", and fetching it failed: ", complaint_in(log.get(), file)));
 }
 
 }  // namespace
 
-std::string locate(const std::string& name) {
-  if (fs::is_directory(status_of(name))) return fs::path(name) / kFileName;
+// A leading dash or dot is ruled out, so the client cannot take a name for a flag, nor the cache for a way
+// out.
+bool is_name_part(std::string_view part) {
+  const auto is_word = [](unsigned char c) { return std::isalnum(c) || c == '_'; };
+  const auto is_allowed = [&](char c) { return is_word(c) || c == '-' || c == '.'; };
+  return !part.empty() && is_word(part[0]) && std::all_of(part.begin(), part.end(), is_allowed);
+}
+
+std::string locate(const std::string& name, const std::string& file) {
+  if (fs::is_directory(status_of(name))) return fs::path(name) / file;
   if (fs::exists(status_of(name)) || !is_model_name(name)) return name;
-  if (const auto path = find_in_cache(name)) return *path;
+  if (const auto path = find_in_cache(name, file)) return *path;
   // "runs/typo" is a mistyped path when runs/ is there, and its name should not leave the machine.
-  return fs::is_directory(status_of(fs::path(name).parent_path())) ? name : fetch(name);
+  return fs::is_directory(status_of(fs::path(name).parent_path())) ? name : fetch(name, file);
 }
 
 }  // namespace dlm::tokenizer

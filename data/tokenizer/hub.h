@@ -1,11 +1,15 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace dlm::tokenizer {
 
-// The path of the tokenizer.json that `name` stands for: a file, a folder that holds one, or a model in the
-// Hugging Face cache. The standard client fetches a model that is not there yet.
-std::string locate(const std::string& name);
+// The path of `file` in what `name` stands for: that file, a folder that holds it, or a model in the Hugging
+// Face cache. The standard client fetches a file that is not there yet.
+std::string locate(const std::string& name, const std::string& file = "tokenizer.json");
+
+// Whether `part` may name an owner, a model or one of its files.
+bool is_name_part(std::string_view part);
 
 }  // namespace dlm::tokenizer

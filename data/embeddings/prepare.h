@@ -1,0 +1,37 @@
+#pragma once
+
+#include "data/dataset.h"
+#include "data/embeddings/files.h"
+#include "data/embeddings/options.h"
+
+namespace dlm {
+
+// Cuts a table to the tokens of `corpus`, reduces its width, mixes in random rows, equalises the norms and
+// standardises, each as `options` asks. There need be no corpus unless it is to be cut.
+EmbeddingTable prepare_table(Embeddings source, const Corpus* corpus, const EmbeddingOptions& options,
+                             uint64_t seed);
+
+// The dataset with its table: the one that `options` names, whose tokenizer it then has, or else one of
+// `learned_width` (unless `options` has a width) that is learned from the training split.
+Dataset load_dataset_with_table(const DataOptions& data, const EmbeddingOptions& options, int learned_width,
+                                uint64_t seed, const Notice& notice);
+
+// The squared distances from some rows to their nearest others, as shares of the mean squared distance
+// between two rows. Decoding by the nearest embedding confuses rows that have collapsed onto another.
+struct Separation {
+  static constexpr double kCollapsed = 0.02;
+  double least = 0, median = 0, collapsed_share = 0;
+};
+
+// Warns if many rows have collapsed.
+Separation check_separation(const EmbeddingTable& table, const Tokenizer& tokenizer, const Notice& notice);
+
+struct Neighbour {
+  Token token;
+  double cosine, squared_distance;
+};
+
+// The `count` other rows with the greatest cosine to row `row`, from the greatest down.
+std::vector<Neighbour> neighbours_of(const EmbeddingTable& table, int64_t row, int64_t count);
+
+}  // namespace dlm
