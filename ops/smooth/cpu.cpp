@@ -11,7 +11,6 @@ namespace dlm::DLM_SIMD::smoothing {
 namespace {
 
 constexpr int64_t kGroupRows = 96, kGroupPanels = kGroupRows / kPanel, kMostSegments = 16;
-constexpr int64_t kStripRows = 16;           // of the table, which pass all of a group's panels
 constexpr int64_t kSummaryFloats = 1 << 22;  // that wait to be merged
 constexpr int64_t kTileSize = kTileTokens * kPanel;
 
@@ -94,7 +93,7 @@ class Sweep {
         queries_(carver.take<Word>(op.scores.query.cols * kGroupRows)),
         scores_(carver.take<float>(kTileSize * kGroupPanels)),
         spare_weights_(carver.take<Word>(kTileSize * kGroupPanels)),
-        spare_strip_(carver.take<Word>(kStripRows * std::max(op.table.values.cols, kTileTokens))) {}
+        spare_strip_(carver.take<Word>(kTileRows * std::max(op.table.values.cols, kTileTokens))) {}
 
   void run(const Group& group, int64_t segment, int64_t first_tile, int64_t end_tile) const {
     const In &table = op_.table.values, &query = op_.scores.query;
@@ -135,12 +134,17 @@ class Sweep {
     float* result = nullptr;  // [rows of the left operand, kPanel]
   };
 
+  // The table comes from memory, so while a strip of it passes the panels, the next is fetched bit by bit.
   void multiply(const In& left, const Group& group, const Product* products, bool add) const {
-    for (int64_t r = 0; r < left.rows; r += kStripRows) {
-      const int64_t rows = std::min(kStripRows, left.rows - r);
-      const Left strip = tiles_.left(left.row_range(r, rows), spare_strip_);
+    const int64_t strip_bytes = kTileRows * left.stride * size_of(left.dtype),
+                  share = strip_bytes / group.count;
+    for (int64_t r = 0; r < left.rows; r += kTileRows) {
+      const In rows = left.row_range(r, std::min<int64_t>(kTileRows, left.rows - r));
+      const Left strip = tiles_.left(rows, spare_strip_);
+      const char* ahead = static_cast<const char*>(rows.data) + strip_bytes;
       for (int64_t p = 0; p < group.count; ++p) {
-        tiles_.multiply(strip, products[p].panel, rows, group.panels[p].rows, left.cols,
+        for (const char* end = ahead + share; ahead < end; ahead += 64) __builtin_prefetch(ahead, 0, 2);
+        tiles_.multiply(strip, products[p].panel, rows.rows, group.panels[p].rows, left.cols,
                         products[p].result + r * kPanel, kPanel, add);
       }
     }

@@ -59,31 +59,28 @@ class LaneScores {
   }
 
  private:
-  // random_blocks, with a step for each lane.
-  DLM_INLINE RandomBlocks philox(Stream keys, uint32_t index) const {
-    Words a = Words{} + index, b = position_, c = example_, d = step_;
-#pragma GCC unroll 10
-    for (uint32_t round = 0; round < kPhiloxRounds; ++round) {
+  // The uniforms of eight tokens. It is random_blocks with a step for each lane, and two blocks in flight.
+  DLM_INLINE void draw_uniforms(Stream keys, uint32_t first, Floats* uniforms) const {
+    RandomBlocks blocks[2] = {{{Words{} + first / 4, position_, example_, step_}},
+                              {{Words{} + (first / 4 + 1), position_, example_, step_}}};
+#pragma GCC unroll 20
+    for (uint32_t i = 0; i < 2 * kPhiloxRounds; ++i) {
+      const auto [a, b, c, d] = blocks[i % 2].word;
       Words first_high, first_low, second_high, second_low;
       multiply_wide(a, kPhiloxMultiplier0, first_high, first_low);
       multiply_wide(c, kPhiloxMultiplier1, second_high, second_low);
-      a = second_high ^ (b ^ (keys.key0 + round * kPhiloxKeyStep0));
-      b = second_low;
-      c = first_high ^ (d ^ (keys.key1 + round * kPhiloxKeyStep1));
-      d = first_low;
+      blocks[i % 2] = {{second_high ^ b ^ (keys.key0 + i / 2 * kPhiloxKeyStep0), second_low,
+                        first_high ^ d ^ (keys.key1 + i / 2 * kPhiloxKeyStep1), first_low}};
     }
-    return {{a, b, c, d}};
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) uniforms[i] = to_uniforms(blocks[i / 4].word[i % 4]);
   }
 
-  // Each stage is a long chain of dependent operations. In a short loop of its own, the processor overlaps
-  // the chains of several tokens.
+  // Each stage of Box-Muller is a long chain of dependent operations. In a short loop of its own, the
+  // processor overlaps the chains of several tokens.
   void add_noise(Stream keys, Column column) const {
     Floats draws[kTileTokens];
-    for (int32_t j = 0; j < column.tokens; j += 4) {
-      const RandomBlocks blocks = philox(keys, (column.first + j) / 4);
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) draws[j + i] = to_uniforms(blocks.word[i]);
-    }
+    for (int32_t j = 0; j < column.tokens; j += 8) draw_uniforms(keys, column.first + j, draws + j);
     for (int32_t j = 0; j < column.tokens; j += 2) draws[j] = -2 * log(draws[j]);
     for (int32_t j = 0; j < column.tokens; j += 2) {
       const Floats radius = spread_ * sqrt(draws[j]);

@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(kThreads) weigh_chunk(Smooth op, Chunk chunk) 
     if (first_col(piece) < chunk.tokens) store8(chunk.weights, blockIdx.x, first_col(piece), x[piece]);
   }
   if (is_first || shrink * share == 1) return;
-  for (int64_t c = threadIdx.x; c < op.mean.cols; c += kThreads) op.mean.row<float>(n)[c] *= shrink * share;
+  for (int64_t c = threadIdx.x; c < op.mean.cols; c += blockDim.x) op.mean.row<float>(n)[c] *= shrink * share;
 }
 
 void forward(Cuda& gpu, const Smooth& op) {
@@ -150,6 +150,7 @@ void forward(Cuda& gpu, const Smooth& op) {
   const Tensor weights = !op.mean   ? Tensor()
                          : in_place ? products
                                     : Tensor(gpu, most_rows, stride, table.dtype);
+  const int threads = static_cast<int>(std::min<int64_t>(kThreads, round_up(stride / 8, kWarp)));
 
   for (int64_t row = 0; row < op.rows(); row += kChunkRows) {
     for (int64_t token = 0; token < table.rows; token += kChunkTokens) {
@@ -163,7 +164,7 @@ void forward(Cuda& gpu, const Smooth& op) {
                         running};
       const In part = table.row_range(token, tokens);
       if (query) dispatch(gpu, Matmul{query.row_range(row, rows), false, part, true, chunk.products});
-      gpu.launch(weigh_chunk, Blocks{rows}, Threads{kThreads}, op, chunk);
+      gpu.launch(weigh_chunk, Blocks{rows}, Threads{threads}, op, chunk);
       Accum mean = op.mean.row_range(row, rows);
       mean.add = token > 0;
       if (mean) dispatch(gpu, Matmul{chunk.weights, false, part, false, mean});

@@ -139,7 +139,7 @@ std::vector<Case> cases() {
           smoothed({35, 13, 71}, "distances", kQuery | kNoise),
           smoothed({50, 64, 600}, "own steps", kQuery | kNoise | kSteps, {.mean = true}),
           smoothed({3, 5, 9001}, "many chunks", kQuery | kNoise | kState),
-          smoothed({101, 2, 9}, "many rows", kQuery | kNoise | kState | kSlots),
+          smoothed({4100, 2, 3}, "many rows", kQuery | kNoise | kState | kSlots),
           smoothed({19, 37, 1031}, "slots", kQuery | kNoise | kSteps | kState | kSlots),
           smoothed({9, 16, 300}, "no noise", kQuery | kState, {.confidence = true}),
           smoothed({21, 8, 531}, "simplex", kToken | kNoise),
@@ -147,12 +147,10 @@ std::vector<Case> cases() {
           smoothed({10, 3, 261}, "state alone", kNoise | kState, {}),
           nearest({27, 33, 1100}),
           {"ties", ties},
-          large({40, 128, 8192}, "distances", kQuery | kNoise),
+          large({40, 128, 8192}, "state", kQuery | kNoise | kState),
           large({1280, 128, 8192}, "distances", kQuery | kNoise),
           large({1280, 128, 8192}, "simplex", kToken | kNoise),
-          large({1280, 128, 8192}, "state", kQuery | kNoise | kState),
-          large({80, 768, 28996}, "distances", kQuery | kNoise),
-          large({288, 768, 28996}, "distances", kQuery | kNoise)};
+          large({320, 768, 28996}, "distances", kQuery | kNoise)};
 }
 
 const bool registered =
