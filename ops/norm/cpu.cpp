@@ -12,7 +12,7 @@ void forward(Cpu& cpu, const NormForward& op) {
   const float share = 1.f / width;
   cpu.for_rows(op.x.rows, op.x.cols, [&](int64_t row) {
     for (int64_t run = 0; run < runs; ++run) {
-      const Row x(op.x, row, run * width), y(op.y, row, run * width), gain(op.gain, 0);
+      const Row x(op.x, row, run * width), y(op.y, row, run * width), gain(op.gain, 0), bias(op.bias, 0);
       Floats total{}, squares{};
       if (op.form.centred) for_lanes(width, [&](int64_t c, int count) { total += x.load(c, count); });
       const float mean = sum(total) * share;
@@ -22,7 +22,8 @@ void forward(Cpu& cpu, const NormForward& op) {
       });
       const float r = 1 / std::sqrt(sum(squares) * share + op.form.eps), scale = r * op.form.scale;
       for_lanes(width, [&](int64_t c, int count) {
-        y.store(c, count, (x.load(c, count) - mean) * scale * gain.load_or(1, c, count));
+        const Floats scaled = (x.load(c, count) - mean) * scale * gain.load_or(1, c, count);
+ y.store(c, count, bias ? scaled + bias.load(c, count) : scaled);
       });
       float* moments = op.moments.row<float>(row * runs + run);
       moments[0] = mean;
@@ -34,7 +35,8 @@ void forward(Cpu& cpu, const NormForward& op) {
 void backward(Cpu& cpu, const NormBackward& op) {
   const int64_t width = op.form.width, runs = op.x.cols / width;
   const float share = 1.f / width, scale = op.form.scale;
-  const ColumnSums dgain(cpu, op.x.rows, width, [&](int64_t row, float* sums) {
+  const int64_t bias_sums = round_up(width, kLanes);  // they follow the gain's
+  const ColumnSums columns(cpu, op.x.rows, op.dbias ? 2 * bias_sums : width, [&](int64_t row, float* sums) {
     for (int64_t run = 0; run < runs; ++run) {
       const Row x(op.x, row, run * width), dy(op.dy, row, run * width), dx(op.dx, row, run * width),
           gain(op.gain, 0);
@@ -47,6 +49,7 @@ void backward(Cpu& cpu, const NormBackward& op) {
         total_g += g;
         total_gn = fma(g, n, total_gn);
         add_lanes(sums + c, scaled * n);
+ if (op.dbias) add_lanes(sums + bias_sums + c, dy.load(c, count));
       });
       const float mean_g = op.form.centred ? sum(total_g) * share : 0, mean_gn = sum(total_gn) * share;
       for_lanes(width, [&](int64_t c, int count) {
@@ -56,7 +59,8 @@ void backward(Cpu& cpu, const NormBackward& op) {
       });
     }
   });
-  dgain.store_into(op.dgain);
+  columns.store_into(op.dgain);
+  columns.store_into(op.dbias, bias_sums);
 }
 
 const bool registered = add_kernels<forward, backward>(kKernels);

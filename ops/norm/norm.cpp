@@ -8,16 +8,18 @@
 namespace dlm {
 namespace {
 
-Tensor norm(const Tensor& x, const Tensor& gain, NormForm form, DType dtype) {
+Tensor norm(const Tensor& x, const Tensor& gain, NormForm form, DType dtype, const Tensor& bias = {}) {
+  expect_shape("norm: bias", bias, 1, form.width, DType::kF32);
   expect_shape("norm: gain", gain, 1, form.width, DType::kF32);
   expect(x.cols() % form.width == 0, "norm: a gain of ", form.width, " does not divide rows of ", x.cols());
+  expect(!bias || x.cols() == form.width, "norm: a bias needs whole rows");
   Tensor y(x.device(), x.rows(), x.cols(), dtype);
   const Tensor moments(x.device(), x.size() / form.width, 2);
-  dispatch(x.device(), NormForward{form, x, gain, y, moments});
-  if (Tape::wants(x, gain)) {
-    Tape::record([form, x, gain, moments, output = y.track()] {
+  dispatch(x.device(), NormForward{form, x, gain, bias, y, moments});
+  if (Tape::wants(x, gain, bias)) {
+    Tape::record([form, x, gain, moments, dbias = bias.gradient(), output = y.track()] {
       dispatch(x.device(), NormBackward{form, output.take(), x, gain, moments, x.gradient().accumulate(),
-                                        gain.gradient().accumulate()});
+                                        gain.gradient().accumulate(), dbias.accumulate()});
     });
   }
   return y;
@@ -27,6 +29,10 @@ Tensor norm(const Tensor& x, const Tensor& gain, NormForm form, DType dtype) {
 
 Tensor layer_norm(const Tensor& x, const Tensor& gain, float eps, DType dtype) {
   return norm(x, gain, {gain.cols(), true, eps, 1}, dtype);
+}
+
+Tensor biased_layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float eps, DType dtype) {
+  return norm(x, gain, {gain.cols(), true, eps, 1}, dtype, bias);
 }
 
 Tensor rms_norm(const Tensor& x, const Tensor& gain, float eps, DType dtype) {
