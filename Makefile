@@ -1,6 +1,6 @@
-# make [all]   build/dlm                 make demo    train on the built-in task, show solved problems
-# make test    C++ and Python tests      make lint    clang-format, clang-tidy, ruff, mypy
-# make bench   time us beside PyTorch    make clean
+# make [all]   build/dlm and libdlm.a    make demo      train on the built-in task, show solved problems
+# make test    C++ and Python tests      make lint      clang-format, clang-tidy, ruff, mypy
+# make bench   time us beside PyTorch    make install   into PREFIX; docs/building.md has the other targets
 #
 # CXX=clang++   BUILD=dir   WERROR=1   SANITIZE=1   DEPS=prefix (libraries outside the system's)
 .DEFAULT_GOAL := all
@@ -17,7 +17,8 @@ CXX_IS_CLANG := $(findstring clang,$(shell $(CXX) --version))
 FLAGS := -std=c++20 -I. -I$(BUILD)/generated -fopenmp -ffp-contract=off -fno-math-errno \
          -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(if $(CXX_IS_CLANG),-Wno-pass-failed) \
          $(if $(WERROR),-Werror)
-LIBS := -lfmt -lutf8proc -lz
+PROGRAM_LIBS := -lfmt -lutf8proc -lz
+LIBS := $(PROGRAM_LIBS)
 ifneq ($(DEPS),)
   FLAGS += -isystem $(DEPS)/include
   LINK_FLAGS += -L$(DEPS)/lib -Wl,-rpath,$(DEPS)/lib
@@ -57,10 +58,19 @@ CATCH_LIBS = $(shell printf '\043include <catch2/catch_session.hpp>\n' | \
 include $(sort $(wildcard scripts/*.mk))
 
 .PHONY: all clean FORCE
-all: $(BUILD)/dlm
+all: $(BUILD)/dlm $(BUILD)/libdlm.a
 
 $(BUILD)/dlm: $(LIBRARY_OBJECTS) $(DEVICE_OBJECTS) $(CLI_OBJECTS) $(SIMD_OBJECTS)
 	$(LINK)
+
+# The engine and the ops, joined into one object. From an archive of many, a linker would drop the kernels and
+# devices, which register themselves and which nothing names, and would not keep the SIMD levels in order.
+$(BUILD)/libdlm.a: $(filter $(BUILD)/obj/engine/% $(BUILD)/obj/ops/%,$(LIBRARY_OBJECTS)) $(DEVICE_OBJECTS) \
+                   $(SIMD_OBJECTS) $(BUILD)/cuda.settings $(BUILD)/parallel.settings
+	@echo "  link    $@"
+	@$(CXX) -r -nostdlib $(filter %.o,$^) -o $(BUILD)/obj/libdlm.o
+	@rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/libdlm.o
+$(BUILD)/parallel.settings: ;
 
 $(BUILD)/unit_tests: LIBS += $(CATCH_LIBS)
 $(BUILD)/unit_tests: $(LIBRARY_OBJECTS) $(DEVICE_OBJECTS) $(TEST_OBJECTS) $(SIMD_OBJECTS)

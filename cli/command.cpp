@@ -20,6 +20,13 @@ std::map<std::string, Entry>& commands() {
   return by_name;
 }
 
+void expect_command(const std::string& given) {
+  if (commands().contains(given)) return;
+  std::string names;
+  for (const auto& [name, entry] : commands()) names += concat(names.empty() ? "" : ", ", name);
+  throw InputError(concat("no command is called ", given, "; there are ", names, " (see --help)"));
+}
+
 template <class T>
 CLI::Option* bind(CLI::App& app, const std::string& name, T& value, const std::string& help) {
   return app.add_option(name, value, help);
@@ -72,12 +79,16 @@ int run_command_line(int argc, char** argv) {
   CLI::App app("Trains, samples and scores diffusion language models.", "dlm");
   app.set_version_flag("--version", "dlm " DLM_VERSION);
   app.require_subcommand(0, 1);
+  app.footer(
+      "Example:\n  dlm train clock-tiny --out run --minutes 3\n  dlm eval run --examples 4\n\n"
+      "Each command has its own --help.");
   for (const auto& [name, entry] : commands()) {
     CLI::App* subcommand = app.add_subcommand(name, entry.help.summary);
     subcommand->footer(concat("Example:\n  ", entry.help.example));
     Flags flags(*subcommand);
     entry.command->declare(flags);
   }
+  if (argc > 1 && argv[1][0] != '-') expect_command(argv[1]);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

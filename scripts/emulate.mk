@@ -1,4 +1,5 @@
 # make emulate   build/emulate/dlm, whose --device cuda runs the kernels on the CPU. Needs no CUDA Toolkit.
+# make debug OP=norm   build/debug/dlm: the same program, with ops/norm unoptimised for a debugger.
 EMULATOR_FLAGS := -iquote tests/emulator/include -Itests/emulator/include -fno-strict-aliasing \
                   -Wno-unknown-pragmas
 
@@ -31,8 +32,18 @@ $(EMULATED_PROGRAMS): $(LIBRARY_OBJECTS) $(EMULATED_DEVICE) $(SIMD_OBJECTS)
 	@$(CXX) -fopenmp $(SANITIZERS) $(LINK_FLAGS) $(LDFLAGS) $(filter-out $(SIMD_OBJECTS),$^) $(SIMD_OBJECTS) \
 	  $(filter-out $(CUDA_LIBS),$(LIBS)) $(EMULATED_LIBS) -o $@
 
-.PHONY: emulate test-emulated
+.PHONY: emulate debug test-emulated
 emulate: $(BUILD)/emulate/dlm
+
+ifneq ($(and $(filter debug,$(MAKECMDGOALS)),$(if $(wildcard ops/$(OP)/cpu.cpp),,unknown)),)
+  $(error Give OP= one of $(patsubst ops/%/cpu.cpp,%,$(sort $(wildcard ops/*/cpu.cpp))))
+endif
+DEBUG_OBJECTS := $(patsubst $(BUILD)/obj/ops/$(OP)/%,$(BUILD)/debug/obj/ops/$(OP)/%, \
+                   $(LIBRARY_OBJECTS) $(EMULATED_DEVICE) $(CLI_OBJECTS) $(SIMD_OBJECTS))
+debug: $(filter-out $(BUILD)/debug/%,$(DEBUG_OBJECTS))
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/debug OPT="-O0 -g" CUDA=0 MPI=0 $(filter $(BUILD)/debug/%,$(DEBUG_OBJECTS))
+	@echo "  link    $(BUILD)/debug/dlm"
+	@$(CXX) -fopenmp $(SANITIZERS) $(LINK_FLAGS) $(LDFLAGS) $(DEBUG_OBJECTS) $(PROGRAM_LIBS) -o $(BUILD)/debug/dlm
 
 # Best with SANITIZE=1, which also catches the faults that leave no trace in a result.
 test-emulated: $(EMULATED_PROGRAMS)

@@ -1,5 +1,5 @@
 # Headers that the build writes.
-GENERATED := $(BUILD)/generated/version.h $(BUILD)/generated/commit.h $(BUILD)/generated/built_in_recipes.h
+GENERATED += $(addprefix $(BUILD)/generated/,version.h commit.h built_in_recipes.h sandbox_runner.h)
 
 $(BUILD)/generated/version.h: Makefile
 	@mkdir -p $(@D)
@@ -8,8 +8,7 @@ $(BUILD)/generated/version.h: Makefile
 # Rewritten only when the commit changes, and included by one small file.
 $(BUILD)/generated/commit.h: FORCE
 	@mkdir -p $(@D)
-	@printf '\043define DLM_COMMIT "%s"\n' "$$(test -e .git && \
-	  git describe --always --dirty --abbrev=40 --exclude='*' 2>/dev/null || echo unknown)" > $@.new
+	@printf '\043define DLM_COMMIT "%s"\n' "$$(scripts/commit)" > $@.new
 	@cmp -s $@.new $@ || cp $@.new $@; rm $@.new
 
 # One {name, text} initialiser for each recipe, so that the program needs no checkout.
@@ -18,5 +17,10 @@ $(BUILD)/generated/built_in_recipes.h: $(sort $(wildcard train/recipes/*.toml))
 	@for file in $^; do \
 	  printf '{"%s", R"toml(' "$$(basename $$file .toml)"; cat $$file; printf ')toml"},\n'; \
 	done > $@
+
+# The sandbox's Python half as a string literal, for the same reason.
+$(BUILD)/generated/sandbox_runner.h: sample/sandbox_runner.py
+	@mkdir -p $(@D)
+	@{ printf 'R"python('; cat $<; printf ')python"\n'; } > $@
 
 $(LIBRARY_OBJECTS) $(CLI_OBJECTS): | $(GENERATED)

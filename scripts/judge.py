@@ -1,21 +1,22 @@
 #!/usr/bin/env python3
 """Scores samples with a pretrained judge, and prints one JSON object. See docs/metrics.md.
 
-    pip install -r scripts/requirements-judge.txt
-    scripts/judge.py perplexity --hyp samples.jsonl
+    %(prog)s perplexity --hyp samples.jsonl
 
-Each metric imports its own packages, so only those need be installed.
+It needs the packages in requirements-judge.txt, beside this file. Each metric imports only its own.
 """
 
 import argparse
 import json
 import math
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
+REQUIREMENTS = Path(__file__).resolve().with_name("requirements-judge.txt")
 Scores = tuple[dict[str, float], str]  # values by JSON key, and their protocol
 
 
@@ -252,7 +253,7 @@ def main() -> int:
         with torch.no_grad():
             values, protocol = options.metric(texts, options)
     except ModuleNotFoundError as error:
-        print(f"judge: {error}: pip install -r scripts/requirements-judge.txt", file=sys.stderr)
+        print(f"judge: {error}: pip install -r {shlex.quote(str(REQUIREMENTS))}", file=sys.stderr)
         return 2
     except (InputError, OSError) as error:  # a model that cannot be found is an OSError
         print(f"judge: {' '.join(str(error).split())}", file=sys.stderr)

@@ -37,8 +37,9 @@ test-judges: $(JUDGE_VENV)/ready
 	DLM_BUILD=$(BUILD) $(JUDGE_VENV)/bin/python -m pytest -q tests/cli/judge_test.py
 test-emulated cuda-report: python
 
-FOLDERS := engine ops data models sample train cli tests bench scripts
-files_named = $(sort $(shell find $(FOLDERS) -type f \( $(foreach suffix,$(1),-name '*.$(suffix)' -o) -false \)))
+FOLDERS := engine ops data models sample train cli include examples tests bench scripts
+named = -type f \( $(foreach suffix,$(1),-name '*.$(suffix)' -o) -false \)
+files_named = $(sort $(shell find $(FOLDERS) $(call named,$(1))))
 # CUDA's probe is for nvcc alone.
 TIDY_SOURCES := $(filter-out scripts/cuda_probe.cu $(if $(MPI_FOUND),,$(MPI_SOURCES)),$(call files_named,cpp cu))
 TIDY_STAMPS := $(TIDY_SOURCES:%=$(BUILD)/tidy/%.ok)
@@ -54,7 +55,7 @@ lint-python: python
 # SIMD kernels are read at the highest level, and CUDA files as the emulator compiles them.
 tidy_flags = $(if $(filter $(SIMD_SOURCES) bench/peak.cpp,$(1)),$(SIMD_FLAGS_$(lastword $(SIMD_LEVELS)))) \
              $(if $(filter %.cu tests/emulator/%,$(1)),-x c++ $(EMULATOR_FLAGS)) \
-             $(if $(filter $(MPI_SOURCES),$(1)),$(MPI_FLAGS))
+             $(if $(filter $(MPI_SOURCES),$(1)),$(MPI_FLAGS)) $(if $(filter examples/% tests/library/%,$(1)),-Iinclude)
 $(BUILD)/tidy/%.ok: % .clang-tidy $(call files_named,h cuh) | $(GENERATED)
 	@mkdir -p $(@D)
 	@echo "  tidy    $<"
