@@ -1,4 +1,4 @@
-"""`make install` from this tree, a tarball and a clone. `make test-install` runs these, and passes on its variables."""
+"""`make install` from this tree, a tarball and a clone. `make test-install` runs these with its variables."""
 
 import os
 import shlex
@@ -69,7 +69,9 @@ def test_an_installed_copy_works_when_its_sources_are_gone(fetch, tmp_path):
     )
     assert dlm("sample run --prompt 'blue cloud'").strip() == "cloud blue"
 
-    (work / "programs.jsonl").write_text('{"text": "def simple_math_problem():\\n    return sum(range(4))"}\n')
+    (work / "programs.jsonl").write_text(
+        '{"text": "def simple_math_problem():\\n    return sum(range(4))"}\n'
+    )
     (work / "answers.txt").write_text("6\n")
     assert '"pass_at_1":100' in dlm("score --programs --hyp programs.jsonl --ref answers.txt --json")
     # -S hides the judge's packages, so it must say where their list is.
