@@ -1,17 +1,29 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "cli/data_flags.h"
 #include "cli/metric_flags.h"
+#include "cli/sweep.h"
 #include "cli/terminal.h"
 #include "cli/trained_run.h"
 #include "data/word_problems.h"
+#include "engine/profiler.h"
 #include "sample/perplexity.h"
 #include "train/facts.h"
 
 namespace dlm {
 namespace {
+
+// What one setting of the sampler wrote, and its scores.
+struct Outcome {
+  Setting setting;
+  SampleConfig config;
+  std::vector<std::string> texts;
+  std::vector<Score> quality, cost;
+};
 
 class EvalCommand : public Command {
  public:
@@ -26,7 +38,11 @@ class EvalCommand : public Command {
               "Run the outputs as Python, and grade them against the targets' numbers");
     declare_metric_flags(flags, metric_options_);
     declare_program_flags(flags, program_options_);
-    flags.add("--json", json_, "Print the results as one JSON object");
+    flags.add_repeated(
+        "--sweep", sweeps_,
+        "KEY=A,B,…: a row of results for each value of sampler, eta, steps, delta or a sample.* key");
+    flags.add("--save", save_, "Also append the results to the run's evaluations.jsonl, for dlm report");
+    flags.add("--json", json_, "Print the results as a JSON object, or one for each setting of a sweep");
   }
 
   int run() override {
@@ -42,18 +58,24 @@ class EvalCommand : public Command {
       throw InputError("--programs needs a model that was trained on pairs");
     if (!programs_ && !program_options_.verdicts_path.empty())
       throw InputError("--verdicts goes with --programs");
+    std::vector<Outcome> outcomes;
+    for (const Setting& setting : expand_sweeps(sweeps_, run_.recipe.model.reads_embeddings()))
+      outcomes.push_back({setting, run_.sampling_with(setting.assignments())});
     Split split = load();
-    expect_agreement(run_.job.ranks(), {{"the number of rows", concat(split.rows->size())},
-                                        {"-n", concat(limit_.value_or(0))}});
+    Ranks& ranks = run_.job.ranks();
+    expect_agreement(ranks, {{"the number of rows", concat(split.rows->size())},
+                             {"-n", concat(limit_.value_or(0))},
+                             {"--sweep", fmt::format("{}", fmt::join(sweeps_, " "))}});
     results_.integer("step", run_.step);
-    if (!programs_) report_perplexity(*split.rows);
+    if (!programs_) report_likelihood(*split.rows);
     if (limit_ && *limit_ < std::ssize(split.pairs)) split.pairs.resize(*limit_);
-    if (run_.recipe.run.conditional) {
-      report_rewrites(split.pairs);
-    } else if (limit_) {
-      report(diversity(write({""}, *limit_)));
-    }
-    print_result(json_ ? results_.str() : table_.substr(0, table_.size() - 1));
+    const std::vector<std::string> answers = answers_of(split.pairs);
+    for (Outcome& outcome : outcomes) write(split.pairs, outcome, &outcome == outcomes.data());
+    // Grading may take longer than any rank would wait.
+    ranks.leave();
+    if (!ranks.leads()) return 0;
+    for (Outcome& outcome : outcomes) grade(split.pairs, answers, outcome);
+    print(outcomes);
     return 0;
   }
 
@@ -85,70 +107,98 @@ class EvalCommand : public Command {
     return split;
   }
 
-  void report(const std::string& key, double value, const std::string& protocol) {
-    results_.number(key, value).text(key + "_protocol", protocol);
-    table_ += fmt::format("{:11} {:8.2f}  {}\n", key, value, protocol);
+  static void report(const Score& score, JsonLine& line, std::string& text) {
+    line.number(score.key, score.value).text(score.key + "_protocol", score.protocol);
+    text += fmt::format("{:19} {:8.{}f}  {}\n", score.key, score.value, decimals(score), score.protocol);
   }
-  void report(const Score& score) { report(score.key, score.value, score.protocol); }
+  static int decimals(const Score& score) { return std::abs(score.value) < 1 ? 4 : 2; }
 
-  void report_perplexity(const Corpus& rows) {
+  void report_likelihood(const Corpus& rows) {
     const Perplexity result = measure_perplexity(*run_.model, rows, limit_.value_or(INT64_MAX),
                                                  static_cast<int>(run_.batch), run_.seed, run_.job.ranks());
     const Likelihood& nats = result.per_token;
     if (run_.model->measure() == Measure::kLoss) {
-      return report("loss", nats.total(),
-                    concat("the training loss over ", result.rows, " rows; this method has no likelihood"));
+      return report({"loss", nats.total(),
+                     concat("the training loss over ", result.rows, " rows; this method has no likelihood")},
+                    results_, text_);
     }
     const bool is_bound = run_.model->measure() == Measure::kBound;
+    const char* kind = is_bound ? "an upper bound" : "exact";
     const std::string terms = fmt::format(" (prior {:.4f}, reconstruction {:.4f}, diffusion {:.4f})",
                                           nats.prior, nats.reconstruction, nats.diffusion);
-    report("perplexity", result.value(),
-           fmt::format("{}: {:.4f} ± {:.4f} nats a token{}, over {} target and end tokens in {} rows",
-                       is_bound ? "an upper bound" : "exact", nats.total(), result.standard_error,
-                       is_bound ? terms : "", result.tokens, result.rows));
+    report(
+        {"perplexity", result.value(),
+         fmt::format("{}: {:.4f} ± {:.4f} nats a token{}, over {} target and end tokens in {} rows", kind,
+                     nats.total(), result.standard_error, is_bound ? terms : "", result.tokens, result.rows)},
+        results_, text_);
+    const int64_t bytes = scored_bytes(rows, result.rows, run_.tokenizer);
+    report({"bits_per_byte", nats.total() * result.tokens / (M_LN2 * bytes),
+            concat(kind, ", over the ", bytes, " bytes of UTF-8 that those targets decode to")},
+           results_, text_);
     results_.boolean("perplexity_is_bound", is_bound)
         .number("nats", nats.total())
         .number("nats_standard_error", result.standard_error)
-        .integer("scored_tokens", result.tokens);
-    if (is_bound)
+        .integer("scored_tokens", result.tokens)
+        .integer("scored_bytes", bytes);
+    if (is_bound) {
       results_.number("prior_nats", nats.prior)
           .number("reconstruction_nats", nats.reconstruction)
           .number("diffusion_nats", nats.diffusion);
+    }
   }
 
-  std::vector<std::string> write(const std::vector<std::string>& prompts, int64_t repeats) {
-    std::vector<std::string> texts;
-    double calls = 0;
-    run_.write(prompts, repeats, [&](const std::string&, const std::string& text, const Sample& sample) {
-      texts.push_back(text);
-      calls += sample.calls;
-    });
-    report("nfe", calls / texts.size(),
-           concat("forward passes for each of ", texts.size(), " samples, with the ",
-                  run_.recipe.sample.sampler, " sampler"));
-    return texts;
-  }
+  bool is_built_in() const { return run_.recipe.data.files.empty(); }
 
-  void report_rewrites(const std::vector<Record>& pairs) {
-    const bool is_built_in = run_.recipe.data.files.empty();
-    std::vector<std::string> sources, answers;
-    std::vector<std::vector<std::string>> references;
+  std::vector<std::string> answers_of(const std::vector<Record>& pairs) const {
+    std::vector<std::string> answers;
     for (const Record& pair : pairs) {
-      sources.push_back(pair.source);
-      references.push_back(pair.targets);
-      answers.push_back(is_built_in ? fmt::format("{}", evaluate_program(pair.targets.front()).value())
-                                    : pair.targets.front());
+      answers.push_back(is_built_in() ? fmt::format("{}", evaluate_program(pair.targets.front()).value())
+                                      : pair.targets.front());
       if (programs_ && !expected_number(answers.back()))
         throw InputError(concat("--programs: the target of source ", answers.size(), " holds no number"));
     }
-    const std::vector<std::string> texts = write(sources, 1);
-    // Grading may take longer than any rank would wait.
-    run_.job.ranks().leave();
-    if (!run_.job.ranks().leads()) return;
+    return answers;
+  }
+
+  void write(const std::vector<Record>& pairs, Outcome& outcome, bool is_first) {
+    constexpr int64_t kSweptSamples = 100;
+    const int64_t repeats = !pairs.empty() ? 1 : limit_.value_or(sweeps_.empty() ? 0 : kSweptSamples);
+    if (repeats == 0) return;
+    std::vector<std::string> prompts(std::max<size_t>(1, pairs.size()));
+    std::ranges::transform(pairs, prompts.begin(), &Record::source);
+    run_.recipe.sample = outcome.config;
+    // Or the first setting alone would pay for preparing the weights.
+    if (is_first && !sweeps_.empty()) run_.write({prompts.front()}, 1, [](const auto&...) {});
+
+    double calls = 0, tokens = 0, waits = 0;
+    const double start = now();
+    run_.write(prompts, repeats, [&](const std::string&, const std::string& text, const Sample& sample) {
+      outcome.texts.push_back(text);
+      calls += sample.calls;
+      tokens += sample.tokens.size() + (sample.ended ? 1 : 0);
+      waits += sample.first_token_seconds;
+    });
+    const double seconds = now() - start;
+    const size_t count = outcome.texts.size();
+    outcome.cost = {
+        {"nfe", calls / count,
+         concat("forward passes for each of ", count, " samples, with the ", outcome.config.sampler,
+                " sampler")},
+        {"tokens_per_second", tokens / seconds,
+         concat("written, end tokens included, with --batch ", run_.batch)},
+        {"first_token_seconds", waits / count, "the mean, from when a sample takes its place in the batch"}};
+  }
+
+  void grade(const std::vector<Record>& pairs, const std::vector<std::string>& answers,
+             Outcome& outcome) const {
+    const std::vector<std::string>& texts = outcome.texts;
+    if (texts.empty()) return;
+    std::vector<std::vector<std::string>> references;
     int64_t solved = 0;
-    for (int64_t i = 0; i < std::ssize(texts); ++i) {
-      std::string shown = concat(sources[i], "\n", texts[i], "\n");
-      if (is_built_in) {
+    for (int64_t i = 0; i < std::ssize(pairs); ++i) {
+      references.push_back(pairs[i].targets);
+      std::string shown = concat(pairs[i].source, "\n", texts[i], "\n");
+      if (is_built_in()) {
         const std::optional<double> result = evaluate_program(texts[i]),
                                     expected = expected_number(answers[i]);
         solved += result == expected ? 1 : 0;
@@ -158,14 +208,42 @@ class EvalCommand : public Command {
       if (i < examples_ && !json_) print_result(shown);
     }
     if (programs_) {
-      report(pass_at_1(grade_programs(texts, answers, program_options_)));
-    } else if (is_built_in) {
-      report("pass_at_1", 100.0 * solved / texts.size(),
-             concat(solved, " of ", texts.size(), " unseen problems of the built-in task"));
+      outcome.quality = {pass_at_1(grade_programs(texts, answers, program_options_))};
+    } else if (is_built_in()) {
+      outcome.quality = {{"pass_at_1", 100.0 * solved / texts.size(),
+                          concat(solved, " of ", texts.size(), " unseen problems of the built-in task")}};
     } else {
-      for (const Score& score : reference_scores(texts, references, metric_options_)) report(score);
-      report(diversity(texts));
+      if (!pairs.empty()) outcome.quality = reference_scores(texts, references, metric_options_);
+      outcome.quality.push_back(diversity(texts));
     }
+  }
+
+  void print(const std::vector<Outcome>& outcomes) const {
+    std::string lines, listed;
+    std::vector<std::vector<std::string>> table{outcomes.front().setting.keys};
+    for (const Outcome& outcome : outcomes) {
+      JsonLine line = results_;
+      if (!outcome.texts.empty()) line.text("sampler", outcome.config.sampler).integer("batch", run_.batch);
+      outcome.setting.add_to(line);
+      table.push_back(outcome.setting.values);
+      for (const std::vector<Score>* scores : {&outcome.quality, &outcome.cost}) {
+        for (const Score& score : *scores) {
+          report(score, line, listed);
+          if (table.size() == 2) table.front().push_back(score.key);
+          table.back().push_back(fmt::format("{:.{}f}", score.value, decimals(score)));
+        }
+      }
+      lines += line.str() + '\n';
+    }
+    std::string output =
+        json_ ? lines : text_ + (sweeps_.empty() ? listed : "\n" + format_table(table, sweeps_.size()));
+    output.pop_back();
+    print_result(output);
+    if (!save_) return;
+    const std::string path = run_.path() + "/evaluations.jsonl";
+    std::ofstream file(path, std::ios::app);
+    file << lines << std::flush;
+    expect(file.good(), path, ": cannot write");
   }
 
   TrainedRun run_;
@@ -174,13 +252,15 @@ class EvalCommand : public Command {
   ProgramOptions program_options_;
   std::optional<int64_t> limit_;
   int64_t examples_ = 0;
-  bool programs_ = false, json_ = false;
-  JsonLine results_;
-  std::string table_;
+  bool programs_ = false, save_ = false, json_ = false;
+  std::vector<std::string> sweeps_;
+  JsonLine results_;  // these two hold what no sampler changes
+  std::string text_;
 };
 
-const bool registered = add_command<EvalCommand>(
-    {"eval", "Measure a trained model on text that it has not seen", "dlm eval run --data test.tsv --json"});
+const bool registered =
+    add_command<EvalCommand>({"eval", "Measure a trained model on text that it has not seen",
+                              "dlm eval run --sampler confidence --sweep eta=0.7,0.9,0.99"});
 
 }  // namespace
 }  // namespace dlm

@@ -43,7 +43,8 @@ void TrainedRun::open() {
   if (delta_) recipe.set(fmt::format("sample.delta={}", *delta_));
   if (eta_) recipe.set(fmt::format("sample.threshold={}", *eta_));
   recipe.check();
-  recipe.sample = recipe.sample.resolved(recipe.model, recipe.run.conditional);
+  unresolved_ = recipe.sample;
+  recipe.sample = sampling_with({});
   tokenizer = folder.tokenizer();
   device = job.device().open(recipe.train.precision);
   model = make_model(*device, recipe.model, recipe.text_shape(tokenizer, folder.embeddings()));
@@ -55,6 +56,13 @@ void TrainedRun::open() {
                 {"--seed", concat(seed)},
                 {"--batch", concat(batch)}});
   expect_agreement(job.ranks(), facts);
+}
+
+SampleConfig TrainedRun::sampling_with(const std::vector<std::string>& assignments) const {
+  Recipe changed = recipe;
+  changed.sample = unresolved_;
+  for (const std::string& assignment : assignments) changed.set(assignment, "--sweep");
+  return changed.sample.resolved(recipe.model, recipe.run.conditional);
 }
 
 void TrainedRun::write(const std::vector<std::string>& prompts, int64_t repeats, const Take& take) const {

@@ -12,6 +12,10 @@ class TrainedRun {
   // Inside `job.run`.
   void open();
 
+  const std::string& path() const { return path_; }
+  // The [sample] table as it would be after these further assignments.
+  SampleConfig sampling_with(const std::vector<std::string>& assignments) const;
+
   // Writes `repeats` texts for each prompt, and hands them over in order, on every rank.
   using Take = std::function<void(const std::string& prompt, const std::string& text, const Sample& sample)>;
   void write(const std::vector<std::string>& prompts, int64_t repeats, const Take& take) const;
@@ -25,6 +29,7 @@ class TrainedRun {
   std::function<void(const Draft&)> watch;  // as in SampleRequest
 
  private:
+  SampleConfig unresolved_;
   std::string path_, weights_ = "ema", sampler_;
   std::vector<std::string> assignments_;
   std::optional<int64_t> steps_;

@@ -29,15 +29,18 @@ Batch::Batch(Device& device, const MaskRule& rule, std::span<const Segment> segm
     for (int32_t i = 0; i < rows; ++i) {
       const bool is_noisy = i >= clean;
       position.push_back(is_noisy ? segment.noisy_start + i - clean : segment.cached + i);
-      token.push_back(is_noisy ? -1 : segment.clean[i]);
-      latent.push_back(is_noisy ? static_cast<int32_t>(noisy.size()) : -1);
+      token.push_back(!is_noisy               ? segment.clean[i]
+                      : segment.shown.empty() ? kNoToken
+                                              : segment.shown[i - clean]);
+      const bool is_latent = token.back() == kNoToken;
+      latent.push_back(is_latent ? static_cast<int32_t>(noisy.size()) : -1);
       condition.push_back(latent.back() + 1);
       cache_row.push_back(first_key + segment.cached + i);
       ids.insert(ids.end(), {segment.example, 2 * position.back() + (is_noisy ? 1 : 0)});
-      if (is_noisy) {
+      if (is_latent) {
         noisy.push_back(first_row + i);
         denoised.insert(denoised.end(), {segment.example, position.back()});
-      } else if (i >= clean - segment.predictions) {
+      } else if (!is_noisy && i >= clean - segment.predictions) {
         predicting.push_back(first_row + i);
         predicted.insert(predicted.end(), {segment.example, position.back() + 1});
       }

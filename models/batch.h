@@ -17,6 +17,7 @@ struct Segment {
   int32_t noisy = 0, noisy_start = 0, shift = 0;  // as in the mask's Sequence
   int32_t cached = 0;                             // clean tokens before these, whose keys are in the cache
   int32_t slot = 0;                               // which part of the cache
+  std::span<const Token> shown;  // if given, each noisy row is one of these tokens, or a latent for kNoToken
 };
 
 // What the ops need to know about each of a tensor's rows.
@@ -26,7 +27,7 @@ struct RowTags {
 };
 
 // Segments laid end to end, as the index tensors of one forward pass. The network's output keeps only the
-// rows that are read: every segment's predicting rows, then every segment's noisy ones.
+// rows that are read: every segment's predicting rows, then every segment's latents.
 struct Batch {
   // `slot_size` is the KV cache's, or 0 without one.
   Batch(Device& device, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0);

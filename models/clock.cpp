@@ -55,6 +55,7 @@ struct ClockModel::Denoised {
 ClockModel::ClockModel(Device& device, const ModelConfig& config, const TextShape& text)
     : DecoderModel(device, config.network, text, config.clock.window, condition_width(config.network)),
       config_(config.clock),
+      clock_(Clock::kind_named(config_.kind), config_.window, text),
       raw_table_(parameters_.declare("table", text.vocabulary, config_.latent, Group::kTable,
                                      {0, std::sqrt(3.f / config_.latent)})),
       ends_(parameters_.declare(
@@ -90,6 +91,7 @@ Tensor ClockModel::conditions(const Tensor& level) const {
 
 ClockModel::Output ClockModel::denoise(const Batch& batch, const Latents& latents, const Tensor& table,
                                        const Pass& pass, float prior_weight) const {
+  if (!latents.z) return {network_(network_.embed(batch), clean_conditions(), batch, pass)};
   const DType compute = parameters_.compute_type();
   const LatentInputs inputs =
       latent_inputs(latents.z, latents.gamma, config_.level_features, prior_weight, compute);
@@ -110,13 +112,10 @@ ClockModel::Output ClockModel::denoise(const Batch& batch, const Latents& latent
   return output;
 }
 
-// The sampler's window runs on past the end token, so a text's last group is filled with more of them. A
-// short last group would give the end away.
+// A sliding window may start anywhere, and blocks start after the prompt.
 ClockModel::Noised ClockModel::lay_out(const NumberedExample& example, const Stream& shifts) const {
-  const int shift = shifts.below(config_.window, example.number), target = example.shape.target;
-  return {
-      &example, shift,
-      std::vector<float>(example.shape.closed ? round_up(shift + target, config_.window) - shift : target)};
+  const int shift = clock_.slides() ? shifts.below(clock_.window(), example.number) : 0;
+  return {&example, shift, std::vector<float>(clock_.noisy_rows(example.shape, shift))};
 }
 
 ClockModel::Denoised ClockModel::run(const std::vector<Noised>& rows, const Forward& forward,
@@ -127,13 +126,15 @@ ClockModel::Denoised ClockModel::run(const std::vector<Noised>& rows, const Forw
   for (const Noised& row : rows) {
     const Example& example = *row.example;
     Segment segment = teacher_forced(*row.example);
-    if (!forward.next_token) segment.predictions = 0;
+    if (!forward.next_token) {
+      segment.predictions = 0;
+      segment.clean = segment.clean.first(clock_.clean_rows(example.shape, row.shift));
+    }
     segment.noisy = row.size();
     segment.noisy_start = example.shape.prompt;
     segment.shift = row.shift;
     segments.push_back(segment);
-    for (int i = 0; i < row.size(); ++i)
-      targets.push_back(example.tokens[example.shape.prompt + std::min(i, example.shape.target - 1)]);
+    for (int i = 0; i < row.size(); ++i) targets.push_back(filled_token(example, i));
     times.insert(times.end(), row.times.begin(), row.times.end());
   }
   const Batch batch(device_, mask_rule(), segments);
@@ -174,14 +175,15 @@ std::vector<std::string> ClockModel::loss_terms() const {
 }
 
 // An even share of the examples pays the reconstruction proxy, with every latent at u = 0. The others pay the
-// diffusion term, with S independent times to a group, sorted. This is not a bound.
+// diffusion term: a block has one time, and a sliding group has S independent ones, sorted. Under a sliding
+// clock this is not a bound.
 void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& totals) const {
   const auto stream = [&step](Purpose purpose) { return random_stream(step.seed, purpose, step.number); };
   const Stream times = stream(Purpose::kTime);
-  const int window = config_.window;
+  const int window = clock_.window();
   const double share = config_.reconstruction_share;
   std::vector<Noised> rows;
-  std::vector<float> diffusion, reconstruction, prior, group(window);
+  std::vector<float> diffusion, reconstruction, prior, group(clock_.slides() ? window : 1);
   for (const NumberedExample& example : examples) {
     Noised row = lay_out(example, stream(Purpose::kGroupShift));
     row.self_conditioned =
@@ -191,11 +193,11 @@ void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& t
     for (int i = 0; i < row.size(); ++i) {
       const int rank = (i + row.shift) % window;
       if (!reconstructs && (i == 0 || rank == 0)) {
-        for (int j = 0; j < window; ++j)
+        for (size_t j = 0; j < group.size(); ++j)
           group[j] = times.uniform(example.number, (i + row.shift) / window, j);
         std::sort(group.begin(), group.end());
       }
-      row.times[i] = reconstructs ? 0 : group[rank];
+      row.times[i] = reconstructs ? 0 : group[rank % group.size()];
       const double scored = i < example.shape.target ? 1.0 / step.tokens : 0;
       diffusion.push_back(reconstructs ? 0 : 1 / ((1 - share) * step.tokens));
       reconstruction.push_back(reconstructs ? scored / share : 0);
@@ -220,12 +222,14 @@ void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& t
   }
 }
 
-// A random shift shows each token at one rank j of the sampler's window, with probability 1/S.
+// Blocks complete at u = 0, and move through u = U, with one uniform U to a group. Under a sliding clock a
+// random shift shows each token at one rank j of the sampler's window, with probability 1/S:
 //   reconstruction   u = j/S, and S times the cross-entropy at j = 0
-//   diffusion        u = (j + U)/S, with one uniform U to a group
-//   prior            every latent that the sampler would draw, the S - 1 behind an end token included
+//   diffusion        u = (j + U)/S
+// The prior term counts every latent that the sampler would draw, those behind an end token included.
 std::vector<Likelihood> ClockModel::likelihoods(Examples examples, uint64_t seed) const {
-  const int window = config_.window;
+  const int window = clock_.window();
+  const int ranks = clock_.slides() ? window : 1;
   const Stream offsets = random_stream(seed, Purpose::kTime);
   std::vector<Noised> completing, moving;
   for (const NumberedExample& example : examples) {
@@ -234,8 +238,8 @@ std::vector<Likelihood> ClockModel::likelihoods(Examples examples, uint64_t seed
     moving.push_back(completing.back());
     for (int i = 0; i < moving.back().size(); ++i) {
       const int place = i + moving.back().shift;
-      completing.back().times[i] = static_cast<float>(place % window) / window;
-      moving.back().times[i] = (place % window + offsets.uniform(example.number, place / window)) / window;
+      completing.back().times[i] = static_cast<float>(place % ranks) / ranks;
+      moving.back().times[i] = (place % ranks + offsets.uniform(example.number, place / window)) / ranks;
     }
   }
   const Forward forward{table(), random_stream(seed, Purpose::kLatentNoise)};
@@ -250,10 +254,12 @@ std::vector<Likelihood> ClockModel::likelihoods(Examples examples, uint64_t seed
   for (const Noised& row : moving) {
     const RowShape& shape = row.example->shape;
     Likelihood& result = results.emplace_back();
-    result.prior = double{prior[n]} * (shape.target + (shape.closed ? window - 1 : 0));
+    result.prior =
+        double{prior[n]} * (clock_.slides() && shape.closed ? shape.target + window - 1 : row.size());
     for (int i = 0; i < row.size(); ++i, ++n) {
       result.diffusion += diffusion[n];
-      if ((i + row.shift) % window == 0) result.reconstruction += double{cross_entropy[n]} * window;
+      if ((i + row.shift) % ranks == 0 && i < shape.target)
+        result.reconstruction += double{cross_entropy[n]} * ranks;
     }
   }
   return results;

@@ -1,13 +1,15 @@
 #pragma once
 
+#include "models/clocks.h"
 #include "models/decoder.h"
 #include "ops/bound/bound.h"
 #include "ops/schedule/schedule.h"
 
 namespace dlm {
 
-// ClockDLM (Schiff et al., Clock Diffusion): each position has its own noise time, and a sliding window of S
-// latents is denoised beside the clean prefix. docs/clock.md has the equations and our choices.
+// Clock Diffusion (Schiff et al.): each position has its own noise time, and a window of latents is denoised
+// beside the clean prefix. Its clock makes it ClockDLM, B-ClockDLM or RePlaid. docs/clock.md has the
+// equations and our choices.
 class ClockModel : public DecoderModel {
  public:
   ClockModel(Device& device, const ModelConfig& config, const TextShape& text);
@@ -17,7 +19,9 @@ class ClockModel : public DecoderModel {
   std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const override;
   Measure measure() const override { return Measure::kBound; }
   bool predicts_next_token() const { return config_.joint_weight > 0; }
-  int64_t training_rows(const RowShape& shape) const override { return shape.prompt + 2 * shape.target; }
+  int64_t training_rows(const RowShape& shape) const override {
+    return shape.prompt + shape.target + clock_.noisy_rows(shape);
+  }
   Tensor clean_conditions() const override { return conditions({}); }
 
   // All fp32, a row for each latent. `previous` is its last estimate, or zero.
@@ -28,14 +32,16 @@ class ClockModel : public DecoderModel {
     Tensor next_token_hidden;
     Logits logits;  // of x_θ, with the prior
   };
-  // One forward pass. `table` is E.
-  Output denoise(const Batch& batch, const Latents& latents, const Tensor& table, const Pass& pass,
-                 float prior_weight = 1) const;
+  // One forward pass, of a batch that may have no latents. `table` is E. A test puts the exact posterior in
+  // its place.
+  virtual Output denoise(const Batch& batch, const Latents& latents, const Tensor& table, const Pass& pass,
+                         float prior_weight) const;
 
   Tensor table() const;         // E, with unit rows
   ScheduleCurve curve() const;  // on the host
   const ClockConfig& config() const { return config_; }
-  MaskRule mask_rule() const { return {1, config_.window}; }
+  const Clock& clock() const { return clock_; }
+  MaskRule mask_rule() const { return clock_.mask_rule(predicts_next_token()); }
 
  private:
   struct Noised;
@@ -48,6 +54,7 @@ class ClockModel : public DecoderModel {
   Tensor conditions(const Tensor& level) const;
 
   ClockConfig config_;
+  Clock clock_;
   const Tensor &raw_table_, &ends_, &shape_;
   Linear latent_in_, previous_in_, level_in_, level_out_;
 };

@@ -19,6 +19,11 @@ class DecoderModel : public Model {
       : Model(device, text),
         network_(parameters_, device, config, text.vocabulary, text.context + overhang, condition) {}
 
+  // Token i of an example's target, which is filled on the right with its last.
+  static Token filled_token(const Example& example, int i) {
+    return example.tokens[example.shape.prompt + std::min(i, example.shape.target - 1)];
+  }
+
   // Next-token prediction on an example's target, given hidden rows from segments made by `teacher_forced`.
   static Segment teacher_forced(const NumberedExample& example);
   Tensor next_token_losses(const Tensor& hidden, Examples examples) const;

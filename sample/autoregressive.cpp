@@ -1,5 +1,7 @@
 #include "sample/autoregressive.h"
 
+#include "sample/chooser.h"
+
 namespace dlm {
 namespace {
 
@@ -9,17 +11,19 @@ class AutoregressiveSampler : public Sampler {
       : model_(model),
         cache_(model.network().make_cache(setup.slots)),
         conditions_(model.clean_conditions()),
-        temperature_(setup.config.temperature),
-        draws_(random_stream(setup.seed, Purpose::kTokenDraw)) {}
+        choose_(setup) {}
 
   void advance(std::vector<Draft>& drafts) override {
     std::vector<Segment> segments;
-    for (Draft& draft : drafts) segments.emplace_back(draft.take_uncached()).predictions = 1;
+    std::vector<Site> sites;
+    for (Draft& draft : drafts) {
+      segments.emplace_back(draft.take_uncached()).predictions = 1;
+      sites.push_back({draft.tokens, draft.prompt, draft.length()});
+    }
     const Batch batch(model_.device(), {}, segments, cache_.slot_size);
     const Transformer& network = model_.network();
     const Tensor hidden = network(network.embed(batch), conditions_, batch, {.cache = &cache_});
-    const std::vector<Token> tokens = read<Token>(
-        choose_tokens(network.logits(hidden), {temperature_, draws_, batch.prediction_ids}).token);
+    const std::vector<Token> tokens = choose_(network.logits(hidden), batch.prediction_ids, sites).tokens;
     for (size_t i = 0; i < drafts.size(); ++i) drafts[i].tokens.push_back(tokens[i]);
   }
 
@@ -27,8 +31,7 @@ class AutoregressiveSampler : public Sampler {
   const DecoderModel& model_;
   KvCache cache_;
   Tensor conditions_;
-  float temperature_;
-  Stream draws_;
+  Chooser choose_;
 };
 
 }  // namespace

@@ -1,135 +1,98 @@
 #include "sample/clock.h"
 
-#include <deque>
-#include <map>
-
-#include "ops/noise/noise.h"
+#include "sample/commit_rules.h"
+#include "sample/windows.h"
 
 namespace dlm {
 namespace {
 
-// The window lives on the host: it is a few numbers a token, and its arithmetic is in double.
-struct Latent {
-  int age = 0;  // updates so far
-  std::vector<double> z;
-  std::vector<float> estimate;
-};
-using Window = std::deque<Latent>;
-
-class ClockSampler : public Sampler {
+// Each call is one fused forward pass, which caches the newly committed tokens and denoises the window. The
+// rule then commits some of its guesses. A token's Nth call sees it at u = 1/N and spends it; under a full
+// clock one more call reads it out at u = 0.
+class RuleSampler : public Sampler {
  public:
-  ClockSampler(const ClockModel& model, const SamplerSetup& setup)
-      : model_(model),
-        config_(setup.config),
-        seed_(setup.seed),
-        cache_(model.network().make_cache(setup.slots)),
-        width_(model.config().latent),
-        table_(model.table()) {
-    if (config_.estimate == "token") host_table_ = read<float>(table_);
-    const ScheduleCurve curve = model.curve();
-    for (int age = 0; age <= config_.updates; ++age) {
-      gammas_.push_back(curve.at(1 - static_cast<double>(age) / config_.updates).gamma);
-      noise_.push_back(random_stream(seed_, Purpose::kSamplerNoise, age));
-      if (age > 0) steps_.emplace_back(gammas_[age - 1], gammas_[age], config_.noise_temperature);
-    }
-  }
+  RuleSampler(const ClockModel& model, const SamplerSetup& setup, const CommitRule& rule)
+      : rule_(rule),
+        slides_(model.clock().slides()),
+        spent_(setup.config.updates + (model.clock().kind() == Clock::kFull ? 1 : 0)),
+        threshold_(setup.config.threshold),
+        windows_(model, setup, rule.name != "standard" && threshold_ < 1) {}
 
   void advance(std::vector<Draft>& drafts) override {
     std::vector<Segment> segments;
-    std::vector<float> z, gamma, previous;
+    for (Draft& draft : drafts) windows_.open(draft, segments.emplace_back(draft.take_uncached()));
+    windows_.denoise(drafts, segments);
     for (Draft& draft : drafts) {
-      const Window& window = refill(draft);
-      Segment& segment = segments.emplace_back(draft.take_uncached());
-      segment.noisy = static_cast<int32_t>(window.size());
-      segment.noisy_start = draft.length();
-      for (const Latent& latent : window) {
-        z.insert(z.end(), latent.z.begin(), latent.z.end());
-        gamma.push_back(static_cast<float>(gammas_[latent.age]));
-        previous.insert(previous.end(), latent.estimate.begin(), latent.estimate.end());
-      }
-    }
-    Device& device = model_.device();
-    const Batch batch(device, model_.mask_rule(), segments, cache_.slot_size);
-    const ClockModel::Latents latents{upload(device, z, width_), upload(device, gamma),
-                                      upload(device, previous, width_)};
-    const Choice choice = choose_tokens(model_.denoise(batch, latents, table_, {.cache = &cache_}).logits,
-                                        {static_cast<float>(config_.temperature),
-                                         random_stream(seed_, Purpose::kTokenDraw), batch.latent_ids});
-    const std::vector<Token> tokens = read<Token>(choice.token);
-    const std::vector<float> estimates = read<float>(choice.estimate),
-                             confidences = read<float>(choice.confidence);
-
-    int64_t n = 0;
-    for (Draft& draft : drafts) {
-      Window& window = windows_[draft.slot];
-      int position = draft.length();
-      draft.guesses.clear();
-      for (Latent& latent : window) {
-        update(latent, draft.number, position++, tokens[n], &estimates[n * width_]);
-        if (latent.age == config_.updates) {
-          draft.tokens.push_back(tokens[n]);
-        } else {
-          draft.guesses.push_back(
-              {tokens[n], 1 - static_cast<float>(latent.age) / config_.updates, confidences[n]});
-        }
-        ++n;
-      }
-      while (!window.empty() && window.front().age == config_.updates) window.pop_front();
+      std::vector<float> top;
+      top.reserve(draft.guesses.size());
+      for (const Guess& guess : draft.guesses) top.push_back(guess.confidence);
+      const size_t count = rule_.count({top, windows_.ages(draft), spent_, threshold_});
+      if (!slides_ && count < top.size()) continue;  // a block waits until it is whole
+      for (size_t i = 0; i < count; ++i) draft.tokens.push_back(draft.guesses[i].token);
+      windows_.drop(draft, count);
     }
   }
 
  private:
-  // Adds the latents whose clocks start at this call.
-  const Window& refill(const Draft& draft) {
-    Window& window = windows_[draft.slot];
-    if (draft.calls == 0) window.clear();
-    for (int position = draft.length() + static_cast<int>(window.size()); position < model_.text().context;
-         ++position) {
-      if (int64_t{position - draft.prompt} * config_.updates / model_.config().window > draft.calls) break;
-      Latent& latent = window.emplace_back(Latent{.estimate = std::vector<float>(width_)});
-      for (int d = 0; d < width_; ++d) latent.z.push_back(noise_[0].normal(draft.number, position, d));
+  CommitRule rule_;
+  bool slides_;
+  int spent_;
+  double threshold_;
+  Windows windows_;
+};
+
+// Self-speculative decoding. A draft's calls alternate:
+//   draft    denoise the window. The last clean row gives the next token, exactly, so that is committed
+//   verify   run the other guesses as clean tokens. Commit those that match what the rows before them
+//            predict, and then the first prediction that differs
+// So every token is the autoregressive sampler's, and drafts decide only how many calls that takes.
+class SpeculativeSampler : public Sampler {
+ public:
+  SpeculativeSampler(const ClockModel& model, const SamplerSetup& setup)
+      : end_(setup.end), windows_(model, setup, true) {}
+
+  void advance(std::vector<Draft>& drafts) override {
+    std::vector<Segment> segments;
+    for (Draft& draft : drafts) {
+      const bool verifies = draft.calls % 2 == 1;
+      const int committed = draft.length();
+      for (const Guess& guess : verifies ? draft.guesses : std::vector<Guess>()) {
+        if (guess.token == end_ || draft.length() + 1 >= draft.prompt + draft.limit) break;
+        draft.tokens.push_back(guess.token);
+      }
+      Segment& segment = segments.emplace_back(draft.take_uncached());
+      segment.predictions = 1 + draft.length() - committed;
+      if (!verifies) windows_.open(draft, segment);
     }
-    return window;
+    const std::vector<Token> predicted = windows_.denoise(drafts, segments);
+    const Token* next = predicted.data();
+    for (size_t i = 0; i < drafts.size(); next += segments[i++].predictions) {
+      Draft& draft = drafts[i];
+      const int proposed = segments[i].predictions - 1;
+      const auto proposal = draft.tokens.end() - proposed;
+      const auto matched =
+          static_cast<int>(std::mismatch(proposal, draft.tokens.end(), next).first - proposal);
+      draft.accepted = segments[i].noisy > 0 ? -1 : matched;
+      draft.rejected = matched < proposed ? proposal[matched] : kNoToken;
+      draft.cached -= proposed - matched;
+      draft.tokens.resize(draft.cached);
+      draft.tokens.push_back(next[matched]);
+      windows_.drop(draft, matched + 1);
+    }
   }
 
-  void update(Latent& latent, int32_t example, int position, Token token, const float* estimate) const {
-    const PosteriorStep& step = steps_[latent.age++];
-    if (latent.age == config_.updates) return;
-    const float* goal = host_table_.empty() ? estimate : &host_table_[int64_t{token} * width_];
-    for (int d = 0; d < width_; ++d) {
-      latent.z[d] = step.keep * latent.z[d] + step.towards * goal[d] +
-                    step.spread * noise_[latent.age].normal(example, position, d);
-    }
-    if (model_.config().self_conditioning > 0) latent.estimate.assign(estimate, estimate + width_);
-  }
-
-  const ClockModel& model_;
-  SampleConfig config_;
-  uint64_t seed_;
-  KvCache cache_;
-  int width_;
-  Tensor table_;
-  std::vector<float> host_table_;
-  std::vector<double> gammas_;  // these three by age
-  std::vector<Stream> noise_;
-  std::vector<PosteriorStep> steps_;
-  std::map<int32_t, Window> windows_;  // by slot
+ private:
+  Token end_;
+  Windows windows_;
 };
 
 }  // namespace
 
-// With r = exp(γ_s - γ_t), the mean is α_s·(r·z/α_t + (1 - r)·e) and the variance is (1 - r)·σ_s². The mean
-// takes r^(1/τ) for r: Plaid's temperature to first order, and stable over the long steps of a small N.
-PosteriorStep::PosteriorStep(double gamma_t, double gamma_s, double noise_temperature) {
-  const NoiseLevel<double> t(gamma_t), s(gamma_s);
-  const double fall = std::min(0.0, gamma_s - gamma_t);
-  keep = std::exp(fall / noise_temperature) * s.alpha / t.alpha;
-  towards = -std::expm1(fall / noise_temperature) * s.alpha;
-  spread = std::sqrt(-std::expm1(fall)) * s.sigma;
-}
-
 std::unique_ptr<Sampler> clock_sampler(const ClockModel& model, const SamplerSetup& setup) {
-  return std::make_unique<ClockSampler>(model, setup);
+  for (const CommitRule& rule : kCommitRules) {
+    if (rule.name == setup.config.sampler) return std::make_unique<RuleSampler>(model, setup, rule);
+  }
+  return std::make_unique<SpeculativeSampler>(model, setup);
 }
 
 }  // namespace dlm

@@ -10,15 +10,17 @@ struct ScoredRow {
   int64_t tokens;
 };
 
+Example spaced_row(const Corpus& corpus, int64_t rows, int64_t i) {
+  return corpus.at(corpus.size() / rows * i + corpus.size() % rows * i / rows);
+}
+
 // Rows `first` to `end` of `rows` evenly spaced ones.
 std::vector<ScoredRow> score(const Model& model, const Corpus& corpus, int64_t rows, int64_t first,
                              int64_t end, uint64_t seed) {
   if (first >= end) return {};
   std::vector<NumberedExample> examples;
-  for (int64_t i = first; i < end; ++i) {
-    const int64_t row = corpus.size() / rows * i + corpus.size() % rows * i / rows;
-    examples.push_back({corpus.at(row), static_cast<int32_t>(i)});
-  }
+  for (int64_t i = first; i < end; ++i)
+    examples.push_back({spaced_row(corpus, rows, i), static_cast<int32_t>(i)});
   std::vector<ScoredRow> scored;
   for (const Likelihood& nats : model.likelihoods(examples, seed))
     scored.push_back({nats, examples[scored.size()].shape.target});
@@ -51,6 +53,15 @@ Perplexity measure_perplexity(const Model& model, const Corpus& corpus, int64_t 
     squares += std::pow(nats.total() - result.per_token.total() * count, 2);
   result.standard_error = std::sqrt(squares * result.rows / std::max<int64_t>(1, result.rows - 1)) / tokens;
   return result;
+}
+
+int64_t scored_bytes(const Corpus& corpus, int64_t rows, const Tokenizer& tokenizer) {
+  int64_t bytes = 0;
+  for (int64_t i = 0; i < rows; ++i) {
+    const Example example = spaced_row(corpus, rows, i);
+    bytes += std::ssize(tokenizer.decode(std::span(example.tokens).subspan(example.shape.prompt)));
+  }
+  return bytes;
 }
 
 }  // namespace dlm

@@ -22,4 +22,7 @@ struct Perplexity {
 Perplexity measure_perplexity(const Model& model, const Corpus& corpus, int64_t most_rows, int batch,
                               uint64_t seed, Ranks& ranks = Ranks::alone());
 
+// The length of those rows' targets as text, which is the denominator of bits per byte.
+int64_t scored_bytes(const Corpus& corpus, int64_t rows, const Tokenizer& tokenizer);
+
 }  // namespace dlm

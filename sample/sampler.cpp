@@ -1,11 +1,18 @@
 #include "sample/sampler.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <optional>
 
+#include "engine/profiler.h"
 #include "sample/autoregressive.h"
 #include "sample/clock.h"
+#include "sample/commit_rules.h"
+#include "sample/masked.h"
 #include "sample/solvers.h"
 
 namespace dlm {
@@ -17,11 +24,21 @@ std::unique_ptr<Sampler> make_sampler(const Model& model, const SamplerSetup& se
   const auto* decoder = dynamic_cast<const DecoderModel*>(&model);
   if (decoder == nullptr) return solver_sampler(model, setup);
   if (setup.config.sampler == "ar") return autoregressive_sampler(*decoder, setup);
+  if (const auto* masked = dynamic_cast<const MaskedModel*>(&model)) return masked_sampler(*masked, setup);
   return clock_sampler(dynamic_cast<const ClockModel&>(model), setup);
 }
 
-std::optional<Sample> if_finished(const Draft& draft, Token end, int max_tokens, int context) {
-  const int limit = max_tokens > 0 ? std::min(context - draft.prompt, max_tokens) : context - draft.prompt;
+std::vector<std::string> samplers_of(const ModelConfig& model) {
+  if (model.is_masked()) return {"first-hitting", "ancestral", "confidence"};
+  if (model.method == "ar") return {"ar"};
+  std::vector<std::string> names;
+  for (const CommitRule& rule : kCommitRules) names.emplace_back(rule.name);
+  names.insert(names.end(), {"ssd", "ar"});
+  return names;
+}
+
+std::optional<Sample> if_finished(const Draft& draft, Token end) {
+  const int limit = draft.limit;
   const auto first = draft.tokens.begin() + draft.prompt,
              last = first + std::min(limit, draft.length() - draft.prompt);
   const auto stop = std::find(first, last, end);
@@ -40,10 +57,16 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   std::map<int64_t, Sample> waiting;
   const int64_t end = share.first + share.count;
   auto started = static_cast<int32_t>(share.first);
+  struct Stopwatch {
+    double start = 0, first_token = 0;
+  };
+  std::vector<Stopwatch> stopwatches(slots);
   const auto fresh = [&](int32_t slot) {
     Draft draft{started, slot, request.prompt(started)};
     draft.prompt = draft.length();
     expect(draft.prompt > 0 && draft.prompt < context, "a prompt must leave room in the context");
+    draft.limit = std::min(context - draft.prompt, config.max_tokens > 0 ? config.max_tokens : context);
+    stopwatches[slot] = {now()};
     ++started;
     return draft;
   };
@@ -54,12 +77,16 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
     sampler->advance(drafts);
     std::vector<Draft> going_on;
     for (Draft& draft : drafts) {
+      Stopwatch& stopwatch = stopwatches[draft.slot];
+      if (stopwatch.first_token == 0 && draft.length() > draft.prompt) stopwatch.first_token = now();
       if (request.watch) request.watch(draft);
-      std::optional<Sample> sample = if_finished(draft, request.end, config.max_tokens, context);
+      std::optional<Sample> sample = if_finished(draft, request.end);
       if (!sample) {
         going_on.push_back(std::move(draft));
         continue;
       }
+      sample->first_token_seconds = static_cast<float>(stopwatch.first_token - stopwatch.start);
+      sample->seconds = static_cast<float>(now() - stopwatch.start);
       waiting.emplace(draft.number, std::move(*sample));
       if (started < end) going_on.push_back(fresh(draft.slot));
     }
@@ -70,24 +97,34 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
 
 }  // namespace
 
+std::vector<std::string> sampler_names() {
+  std::vector<std::string> names = samplers_of({});
+  names.insert(names.begin(), "auto");
+  names.insert(names.end(), {"first-hitting", "ancestral", "rebuild", "ddpm", "ddim", "hybrid"});
+  return names;
+}
+
 SampleConfig SampleConfig::resolved(const ModelConfig& model, bool conditional) const {
   SampleConfig chosen = *this;
   if (model.reads_embeddings()) {
     resolve_solver(chosen, model, conditional);
     return chosen;
   }
-  const bool is_clock = model.method == "clock";
-  if (sampler == "auto") chosen.sampler = is_clock ? "standard" : "ar";
-  if (chosen.sampler != "ar" && !is_clock)
-    throw InputError(concat("the sampler ", sampler, " needs a Clock model, and this one is autoregressive"));
-  if (chosen.sampler == "ar" && is_clock && model.clock.joint_weight == 0) {
-    throw InputError("the sampler ar needs a jointly trained model, and this one has clock.joint_weight = 0");
+  const std::vector<std::string> fitting = samplers_of(model);
+  if (sampler == "auto") chosen.sampler = model.is_masked() && conditional ? "confidence" : fitting.front();
+  if (std::ranges::count(fitting, chosen.sampler) == 0) {
+    throw InputError(fmt::format("the sampler {} does not fit the method {}, which has {}", sampler,
+                                 model.method, fmt::join(fitting, ", ")));
+  }
+  if ((sampler == "ar" || sampler == "ssd") && model.method == "clock" && model.clock.joint_weight == 0) {
+    throw InputError(concat("the sampler ", sampler,
+                            " needs a jointly trained model, and this one has clock.joint_weight = 0"));
   }
   if (temperature < 0) chosen.temperature = conditional ? 0 : 1;
   if (estimate == "auto") chosen.estimate = chosen.temperature == 0 ? "token" : "soft";
   if (chosen.estimate == "token" && chosen.temperature > 0)
     throw InputError("sample.estimate = token needs sample.temperature = 0");
-  if (updates == 0) chosen.updates = model.clock.window;
+  if (updates == 0) chosen.updates = model.is_masked() ? model.masked.block : model.clock.window;
   return chosen;
 }
 
@@ -107,16 +144,22 @@ void generate(const Model& model, const SampleConfig& config, const SampleReques
   for (int64_t done = 0; done < request.count;) {
     const Ranks::Share share =
         ranks.share_of(std::min(request.count - done, kBatchesInRound * request.batch * ranks.count()));
-    std::vector<Token> packed;  // each sample's calls, whether it ended, its length and its tokens
+    std::vector<Token> packed;  // each sample's length, its four other fields, and its tokens
     generate_share(
         model, config, request, {done + share.first, share.count}, [&](int64_t, const Sample& sample) {
-          packed.insert(packed.end(),
-                        {sample.calls, sample.ended ? 1 : 0, static_cast<Token>(sample.tokens.size())});
+          packed.insert(packed.end(), {static_cast<Token>(sample.tokens.size()), sample.calls,
+                                       sample.ended ? 1 : 0, std::bit_cast<Token>(sample.first_token_seconds),
+                                       std::bit_cast<Token>(sample.seconds)});
           packed.insert(packed.end(), sample.tokens.begin(), sample.tokens.end());
         });
     for (const std::vector<Token>& part : ranks.gather_lists(packed)) {
-      for (auto next = part.begin(); next != part.end(); next += 3 + next[2])
-        take(done++, {{next + 3, next + 3 + next[2]}, next[0], next[1] != 0});
+      for (auto next = part.begin(); next != part.end(); next += 5 + next[0]) {
+        take(done++, {{next + 5, next + 5 + next[0]},
+                      next[1],
+                      next[2] != 0,
+                      std::bit_cast<float>(next[3]),
+                      std::bit_cast<float>(next[4])});
+      }
     }
   }
 }

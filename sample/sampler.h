@@ -16,7 +16,7 @@ struct SampleConfig {
   int updates = 0, max_tokens = 0;
   double temperature = -1, noise_temperature = 1;
   double threshold = 0.9;
-  int stagger = 0;
+  bool stagger = true;
   int top_k = 0, min_tokens = 0, length_penalty_start = 0;
   double top_p = 1, repetition_penalty = 1, length_penalty = 1;
   bool penalise_prompt = false;
@@ -25,6 +25,9 @@ struct SampleConfig {
   // With every automatic choice made for this model.
   SampleConfig resolved(const ModelConfig& model, bool conditional) const;
 };
+
+// What sample.sampler may be.
+std::vector<std::string> sampler_names();
 
 // What a sampler believes about a position that it has not committed.
 struct Guess {
@@ -39,6 +42,7 @@ struct Draft {
   std::vector<Token> tokens;  // the prompt, then what has been committed
   int prompt = 0, cached = 0;
   int calls = 0;  // forward passes
+  int limit = 0;  // the most tokens after the prompt. A sampler with a shorter canvas lowers it
 
   // For a watcher. The guesses are for the positions after `tokens`.
   std::vector<Guess> guesses;

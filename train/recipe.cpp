@@ -181,8 +181,8 @@ Recipe Recipe::load(const std::string& name) {
   return parse(built_in(name, name + ": neither a file nor a built-in recipe").text, name);
 }
 
-void Recipe::set(const std::string& assignment) {
-  const std::string place = "--set " + assignment;
+void Recipe::set(const std::string& assignment, const std::string& flag) {
+  const std::string place = flag + " " + assignment;
   const size_t equals = assignment.find('=');
   if (equals == std::string::npos) throw InputError(place + ": expected key=value");
   const std::vector<RecipeKey> keys = keys_of(*this);
@@ -212,14 +212,21 @@ void Recipe::check() const {
           "a head's size (model.width / model.heads) must be even and at most 128");
   require(network.heads % network.key_heads() == 0, "model.kv_heads must divide model.heads");
   require(model.clock.level_features % 2 == 0, "clock.level_features must be even");
+  require(model.masked.least_rate <= model.masked.most_rate,
+          "masked.least_rate must not be above masked.most_rate");
   require(model.clock.gamma0 < model.clock.gamma1, "clock.gamma0 must be below clock.gamma1");
   require(int64_t{train.rows_per_micro_batch()} * 2 * (data.context + model.clock.window) <= INT32_MAX,
           "a micro-batch may hold at most 2^30 tokens: lower train.micro_batch or data.context");
 }
 
 TextShape Recipe::text_shape(const Tokenizer& tokenizer, std::shared_ptr<const EmbeddingTable> table) const {
-  return {tokenizer.size(),   data.context,    tokenizer.special().end, data.source_length,
-          data.target_length, run.conditional, std::move(table)};
+  return {tokenizer.size(),
+          data.context,
+          tokenizer.special().end,
+          data.source_length,
+          data.pack ? 0 : data.target_length,
+          run.conditional,
+          std::move(table)};
 }
 
 std::string Recipe::to_toml() const { return write_toml(*this, false); }

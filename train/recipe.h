@@ -49,7 +49,7 @@ struct Recipe {
   // `name` is a TOML file or a built-in recipe.
   static Recipe load(const std::string& name);
   // Applies "key=value". The value is TOML, or bare text for a key that takes text.
-  void set(const std::string& assignment);
+  void set(const std::string& assignment, const std::string& flag = "--set");
   // Throws if keys contradict each other.
   void check() const;
   TextShape text_shape(const Tokenizer& tokenizer, std::shared_ptr<const EmbeddingTable> table) const;

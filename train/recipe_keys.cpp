@@ -12,6 +12,7 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
   constexpr double kGamma = ScheduleCurve::kLimit;
   NetworkConfig& network = recipe.model.network;
   ClockConfig& clock = recipe.model.clock;
+  MaskedConfig& masked = recipe.model.masked;
   DataOptions& data = recipe.data;
   TrainConfig& train = recipe.train;
   SampleConfig& sample = recipe.sample;
@@ -33,7 +34,8 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
       {"model.logit_cap", &network.logit_cap, "logits are cap·tanh(h / cap); 0: no cap", 0, 1e4},
       {"model.tied", &network.tied, "the head shares the input embedding"},
 
-      {"clock.window", &clock.window, "S, the latents that are denoised together", 1, 4096},
+      {"clock.kind", &clock.kind, "the clock of ClockDLM, B-ClockDLM or RePlaid", 0, 0, {"sliding", "block", "full"}},
+      {"clock.window", &clock.window, "S, the latents that are denoised together; a full clock takes the whole target", 1, 4096},
       {"clock.latent", &clock.latent, "the width of a latent", 2, kLargestLatent},
       {"clock.level_features", &clock.level_features, "sinusoids of the noise level", 2, 4096},
       {"clock.gamma0", &clock.gamma0, "the log noise-to-signal ratio at u = 0, before training", -kGamma, kGamma},
@@ -44,6 +46,11 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
        "the share of examples that see a first estimate; 0 turns it off everywhere", 0, 1},
       {"clock.joint_weight", &clock.joint_weight, "of the next-token loss on the clean tokens", 0, 1e3},
       {"clock.prior_warmup", &clock.prior_warmup, "steps over which the logit prior fades in", 0, kMost},
+
+      {"masked.block", &masked.block, "S, the tokens in a block of BD3LM", 1, 4096},
+      {"masked.least_rate", &masked.least_rate, "the lowest t, the share of a block that training masks", 0.001, 1},
+      {"masked.most_rate", &masked.most_rate, "the highest; with a narrower range, masks are drawn until their share is in it", 0.001, 1},
+      {"masked.weighted", &masked.weighted, "train on the bound's weights 1/t; false: on each example's mean cross-entropy"},
 
       {"data.files", &data.files, "files, folders or a shard folder (--data); none: the built-in task"},
       {"data.valid", &data.valid, "validation files (--valid); none: a share of the others"},
@@ -92,8 +99,8 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
       {"train.checkpoint_minutes", &train.checkpoint_minutes, "between checkpoints", 0, 1e6},
 
       {"sample.sampler", &sample.sampler, "auto: the method's own (--sampler)", 0, 0,
-       {"auto", "standard", "ar", "confidence", "ssd", "ancestral", "first-hitting", "rebuild", "ddpm", "ddim", "hybrid"}},
-      {"sample.updates", &sample.updates, "N, the calls that see each token; 0: the window's size", 0, kWidest},
+       sampler_names()},
+      {"sample.updates", &sample.updates, "N, the calls that see each token, or a block's ancestral steps (--steps); 0: S", 0, kWidest},
       {"sample.temperature", &sample.temperature,
        "of a token's draw, where 0 takes the top one; -1: 0 if conditional, else 1", -1, 1e3},
       {"sample.estimate", &sample.estimate,
@@ -101,6 +108,14 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
        {"auto", "soft", "token"}},
       {"sample.noise_temperature", &sample.noise_temperature, "τ; below 1 sharpens the latents' steps", 0.1, 10},
       {"sample.threshold", &sample.threshold, "η, the top probability at which the confidence sampler commits (--eta)", 0, 1},
+      {"sample.stagger", &sample.stagger, "after an early commit, new latents start one by one; false: together"},
+      {"sample.top_k", &sample.top_k, "only the k most probable tokens are kept; 0: all", 0, 1 << 24},
+      {"sample.top_p", &sample.top_p, "and of those the fewest that hold this share of the probability", 1e-6, 1},
+      {"sample.repetition_penalty", &sample.repetition_penalty, "divides the logits of tokens already written, or multiplies negative ones", 0.01, 100},
+      {"sample.penalise_prompt", &sample.penalise_prompt, "the repetition penalty counts the prompt's tokens too"},
+      {"sample.length_penalty", &sample.length_penalty, "p: the end token's logit h gains |h|·(p^n - 1), n tokens past the start below", 0.01, 100},
+      {"sample.length_penalty_start", &sample.length_penalty_start, "the tokens that are written before that penalty begins", 0, kLongest},
+      {"sample.min_tokens", &sample.min_tokens, "the end token is forbidden before so many", 0, kLongest},
       {"sample.max_tokens", &sample.max_tokens, "the most that are generated; 0: until the context is full", 0, kLongest},
 
       {"run.conditional", &recipe.run.conditional, "written by a run: it was trained on pairs"},

@@ -43,8 +43,9 @@ __device__ inline Spans queries_that_see(const MaskRule& rule, const Sequence& s
     const Visible group = visible_keys(rule, sequence, key - cached);
     return {{query_at(group.begin), query_at(group.end)}, {}};
   }
-  const int first_clean =
-      rule.clean_block == MaskRule::kEverything ? 0 : query_at(key / rule.clean_block * rule.clean_block);
+  const int first_clean = rule.clean_block == MaskRule::kEverything
+                              ? 0
+                              : query_at(block_end(rule, sequence, key) - rule.clean_block);
   const int offset = key - sequence.noisy_start;
   const int next_group =
       offset < 0 ? 0 : ((offset + sequence.shift) / rule.group + 1) * rule.group - sequence.shift;

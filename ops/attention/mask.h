@@ -9,12 +9,14 @@
 //                   clean keys                           noisy keys
 //   clean query     up to the end of its block           never
 //   noisy query     the positions before its group       its own group
+//
+// A block starts where the noisy keys do, so that no token of a prompt sees one of the target.
 namespace dlm {
 
 struct MaskRule {
   static constexpr int32_t kEverything = 0;
-  int32_t clean_block =
-      1;  // 1 is causal. kEverything is an encoder, or cross-attention to any number of keys
+  // 1 is causal. kEverything is an encoder, or cross-attention to any number of keys.
+  int32_t clean_block = 1;
   int32_t group = 1;
 };
 
@@ -36,12 +38,17 @@ struct Visible {
   DLM_HOST_DEVICE bool has(int32_t key) const { return key < prefix || (key >= begin && key < end); }
 };
 
+DLM_HOST_DEVICE inline int32_t block_end(const MaskRule& rule, const Sequence& sequence, int32_t position) {
+  const int32_t size = rule.clean_block, lead = size - sequence.noisy_start % size;
+  return ((position + lead) / size + 1) * size - lead;
+}
+
 DLM_HOST_DEVICE inline Visible visible_keys(const MaskRule& rule, const Sequence& sequence, int32_t query) {
   const int32_t own = sequence.keys - sequence.queries + query;
   if (own < sequence.clean) {
     if (rule.clean_block == MaskRule::kEverything) return {sequence.clean, 0, 0};
-    const int32_t block_end = (own / rule.clean_block + 1) * rule.clean_block;
-    return {block_end < sequence.clean ? block_end : sequence.clean, 0, 0};
+    const int32_t end = block_end(rule, sequence, own);
+    return {end < sequence.clean ? end : sequence.clean, 0, 0};
   }
   const int32_t unclipped =
       (own - sequence.clean + sequence.shift) / rule.group * rule.group - sequence.shift;

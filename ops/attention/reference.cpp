@@ -131,7 +131,7 @@ std::vector<Case> cases() {
       shaped("cross", {2, 1, 32}, full, {clean(70, 9), clean(3, 66)}),
       shaped("sliding", {2, 2, 32}, {1, 8},
              {with_noisy(15, 11, 13, 3), with_noisy(1, 0, 1, 7), with_noisy(1, 79, 80, 0)}),
-      shaped("block clock", {1, 1, 128}, {4, 4}, {with_noisy(0, 36, 36, 0)}),
+      shaped("block clock", {1, 1, 128}, {4, 4}, {with_noisy(0, 36, 36, 0), with_noisy(7, 8, 12, 0)}),
       shaped("no clean keys", {1, 1, 24}, {1, 50}, {with_noisy(0, 0, 50, 0)}),
       shaped("sliding, many tiles", {2, 1, 64}, {1, 16}, {with_noisy(3, 150, 151, 5)}),
       shaped("groups wider than a tile", {1, 1, 128}, {70, 70}, {with_noisy(0, 140, 140, 9)}),

@@ -206,7 +206,7 @@ def test_the_built_in_task_needs_no_data(dlm, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("train clock-tyni --out x", "neither a file nor a built-in recipe (there are ar-tiny, clock-tiny"),
+        ("train clock-tyni --out x", "neither a file nor a built-in recipe (there are ar-"),
         ("train clock-tiny", "--out"),
         ("train clock-tiny --out x --set model.layer=2", "the nearest is model.layers"),
         ("train clock-tiny --out x --set train.batch=many", "whole number"),
@@ -214,9 +214,9 @@ def test_the_built_in_task_needs_no_data(dlm, tmp_path):
         ("train clock-tiny --out x --minutes -1", "--minutes"),
         ("train clock-tiny --out x --data missing.txt", "missing.txt"),
         ("train clock-tiny --out x --device abacus", "abacus"),
-        ("train ar-tiny --out x --set sample.sampler=standard", "needs a Clock model"),
+        ("train ar-tiny --out x --set sample.sampler=standard", "does not fit the method ar, which has ar"),
         ("sample nowhere", "not a run folder"),
-        ("sample RUN --prompt a --sampler best", "one of auto, standard, ar"),
+        ("sample RUN --prompt a --sampler best", "one of auto, standard, confidence, ssd, ar"),
         ("sample RUN --prompt a --set model.layers=1", "can change after training"),
         ("eval RUN --weights last", "ema, raw or best"),
         ("check softplus", "there are adamw"),

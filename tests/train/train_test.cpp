@@ -1,7 +1,7 @@
 #include <set>
 
-#include "sample/clock.h"
 #include "sample/perplexity.h"
+#include "sample/windows.h"
 #include "tests/catch.h"
 #include "tests/cpu_levels.h"
 #include "tests/scratch_folder.h"

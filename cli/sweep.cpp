@@ -1,0 +1,91 @@
+#include "cli/sweep.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "engine/error.h"
+
+namespace dlm {
+namespace {
+
+constexpr size_t kMostSettings = 10000;
+
+std::string key_named(const std::string& name, bool has_solver) {
+  if (name == "eta") return "sample.threshold";
+  if (name == "steps" && !has_solver) return "sample.updates";
+  if (name.find('.') == std::string::npos) return "sample." + name;
+  if (!name.starts_with("sample."))
+    throw InputError(concat("--sweep ", name, ": only sample.* keys can be swept"));
+  return name;
+}
+
+}  // namespace
+
+std::vector<std::string> Setting::assignments() const {
+  std::vector<std::string> list;
+  list.reserve(keys.size());
+  for (size_t i = 0; i < keys.size(); ++i) list.push_back(keys[i] + "=" + values[i]);
+  return list;
+}
+
+void Setting::add_to(JsonLine& line) const {
+  for (size_t i = 0; i < keys.size(); ++i) {
+    char* end = nullptr;
+    const double number = std::strtod(values[i].c_str(), &end);
+    if (*end == 0) {
+      line.number(keys[i], number);
+    } else if (values[i] == "true" || values[i] == "false") {
+      line.boolean(keys[i], values[i] == "true");
+    } else {
+      line.text(keys[i], values[i]);
+    }
+  }
+}
+
+std::vector<Setting> expand_sweeps(const std::vector<std::string>& sweeps, bool has_solver) {
+  std::vector<Setting> settings(1);
+  for (const std::string& sweep : sweeps) {
+    const size_t equals = sweep.find('=');
+    if (equals == std::string::npos) throw InputError(concat("--sweep ", sweep, ": expected KEY=A,B,…"));
+    const std::string key = key_named(sweep.substr(0, equals), has_solver);
+    if (std::ranges::count(settings.front().keys, key) > 0)
+      throw InputError(concat("--sweep: ", key, " is given twice"));
+    std::vector<Setting> longer;
+    for (const Setting& setting : settings) {
+      for (size_t comma = equals; comma != std::string::npos;) {
+        const size_t first = comma + 1;
+        comma = sweep.find(',', first);
+        std::string value = sweep.substr(first, comma - first);
+        std::erase(value, ' ');
+        if (value.empty()) throw InputError(concat("--sweep ", sweep, ": a value is empty"));
+        if (longer.size() == kMostSettings)
+          throw InputError(concat("--sweep: more than ", kMostSettings, " settings"));
+        longer.push_back(setting);
+        longer.back().keys.push_back(key);
+        longer.back().values.push_back(value);
+      }
+    }
+    settings = std::move(longer);
+  }
+  return settings;
+}
+
+std::string format_table(const std::vector<std::vector<std::string>>& rows, size_t labels) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      text +=
+          i < labels ? fmt::format("{:<{}}", row[i], widths[i]) : fmt::format("{:>{}}", row[i], widths[i]);
+      text += i + 1 < row.size() ? "  " : "\n";
+    }
+  }
+  return text;
+}
+
+}  // namespace dlm

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "models/clocks.h"
+#include "models/decoder.h"
+
+namespace dlm {
+
+// BD3LM (Arriola et al., 2025): block after block, tokens are masked with probability t and predicted from
+// the rest of their block and the clean blocks before it. MDLM (Sahoo et al., 2024) is the case of one block.
+//   -log p(x) ≤ Σ_blocks E_t[ Σ_masked cross-entropy / t ]
+// The network has no time input, and the mask is a vector of its own, so it can never be predicted.
+class MaskedModel : public DecoderModel {
+ public:
+  MaskedModel(Device& device, const ModelConfig& config, const TextShape& text);
+
+  void add_losses(Examples examples, const Step& step, const Tensor& totals) const override;
+  std::vector<std::string> loss_terms() const override { return {"masked"}; }
+  std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const override;
+  Measure measure() const override { return Measure::kBound; }
+  int64_t training_rows(const RowShape& shape) const override {
+    return clock_.clean_rows(shape) + clock_.noisy_rows(shape);
+  }
+
+  // One forward pass: the logits of the masked rows. A test puts the exact posterior in its place.
+  virtual Logits unmask(const Batch& batch, const Pass& pass) const;
+
+  const Clock& clock() const { return clock_; }
+
+ private:
+  struct Masked;
+
+  Masked lay_out(const NumberedExample& example) const;
+  Tensor masked_losses(const std::vector<Masked>& rows, const Pass& pass) const;
+
+  MaskedConfig config_;
+  Clock clock_;
+  const Tensor& mask_;
+};
+
+}  // namespace dlm

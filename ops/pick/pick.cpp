@@ -1,0 +1,42 @@
+#include "ops/pick/pick.h"
+
+#include <algorithm>
+
+#include "engine/kernel_table.h"
+#include "ops/matmul/matmul.h"
+
+namespace dlm {
+
+Choice pick_tokens(const Logits& logits, const Draw& draw, const Filters& filters) {
+  constexpr int64_t kChunkRows = 128;
+  Device& device = logits.hidden.device();
+  const int64_t rows = logits.hidden.rows();
+  expect(draw.temperature == 0 || draw.ids, "pick: a draw needs its rows' ids");
+  expect_shape("pick: ids", draw.ids, rows, 2, DType::kI32);
+  expect_shape("pick: seen_ranges", filters.seen_ranges, rows, 2, DType::kI32);
+  expect_shape("pick: end_growth", filters.end_growth, rows, 1, DType::kF32);
+  expect_shape("pick: query", logits.query, rows, logits.table.cols(), DType::kF32);
+  expect_shape("pick: table", logits.table, logits.weight.rows(), logits.query.cols(), DType::kF32);
+  expect(logits.table.cols() <= kLargestLatent, "pick: the table is wider than ", kLargestLatent);
+  Choice choice{Tensor(device, rows, 1, DType::kI32), Tensor(device, rows, 1),
+                logits.table ? empty_like(logits.query) : Tensor()};
+  for (int64_t first = 0; first < rows; first += kChunkRows) {
+    const int64_t count = std::min(kChunkRows, rows - first);
+    const auto part = [&](const View& view) { return view.row_range(first, count); };
+    const Tensor h =
+        linear(logits.hidden.row_range(first, count), logits.weight, {.bias = logits.bias, .fp32 = true});
+    dispatch(device, Pick{h,
+                          logits.cap,
+                          part(logits.query),
+                          logits.table,
+                          {filters.seen, part(filters.seen_ranges), filters.repetition, filters.end,
+                           part(filters.end_growth), filters.top_k, filters.top_p},
+                          {draw.temperature, draw.stream, part(draw.ids)},
+                          part(choice.token),
+                          part(choice.confidence),
+                          part(choice.estimate)});
+  }
+  return choice;
+}
+
+}  // namespace dlm

@@ -1,0 +1,129 @@
+#include "sample/windows.h"
+
+#include "ops/noise/noise.h"
+
+namespace dlm {
+
+// With r = exp(γ_s - γ_t), the mean is α_s·(r·z/α_t + (1 - r)·e) and the variance is (1 - r)·σ_s². The mean
+// takes r^(1/τ) for r: Plaid's temperature to first order, and stable over the long steps of a small N.
+PosteriorStep::PosteriorStep(double gamma_t, double gamma_s, double noise_temperature) {
+  const NoiseLevel<double> t(gamma_t), s(gamma_s);
+  const double fall = std::min(0.0, gamma_s - gamma_t);
+  keep = std::exp(fall / noise_temperature) * s.alpha / t.alpha;
+  towards = -std::expm1(fall / noise_temperature) * s.alpha;
+  spread = std::sqrt(-std::expm1(fall)) * s.sigma;
+}
+
+Windows::Windows(const ClockModel& model, const SamplerSetup& setup, bool looks_ahead)
+    : model_(model),
+      config_(setup.config),
+      looks_ahead_(looks_ahead),
+      choose_(setup),
+      cache_(model.network().make_cache(setup.slots)),
+      width_(model.config().latent),
+      table_(model.table()),
+      windows_(setup.slots) {
+  if (config_.estimate == "token") host_table_ = read<float>(table_);
+  const ScheduleCurve curve = model.curve();
+  for (int age = 0; age <= config_.updates; ++age) {
+    gammas_.push_back(curve.at(1 - static_cast<double>(age) / config_.updates).gamma);
+    noise_.push_back(random_stream(setup.seed, Purpose::kSamplerNoise, age));
+    if (age > 0) steps_.emplace_back(gammas_[age - 1], gammas_[age], config_.noise_temperature);
+  }
+}
+
+bool Windows::has_started(const Draft& draft, int position) const {
+  return (looks_ahead_ && !config_.stagger) ||
+         model_.clock().first_call(position - draft.prompt, config_.updates) <= windows_[draft.slot].call;
+}
+
+void Windows::open(Draft& draft, Segment& segment) {
+  const Clock& clock = model_.clock();
+  const int committed = draft.length() - draft.prompt;
+  Window& window = windows_[draft.slot];
+  if (segment.cached == 0) {
+    window = {};
+    draft.limit = std::min(draft.limit, clock.room(draft.prompt));
+  }
+  // Early commits skip the calls in which nothing would move.
+  window.call = std::max(window.call, clock.first_call(committed, config_.updates));
+  for (int position = draft.length() + static_cast<int>(window.latents.size());
+       position < draft.prompt + clock.reach(draft.prompt, committed) &&
+       (looks_ahead_ || has_started(draft, position));
+       ++position) {
+    Latent& latent = window.latents.emplace_back(Latent{.estimate = std::vector<float>(width_)});
+    for (int d = 0; d < width_; ++d) latent.z.push_back(noise_[0].normal(draft.number, position, d));
+  }
+  segment.noisy = static_cast<int32_t>(window.latents.size());
+  segment.noisy_start = draft.length();
+}
+
+std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::span<const Segment> segments) {
+  std::vector<float> z, gamma, previous;
+  std::vector<Site> noisy, next;
+  for (size_t i = 0; i < drafts.size(); ++i) {
+    const Draft& draft = drafts[i];
+    for (int j = segments[i].predictions - 1; j >= 0; --j)
+      next.push_back({draft.tokens, draft.prompt, draft.length() - j});
+    for (int j = 0; j < segments[i].noisy; ++j) {
+      const Latent& latent = windows_[draft.slot].latents[j];
+      z.insert(z.end(), latent.z.begin(), latent.z.end());
+      gamma.push_back(static_cast<float>(gammas_[std::min(latent.age, config_.updates)]));
+      previous.insert(previous.end(), latent.estimate.begin(), latent.estimate.end());
+      noisy.push_back({draft.tokens, draft.prompt, draft.length() + j});
+    }
+  }
+  Device& device = model_.device();
+  const Batch batch(device, model_.mask_rule(), segments, cache_.slot_size);
+  ClockModel::Latents latents;
+  if (!noisy.empty())
+    latents = {upload(device, z, width_), upload(device, gamma), upload(device, previous, width_)};
+  const ClockModel::Output output = model_.denoise(batch, latents, table_, {.cache = &cache_}, 1);
+  const Chosen chosen = choose_(output.logits, batch.latent_ids, noisy);
+
+  int64_t n = 0;
+  for (size_t i = 0; i < drafts.size(); ++i) {
+    if (segments[i].noisy == 0) continue;
+    Draft& draft = drafts[i];
+    Window& window = windows_[draft.slot];
+    draft.guesses.clear();
+    for (Latent& latent : window.latents) {
+      const float* estimate = &chosen.estimates[n * width_];
+      if (has_started(draft, noisy[n].position)) {
+        update(latent, draft.number, noisy[n].position,
+               host_table_.empty() ? estimate : &host_table_[int64_t{chosen.tokens[n]} * width_]);
+      }
+      if (model_.config().self_conditioning > 0) latent.estimate.assign(estimate, estimate + width_);
+      const float time = std::max(0.f, 1 - static_cast<float>(latent.age) / config_.updates);
+      draft.guesses.push_back({chosen.tokens[n], time, chosen.confidences[n]});
+      ++n;
+    }
+    ++window.call;
+  }
+  if (next.empty()) return {};
+  return choose_(model_.network().logits(output.next_token_hidden), batch.prediction_ids, next).tokens;
+}
+
+void Windows::update(Latent& latent, int32_t example, int position, const float* goal) const {
+  if (latent.age++ >= config_.updates) return;
+  const PosteriorStep& step = steps_[latent.age - 1];
+  for (int d = 0; d < width_; ++d) {
+    latent.z[d] = step.keep * latent.z[d] + step.towards * goal[d] +
+                  step.spread * noise_[latent.age].normal(example, position, d);
+  }
+}
+
+std::vector<int> Windows::ages(const Draft& draft) const {
+  std::vector<int> result;
+  for (const Latent& latent : windows_[draft.slot].latents) result.push_back(latent.age);
+  return result;
+}
+
+void Windows::drop(Draft& draft, size_t count) {
+  std::deque<Latent>& latents = windows_[draft.slot].latents;
+  const auto dropped = static_cast<int64_t>(std::min(count, latents.size()));
+  latents.erase(latents.begin(), latents.begin() + dropped);
+  draft.guesses.erase(draft.guesses.begin(), draft.guesses.begin() + dropped);
+}
+
+}  // namespace dlm
