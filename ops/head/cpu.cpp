@@ -4,16 +4,164 @@
 #include "ops/matmul/cpu_tile.h"
 #include "ops/matmul/matmul.h"
 
-// Like attention, with the vocabulary as its keys. A task takes kPanel rows, one to a lane, and runs tiles of
-// the vocabulary past them, so the weight and the table are multiplied where they lie. The backward pass
-// writes dhᵀ for one bounded chunk at a time, and leaves its two large products to the matmul.
+// Neither pass holds more than a bounded chunk of the logits, and both leave their large products to the
+// matmul. They make each logit by the same chain of sums, so its bits agree.
 namespace dlm::DLM_SIMD {
 namespace {
 
-constexpr int64_t kVocabularyTile = 64, kTileSize = kVocabularyTile * kPanel;
-constexpr int64_t kChunkRows = round_up(1024, kPanel), kChunkVocabulary = 512;
+constexpr int64_t kChunkRows = round_up(1024, kPanel);
 
-// The logits of up to kPanel rows. Forward and backward both get them here, so their bits agree.
+// ---- Forward: a token to a lane. The vocabulary falls into fixed parts, which any thread may summarise and
+// which are merged in order, so even one row keeps every thread busy.
+
+constexpr int64_t kPart = 384, kGroupRows = 32, kChunkLogits = 1 << 19;
+static_assert(kPart % kPanel == 0 && kPart % (4 * kLanes) == 0);
+
+// What one row needs from some of the vocabulary. Weights are exp(logit - largest).
+struct Summary {
+  float weighted_table[kLargestLatent] = {};
+  float largest = -3e38f, mass = 0, target_logit = 0, best_score = -INFINITY;
+  int32_t token = 0;
+
+  void merge(const Summary& later, int64_t latent) {
+    const float top = std::max(largest, later.largest);
+    const Floats own = exp(splat(largest - top)), other = exp(splat(later.largest - top));
+    for (int64_t d = 0; d < latent; d += kLanes)
+      store(weighted_table + d, fma(own, load(weighted_table + d), other * load(later.weighted_table + d)));
+    mass = own[0] * mass + other[0] * later.mass;
+    largest = top;
+    target_logit += later.target_logit;
+    if (later.best_score > best_score) {
+      best_score = later.best_score;
+      token = later.token;
+    }
+  }
+
+  void choose(const DrawRule<In>& draw, int64_t n, const float* logits, int32_t first, int64_t tokens) {
+    Floats best = splat(-INFINITY);
+    Ints chosen{};
+    RandomBlocks random{};
+    for (int32_t c = 0; c < tokens; c += kLanes) {
+      Floats score = load(logits + c);
+      if (draw.temperature > 0) {
+        if (c % (4 * kLanes) == 0) {
+          random = random_blocks(draw.stream, draw.ids, n, (first + c) / 4);
+          interleave(random.word);
+        }
+        score -= draw.temperature * log(-log(to_uniforms(random.word[c / kLanes % 4])));
+      }
+      chosen = score > best ? lane_numbers() + (first + c) : chosen;
+      best = max(score, best);
+    }
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (best[lane] < best_score || (best[lane] == best_score && chosen[lane] > token)) continue;
+      best_score = best[lane];
+      token = chosen[lane];
+    }
+  }
+
+  // Turns the logits into weights.
+  void weigh(float* logits, int64_t tokens) {
+    Floats top = splat(largest), total{};
+    for (int64_t c = 0; c < tokens; c += kLanes) top = max(load(logits + c), top);
+    for (int lane = 0; lane < kLanes; ++lane) largest = std::max(largest, top[lane]);
+    top = splat(largest);
+    for (int64_t c = 0; c < tokens; c += kLanes) {
+      const Floats weight = exp(load(logits + c) - top);
+      store(logits + c, weight);
+      total += weight;
+    }
+    mass = sum(total);
+  }
+};
+constexpr int64_t kSummaryWords = sizeof(Summary) / sizeof(float);
+
+// `h` holds hidden·weightᵀ + bias for the rows from `row` on and the part from `first` on, and is used up.
+void summarise(const HeadForward& op, const View& h, int64_t row, int32_t first, Word* packed,
+               Summary* summaries) {
+  const Tiles fp32(DType::kF32);
+  const In table = op.logits.table.row_range(first, h.cols);
+  const float cap = op.logits.cap, inverse_cap = cap > 0 ? 1 / cap : 0;
+  const int64_t padded = round_up(h.cols, kLanes);
+  for (int64_t i = 0; i < h.rows; ++i) {
+    float* logits = h.row<float>(i);
+    std::fill(logits + h.cols, logits + padded, 0.f);
+    for (int64_t c = 0; cap > 0 && c < padded; c += kLanes)
+      store(logits + c, cap * tanh(load(logits + c) * inverse_cap));
+  }
+  if (table) {
+    fp32.pack_transposed(table, packed);
+    fp32.multiply(fp32.left(op.logits.query.row_range(row, h.rows), nullptr), packed, h.rows, h.cols,
+                  table.cols, h.row<float>(0), h.stride, true);
+  }
+  for (int64_t i = 0; i < h.rows; ++i) {
+    float* logits = h.row<float>(i);
+    std::fill(logits + h.cols, logits + padded, -INFINITY);
+    Summary& summary = summaries[i] = {};
+    const int64_t target = op.targets ? op.targets.integer(row + i) - first : -1;
+    if (target >= 0 && target < h.cols) summary.target_logit = logits[target];
+    if (op.token) summary.choose(op.draw, row + i, logits, first, h.cols);
+    summary.weigh(logits, h.cols);
+  }
+  if (!op.estimate) return;
+  fp32.pack(table, packed);
+  fp32.multiply(fp32.left(h, nullptr), packed, h.rows, table.cols, h.cols,
+                reinterpret_cast<float*>(summaries), kSummaryWords, false);
+}
+
+void write_row(const HeadForward& op, int64_t n, const Summary& whole) {
+  const float share = 1 / whole.mass;
+  op.softmax.put(n, 0, share);
+  op.softmax.put(n, 1, whole.largest);
+  if (op.targets) op.cross_entropy.put(n, 0, whole.largest - whole.target_logit + std::log(whole.mass));
+  if (op.token) op.token.integer(n) = whole.token;
+  for (int64_t d = 0; d < op.estimate.cols; ++d) op.estimate.put(n, d, share * whole.weighted_table[d]);
+}
+
+void forward(Cpu& cpu, const HeadForward& op) {
+  const In &hidden = op.logits.hidden, &weight = op.logits.weight;
+  if (hidden.rows == 0) return;
+  const int64_t most_rows = std::min(kChunkRows, hidden.rows),
+                most_parts = std::min(kChunkLogits / most_rows / kPart, ceil_div(weight.rows, kPart));
+  const Tensor chunk(cpu, most_rows, most_parts * kPart + 16);  // an odd number of cache lines to a row
+  // Row 0 holds what has been merged so far, and each further row one part of the chunk.
+  const Tensor table_of_summaries(cpu, 1 + most_parts, most_rows * kSummaryWords);
+  const auto summaries = [&](int64_t r) {
+    return reinterpret_cast<Summary*>(table_of_summaries.view().row<float>(r));
+  };
+  const ThreadScratch scratch(
+      cpu, [](Carver& carver) { return carver.take<Word>(kPart * round_up(kLargestLatent, kPanel)); });
+
+  for (int64_t row = 0; row < hidden.rows; row += kChunkRows) {
+    const int64_t rows = std::min(kChunkRows, hidden.rows - row);
+    for (int64_t first = 0; first < weight.rows; first += most_parts * kPart) {
+      const int64_t tokens = std::min(most_parts * kPart, weight.rows - first),
+                    parts = ceil_div(tokens, kPart);
+      const View h = chunk.view().block(0, rows, 0, tokens);
+      dispatch(cpu, Matmul{hidden.row_range(row, rows), false, weight.row_range(first, tokens), true, h,
+                           op.logits.bias.col_range(first, tokens)});
+      cpu.parallel_for(ceil_div(rows, kGroupRows) * parts, [&](int64_t task) {
+        const int64_t r = task / parts * kGroupRows, part = task % parts, c = part * kPart;
+        summarise(op, h.block(r, std::min(kGroupRows, rows - r), c, std::min(kPart, tokens - c)), row + r,
+                  static_cast<int32_t>(first + c), scratch.mine(), summaries(1 + part) + r);
+      });
+      cpu.for_rows(rows, parts * kSummaryWords, [&](int64_t r) {
+        Summary& whole = summaries(0)[r];
+        if (first == 0) whole = {};
+        for (int64_t part = 0; part < parts; ++part) whole.merge(summaries(1 + part)[r], op.estimate.cols);
+        if (first + tokens == weight.rows) write_row(op, row + r, whole);
+      });
+    }
+  }
+}
+
+// ---- Backward: a row to a lane. A task takes kPanel rows and runs tiles of the vocabulary past them, so the
+// weight and the table are multiplied where they lie. It writes dhᵀ for the matmul.
+
+constexpr int64_t kVocabularyTile = 64, kTileSize = kVocabularyTile * kPanel;
+constexpr int64_t kChunkVocabulary = 512;
+
+// The logits of up to kPanel rows.
 class LogitPanel {
  public:
   LogitPanel(const LogitTerms<In>& terms, Carver& carver)
@@ -30,7 +178,7 @@ class LogitPanel {
     if (terms_.query) Tiles(DType::kF32).pack_transposed(terms_.query.row_range(row, count), query_);
   }
 
-  // Fills a tile for `tokens` tokens from `first` on, and if asked another with the cap's slopes.
+  // Fills a tile for `tokens` tokens from `first` on, and another with the cap's slopes.
   void compute(int64_t first, int64_t tokens, float* logits, float* slopes) const {
     const Tiles tiles(terms_.hidden.dtype);
     tiles.multiply(tiles.left(terms_.weight.row_range(first, tokens), spare_), hidden_, tokens, count,
@@ -41,7 +189,7 @@ class LogitPanel {
       for (int64_t place = j * kPanel; place < j * kPanel + count; place += kLanes) {
         const Floats h = load(logits + place) + bias, t = cap > 0 ? tanh(h * inverse_cap) : Floats{};
         store(logits + place, cap > 0 ? cap * t : h);
-        if (slopes != nullptr) store(slopes + place, 1 - t * t);
+        store(slopes + place, 1 - t * t);
       }
     }
     if (terms_.query) table_times(first, tokens, query_, logits, true);
@@ -78,91 +226,6 @@ class LogitPanel {
   const LogitTerms<In>& terms_;
   Word *hidden_, *spare_, *query_;
 };
-
-// The running softmax of one vector of rows.
-struct Running {
-  Floats largest = splat(-3e38f), mass{}, target_logit{}, best = splat(-INFINITY);
-  Ints target{}, token{};
-  Words example{}, place{};
-
-  void choose(const DrawRule<In>& draw, const float* logits, int32_t first, int64_t tokens) {
-    RandomBlocks random{};
-    for (int32_t j = 0; j < tokens; ++j) {
-      Floats score = load(logits + j * kPanel);
-      if (draw.temperature > 0) {
-        if (j % 4 == 0)
-          random = random_blocks(draw.stream, example, place, Words{} + static_cast<uint32_t>(first + j) / 4);
-        score -= draw.temperature * log(-log(to_uniforms(random.word[j % 4])));
-      }
-      token = score > best ? Ints{} + (first + j) : token;
-      best = max(score, best);
-    }
-  }
-
-  // Turns a tile's logits into weights, and returns the factor for what was summed before.
-  Floats absorb(float* logits, int32_t first, int64_t tokens) {
-    Floats top = largest, picked = target_logit;
-    const Ints wanted = target - first;
-    for (int32_t j = 0; j < tokens; ++j) {
-      const Floats logit = load(logits + j * kPanel);
-      top = max(top, logit);
-      picked = wanted == j ? logit : picked;
-    }
-    const Floats rescale = exp(largest - top);
-    Floats added{};
-    for (int32_t j = 0; j < tokens; ++j) {
-      const Floats weight = exp(load(logits + j * kPanel) - top);
-      store(logits + j * kPanel, weight);
-      added += weight;
-    }
-    mass = fma(mass, rescale, added);
-    largest = top;
-    target_logit = picked;
-    return rescale;
-  }
-};
-
-void forward_panel(const HeadForward& op, const LogitPanel& panel) {
-  const int64_t vocabulary = op.logits.weight.rows, latent = op.estimate.cols;
-  alignas(64) float logits[kTileSize], estimate[kLargestLatent * kPanel] = {};
-  Running running[kTileVectors];
-  for (int v = 0; v < panel.vectors; ++v) {
-    running[v].target = panel.lanes<Ints>(op.targets, v);
-    running[v].example = panel.lanes<Words>(op.draw.ids, v, 0);
-    running[v].place = panel.lanes<Words>(op.draw.ids, v, 1);
-  }
-  for (int32_t first = 0; first < vocabulary; first += kVocabularyTile) {
-    const int64_t tokens = std::min(kVocabularyTile, vocabulary - first);
-    panel.compute(first, tokens, logits, nullptr);
-    for (int v = 0; v < panel.vectors; ++v) {
-      if (op.token) running[v].choose(op.draw, logits + v * kLanes, first, tokens);
-      const Floats rescale = running[v].absorb(logits + v * kLanes, first, tokens);
-      for (int64_t place = v * kLanes; place < latent * kPanel; place += kPanel)
-        store(estimate + place, rescale * load(estimate + place));
-    }
-    if (op.estimate) panel.add_weighted_table(first, tokens, logits, estimate);
-  }
-  for (int64_t i = 0; i < panel.count; ++i) {
-    const Running& state = running[i / kLanes];
-    const int64_t n = panel.row + i, lane = i % kLanes;
-    const float share = 1 / state.mass[lane];
-    op.softmax.put(n, 0, share);
-    op.softmax.put(n, 1, state.largest[lane]);
-    if (op.targets)
-      op.cross_entropy.put(n, 0, state.largest[lane] - state.target_logit[lane] + std::log(state.mass[lane]));
-    if (op.token) op.token.integer(n) = state.token[lane];
-    for (int64_t d = 0; d < latent; ++d) op.estimate.put(n, d, share * estimate[d * kPanel + i]);
-  }
-}
-
-void forward(Cpu& cpu, const HeadForward& op) {
-  const ThreadScratch scratch(cpu, [&](Carver& carver) { return LogitPanel(op.logits, carver); });
-  cpu.parallel_for(ceil_div(op.softmax.rows, kPanel), [&](int64_t task) {
-    LogitPanel panel = scratch.mine();
-    panel.start(task * kPanel, op.softmax.rows);
-    forward_panel(op, panel);
-  });
-}
 
 Accum continued(Accum gradient, bool started) {
   gradient.add = gradient.add || started;

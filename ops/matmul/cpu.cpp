@@ -4,17 +4,18 @@
 #include "ops/matmul/matmul.h"
 
 // Each task takes one rectangle of y and shares nothing. It packs a block of B that fits its L2 cache, runs
-// strips of A past it, and finishes each strip's epilogue while the sums are still in L1.
+// strips of A past it, and finishes each strip's epilogue while the sums are still near. With few rows, as in
+// sampling, the time goes to reading the weight, which then streams past them instead. The bits are the same.
 namespace dlm::DLM_SIMD {
 namespace {
 
 constexpr int64_t kBlockDepth = 384;  // words
-constexpr int64_t kBlockCols =
-    kLanes == 16 ? 384 : 192;                // B then fills half the L2 that such processors have
+// B then fills half the L2 that such processors have.
+constexpr int64_t kBlockCols = kLanes == 16 ? 384 : 192;
 constexpr int64_t kBlockRows = 768;          // rows whose partial sums wait for the next depth
 constexpr int64_t kPackedRows = 2 * kPanel;  // of a transposed A at a time: whole cache lines
-constexpr int64_t kCachedElements = 1
-                                    << 22;  // operands larger than this come from memory, and are prefetched
+constexpr int64_t kFewRows = 64;
+constexpr int64_t kStreamDepth = 128;  // of one panel at a time, which stays in L1
 constexpr int64_t kProductsPerThread = 1 << 18, kProductsPerPart = 1 << 29;
 
 struct Activated {
@@ -26,24 +27,6 @@ DLM_INLINE Activated activate(Activation activation, Floats x) {
   const Floats linear = splat(gelu ? kGeluLinear : 1), cubic = splat(gelu ? kGeluCubic : 0);
   const Floats gate = sigmoid(x * fma(x * x, cubic, linear)), value = x * gate;
   return {value, fma(value * (1 - gate), fma(x * x, 3 * cubic, linear), gate)};
-}
-
-void finish_row(const Matmul& op, const float* sums, int64_t row, int64_t first, int64_t cols) {
-  const Row y(op.y, row, first), bias(op.bias, 0, first), addend(op.addend, row, first),
-      before(op.before_activation, row, first);
-  const Activation activation = op.activation;
-  if (activation == Activation::kNone && !bias && !addend && !before) {
-    for_lanes(cols, [&](int64_t c, int count) { y.store(c, count, load(sums + c)); });
-    return;
-  }
-  for_lanes(cols, [&](int64_t c, int count) {
-    Floats value = load(sums + c);
-    if (bias) value += bias.load(c, count);
-    before.store(c, count, value);
-    if (activation != Activation::kNone) value = activate(activation, value).value;
-    if (addend) value += addend.load(c, count);
-    y.store(c, count, value);
-  });
 }
 
 struct Buffers {
@@ -61,29 +44,27 @@ Span share(int64_t total, int64_t unit, int64_t index, int64_t parts) {
   return {first, std::min(total, units * (index + 1) / parts * unit) - first};
 }
 
-// Brings a block into L2 a few rows at a time, between tiles, so that its misses hide behind their
-// arithmetic.
-class Prefetch {
- public:
-  Prefetch() = default;
-  Prefetch(const View& block, int64_t steps)
-      : next_(static_cast<const char*>(block.data)),
-        rows_(block.rows),
-        rows_per_step_(ceil_div(block.rows, steps)),
-        row_bytes_(block.cols * size_of(block.dtype)),
-        stride_bytes_(block.stride * size_of(block.dtype)) {}
-
-  void step() {
-    for (int64_t i = 0; i < rows_per_step_ && done_ < rows_; ++i, ++done_) {
-      for (int64_t byte = 0; byte < row_bytes_; byte += 64)
-        __builtin_prefetch(next_ + done_ * stride_bytes_ + byte, 0, 2);
+// The epilogue of one block of sums.
+void finish(const Matmul& op, const float* sums, int64_t stride, Span rows, Span cols) {
+  const Activation activation = op.activation;
+  const Row bias(op.bias, 0, cols.first);
+  for (int64_t row = rows.first; row < rows.first + rows.count; ++row, sums += stride) {
+    const Row y(op.y, row, cols.first), addend(op.addend, row, cols.first),
+        before(op.before_activation, row, cols.first);
+    if (activation == Activation::kNone && !bias && !addend && !before) {
+      for_lanes(cols.count, [&](int64_t c, int count) { y.store(c, count, load(sums + c)); });
+      continue;
     }
+    for_lanes(cols.count, [&](int64_t c, int count) {
+      Floats value = load(sums + c);
+      if (bias) value += bias.load(c, count);
+      before.store(c, count, value);
+      if (activation != Activation::kNone) value = activate(activation, value).value;
+      if (addend) value += addend.load(c, count);
+      y.store(c, count, value);
+    });
   }
-
- private:
-  const char* next_ = nullptr;
-  int64_t rows_ = 0, rows_per_step_ = 0, row_bytes_ = 0, stride_bytes_ = 0, done_ = 0;
-};
+}
 
 // One block of B against some rows of A. A depth in several blocks keeps all those rows' sums in between.
 void multiply_block(const Matmul& op, const Tiles& tiles, const Buffers& buffers, Span rows, Span cols,
@@ -94,7 +75,7 @@ void multiply_block(const Matmul& op, const Tiles& tiles, const Buffers& buffers
     tiles.pack(op.b.block(depth.first, depth.count, cols.first, cols.count), buffers.b);
   }
   const int64_t panels = ceil_div(cols.count, kPanel), stride = panels * kPanel,
-                taken = op.a_transposed ? kPackedRows : kTileRows;
+                taken = op.a_transposed ? kPackedRows : kPanel, steps = kPanel / kTileRows * panels;
   const auto part_of_a = [&](int64_t r) {
     const int64_t count = std::min(taken, rows.count - r);
     if (count <= 0) return View{};
@@ -102,31 +83,22 @@ void multiply_block(const Matmul& op, const Tiles& tiles, const Buffers& buffers
                            : op.a.block(rows.first + r, count, depth.first, depth.count);
   };
   const bool finishes = depth.first + depth.count == op.depth();
-  Prefetch next_a;
-  for (int64_t r = 0; r < rows.count; r += kTileRows) {
-    const int64_t row = rows.first + r, height = std::min<int64_t>(kTileRows, rows.count - r),
-                  place = r % taken;
+  Prefetch ahead[4];
+  for (int64_t r = 0; r < rows.count; r += kPanel) {
+    const int64_t row = rows.first + r, height = std::min<int64_t>(kPanel, rows.count - r), place = r % taken;
     if (op.a_transposed && place == 0) tiles.pack(part_of_a(r), buffers.a);
-    const Left a = op.a_transposed
-                       ? transposed(buffers.a + tiles.packed_words(depth.count, place / kPanel * kPanel) +
-                                    place % kPanel)
-                       : tiles.left(part_of_a(r), buffers.a);
-    float* sums = buffers.sums + (depth.count == op.depth() ? 0 : r * stride);
-    if (op.a.size() + op.y.size() <= kCachedElements) {
-      tiles.multiply(a, buffers.b, height, cols.count, depth.count, sums, stride, depth.first > 0);
-    } else {
-      if (place == 0) next_a = Prefetch(part_of_a(r + taken), taken / kTileRows * panels);
-      Prefetch y(finishes ? op.y.block(row, height, cols.first, cols.count) : View{}, panels);
-      for (int64_t c = 0; c < cols.count; c += kPanel) {
-        next_a.step();
-        y.step();
-        tiles.multiply(a, buffers.b + tiles.packed_words(depth.count, c), height,
-                       std::min<int64_t>(kPanel, cols.count - c), depth.count, sums + c, stride,
-                       depth.first > 0);
-      }
+    const Left a = op.a_transposed ? transposed(buffers.a + tiles.packed_words(depth.count, place))
+                                   : tiles.left(part_of_a(r), buffers.a);
+    if (place == 0) ahead[0] = Prefetch(part_of_a(r + taken), taken / kPanel * steps);
+    size_t blocks = 1;
+    for (const View* operand : {&op.y, &op.addend, &op.before_activation}) {
+      if (finishes && *operand)
+        ahead[blocks++] = Prefetch(operand->block(row, height, cols.first, cols.count), steps);
     }
-    for (int64_t i = 0; finishes && i < height; ++i)
-      finish_row(op, sums + i * stride, row + i, cols.first, cols.count);
+    float* sums = buffers.sums + (depth.count == op.depth() ? 0 : r * stride);
+    tiles.multiply(a, buffers.b, height, cols.count, depth.count, sums, stride, depth.first > 0,
+                   {ahead, blocks});
+    if (finishes) finish(op, sums, stride, {row, height}, cols);
   }
 }
 
@@ -144,6 +116,38 @@ void multiply_rectangle(const Matmul& op, const Buffers& buffers, Span rows, Spa
                        {cols.first + width.first, width.count}, share(op.depth(), 2, d, depths));
       }
     }
+  }
+}
+
+// All of A against one panel of a transposed B, while the next panel comes from memory.
+void stream_panel(const Matmul& op, const Tiles& tiles, Left a, Span cols, Word* panel, float* sums) {
+  const int64_t rows = op.y.rows, depth = op.depth(), next = cols.first + cols.count;
+  const int64_t steps = ceil_div(depth, kStreamDepth) * (kTileVectors + ceil_div(rows, kTileRows));
+  Prefetch ahead[kTileVectors];
+  for (int64_t v = 0; v < kTileVectors && next + (v + 1) * kLanes <= op.b.rows; ++v)
+    ahead[v] = Prefetch(op.b.row_range(next + v * kLanes, kLanes), steps);
+  for (int64_t k = 0; k < depth; k += kStreamDepth) {
+    const int64_t count = std::min(kStreamDepth, depth - k);
+    for (int64_t c = 0; c < cols.count; c += kLanes) {
+      for (Prefetch& block : ahead) block.step();
+      tiles.pack_transposed(op.b.block(cols.first + c, std::min<int64_t>(kLanes, cols.count - c), k, count),
+                            panel + c);
+    }
+    tiles.multiply({a.words + tiles.words(k), a.row_step, 1}, panel, rows, cols.count, count, sums,
+                   kBlockCols, k > 0, ahead);
+  }
+}
+
+void stream_columns(const Matmul& op, const Buffers& buffers, Span cols) {
+  const Tiles tiles(op.a.dtype);
+  const Left a = tiles.left(op.a, buffers.a);
+  for (int64_t first = cols.first, end = cols.first + cols.count; first < end; first += kBlockCols) {
+    const int64_t count = std::min(kBlockCols, end - first);
+    int64_t c = op.y.rows == 1 ? tiles.multiply_row(a.words, op.b.row_range(first, count), buffers.sums) : 0;
+    for (; c < count; c += kPanel)
+      stream_panel(op, tiles, a, {first + c, std::min<int64_t>(kPanel, count - c)}, buffers.b,
+                   buffers.sums + c);
+    finish(op, buffers.sums, kBlockCols, {0, op.y.rows}, {first, count});
   }
 }
 
@@ -170,8 +174,13 @@ void matmul(Cpu& cpu, const Matmul& op) {
   // A large product is cut finer, so that a thread on a busy core does not hold up the others.
   const int64_t each = threads > 1 ? std::clamp<int64_t>(products / threads / kProductsPerPart, 1, 4) : 1;
   const int64_t parts = threads * each;
-  const int64_t down = best_row_parts(op, parts), across = parts / down;
-  const ThreadScratch scratch(cpu, [](Carver& carver) {
+  const bool streams = op.b_transposed && op.y.rows <= kFewRows && op.depth() > 0;
+  const int64_t down = streams ? 1 : best_row_parts(op, parts), across = parts / down;
+  const ThreadScratch scratch(cpu, [&](Carver& carver) {
+    if (streams) {
+      return Buffers{carver.take<Word>(kStreamDepth * kPanel), carver.take<Word>(op.a.size()),
+                     carver.take<float>(op.y.rows * kBlockCols)};
+    }
     return Buffers{carver.take<Word>(kBlockDepth * kBlockCols), carver.take<Word>(kBlockDepth * kPackedRows),
                    carver.take<float>(kBlockRows * kBlockCols)};
   });
@@ -180,7 +189,9 @@ void matmul(Cpu& cpu, const Matmul& op) {
       [&](int64_t part) {
         const Span rows = share(op.y.rows, kTileRows, part / across, down),
                    cols = share(op.y.cols, kPanel, part % across, across);
-        if (rows.count > 0 && cols.count > 0) multiply_rectangle(op, scratch.mine(), rows, cols);
+        if (rows.count <= 0 || cols.count <= 0) return;
+        if (streams) return stream_columns(op, scratch.mine(), cols);
+        multiply_rectangle(op, scratch.mine(), rows, cols);
       },
       each > 1 ? Cpu::kOnDemand : Cpu::kEvenly);
 }

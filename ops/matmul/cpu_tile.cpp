@@ -46,6 +46,18 @@ DLM_INLINE Words load_words(const View& view, int64_t r, int64_t k, bool pairs) 
   return bits_as<Words>(Row(view, r).load(k, static_cast<int>(std::min<int64_t>(view.cols - k, kLanes))));
 }
 
+// sums + a·b, for one word of A.
+template <bool kPairs>
+DLM_INLINE Floats add_product(const Word* a, Words b, Floats sums) {
+  std::conditional_t<kPairs, Word, float> value;
+  std::memcpy(&value, a, sizeof value);
+  if constexpr (kPairs) {
+    return dot_pairs(Words{} + value, b, sums);
+  } else {
+    return fma(splat(value), bits_as<Floats>(b), sums);
+  }
+}
+
 template <bool kPairs, int kRows, int kVectors>
 void multiply_tile(const Left& a, const Word* panel, int64_t words, float* c, int64_t c_stride, bool add) {
   Floats sums[kRows][kVectors];
@@ -56,22 +68,15 @@ void multiply_tile(const Left& a, const Word* panel, int64_t words, float* c, in
   }
   const Word* column = a.words;
   const int64_t row_step = a.row_step, depth_step = a.depth_step;
-  for (int64_t k = 0; k < words; ++k, column += depth_step, panel += kPanel) {
+#pragma GCC unroll 4
+  for (const Word* end = panel + words * kPanel; panel != end; column += depth_step, panel += kPanel) {
     Words b[kVectors];
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) b[v] = load_lanes<Words>(panel + v * kLanes, kLanes);
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      std::conditional_t<kPairs, Word, float> value;
-      std::memcpy(&value, column + r * row_step, sizeof value);
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        if constexpr (kPairs) {
-          sums[r][v] = dot_pairs(Words{} + value, b[v], sums[r][v]);
-        } else {
-          sums[r][v] = fma(splat(value), bits_as<Floats>(b[v]), sums[r][v]);
-        }
-      }
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      Floats& sum = sums[i / kVectors][i % kVectors];
+      sum = add_product<kPairs>(column + i / kVectors * row_step, b[i % kVectors], sum);
     }
   }
 #pragma GCC unroll 32
@@ -80,39 +85,145 @@ void multiply_tile(const Left& a, const Word* panel, int64_t words, float* c, in
   }
 }
 
-// A kernel for every tile up to the full one, at (rows - 1)·kTileVectors + vectors - 1.
+constexpr int kMostRows = 8;
+constexpr int tallest_tile(int vectors) { return std::min(kMostRows, kTileRows * kTileVectors / vectors); }
+
+// A kernel for every tile that fits the registers, at (vectors - 1)·kMostRows + rows - 1.
 template <bool kPairs, int... kIndex>
 constexpr auto tile_kernels(std::integer_sequence<int, kIndex...>) {
-  return std::array{multiply_tile<kPairs, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+  return std::array{
+      multiply_tile<kPairs, std::min(kIndex % kMostRows + 1, tallest_tile(kIndex / kMostRows + 1)),
+                    kIndex / kMostRows + 1>...};
 }
 template <bool kPairs>
 constexpr auto kTileKernels =
-    tile_kernels<kPairs>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+    tile_kernels<kPairs>(std::make_integer_sequence<int, kMostRows * kTileVectors>());
+
+// ---- Reading a transposed B. A quad is 16 bytes of a row; processors shuffle cheaply within one.
+
+constexpr int64_t kQuad = 16;
+
+// A quad from every fourth row.
+DLM_INLINE Words load_quads(const char* first, [[maybe_unused]] int64_t row_bytes) {
+#if DLM_SIMD_BITS > 128
+  const auto quad = [&](int i) {
+    return _mm_loadu_si128(reinterpret_cast<const __m128i*>(first + 4 * row_bytes * i));
+  };
+  const auto two = [&](int i) { return _mm256_set_m128i(quad(i + 1), quad(i)); };
+#endif
+#if DLM_SIMD_BITS == 512
+  return bits_as<Words>(__builtin_shufflevector(two(0), two(2), 0, 1, 2, 3, 4, 5, 6, 7));
+#elif DLM_SIMD_BITS == 256
+  return bits_as<Words>(two(0));
+#else
+  return load_lanes<Words>(first, kLanes);
+#endif
+}
+
+// Within each quad: runs of kRun words from a and b in turn, from word kFirst on.
+template <int kRun, int kFirst, int... kLane>
+DLM_INLINE Words zip(Words a, Words b, std::integer_sequence<int, kLane...>) {
+  return __builtin_shufflevector(
+      a, b, (kLane / 4 * 4 + kFirst + kLane % 4 / (2 * kRun) + kLane % kRun + kLane / kRun % 2 * kLanes)...);
+}
+
+// Calls use(k, words) with the k-th word of one quad of kLanes rows, a row to a lane. With kWiden the quad's
+// eight bf16 values each become a word.
+template <bool kWiden, class Use>
+DLM_INLINE void for_quad_columns(const char* first, int64_t row_bytes, const Use& use) {
+  constexpr auto kAll = std::make_integer_sequence<int, kLanes>();
+  Words rows[4];
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) rows[i] = load_quads(first + i * row_bytes, row_bytes);
+  const Words low[2] = {zip<1, 0>(rows[0], rows[1], kAll), zip<1, 0>(rows[2], rows[3], kAll)},
+              high[2] = {zip<1, 2>(rows[0], rows[1], kAll), zip<1, 2>(rows[2], rows[3], kAll)};
+  const Words columns[4] = {zip<2, 0>(low[0], low[1], kAll), zip<2, 2>(low[0], low[1], kAll),
+                            zip<2, 0>(high[0], high[1], kAll), zip<2, 2>(high[0], high[1], kAll)};
+#pragma GCC unroll 4
+  for (int k = 0; k < 4; ++k) {
+    if constexpr (kWiden) {
+      use(2 * k, columns[k] << 16);
+      use(2 * k + 1, columns[k] & 0xffff0000);
+    } else {
+      use(k, columns[k]);
+    }
+  }
+}
+
+// The whole quads of b's first kLanes rows. Returns how many words that was.
+template <bool kWiden>
+DLM_INLINE int64_t pack_quads(const View& b, Word* target) {
+  constexpr int64_t kWords = kWiden ? 8 : 4;
+  const int64_t quads = b.cols * size_of(b.dtype) / kQuad, row_bytes = b.stride * size_of(b.dtype);
+  for (int64_t quad = 0; quad < quads; ++quad, target += kWords * kPanel) {
+    for_quad_columns<kWiden>(
+        static_cast<const char*>(b.data) + quad * kQuad, row_bytes,
+        [target](int k, Words words) { store_lanes(target + k * kPanel, kLanes, words); });
+  }
+  return quads * kWords;
+}
+
+// One row against b's first kPanel rows, while the next ones come from memory. They come as several
+// streams of four rows, which draw more bandwidth than one.
+template <bool kPairs, bool kWiden>
+[[gnu::flatten]] void multiply_quads(const Word* a, const View& b, float* c) {
+  const int64_t row_bytes = b.stride * size_of(b.dtype);
+  const char *quad = static_cast<const char*>(b.data), *ahead = quad + kPanel * row_bytes;
+  Floats sums[kTileVectors] = {};
+  for (const char* end = quad + b.cols * size_of(b.dtype); quad != end;
+       quad += kQuad, ahead += 4 * kQuad, a += kWiden ? 8 : 4) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kTileVectors; ++v) {
+#pragma GCC unroll 4
+      for (int row = v * kLanes; row < (v + 1) * kLanes; row += 4)
+        __builtin_prefetch(ahead + row * row_bytes, 0, 2);
+      for_quad_columns<kWiden>(quad + row_bytes * v * kLanes, row_bytes, [&](int k, Words words) {
+        sums[v] = add_product<kPairs>(a + k, words, sums[v]);
+      });
+    }
+  }
+#pragma GCC unroll 4
+  for (int v = 0; v < kTileVectors; ++v) store(c + v * kLanes, sums[v]);
+}
 
 }  // namespace
 
 [[gnu::flatten]] void Tiles::pack(const View& source, Word* panels) const {
   const View b = source;  // a local copy, which the stores below cannot alias
   const bool pairs = kHasPairs && pairs_;
-  const int64_t depth = words(b.rows);
+  const int64_t depth = words(b.rows), whole = b.cols / kPanel * kPanel;
   for (int64_t k = 0; k < depth; ++k) {
     const Row even(b, pairs ? 2 * k : k), odd(pairs && 2 * k + 1 < b.rows ? b : View{}, 2 * k + 1);
-    for_lanes(b.cols, [&](uint64_t c, int count) {
+    const auto words_at = [&](int64_t c, int count) {
       const Floats values = even.load(c, count);
-      store_lanes(panels + (c / kPanel * depth + k) * kPanel + c % kPanel, kLanes,
-                  pairs ? pair_up(values, odd.load_or(0, c, count), b.dtype == DType::kBf16)
-                        : bits_as<Words>(values));
-    });
+      return pairs ? pair_up(values, odd.load_or(0, c, count), b.dtype == DType::kBf16)
+                   : bits_as<Words>(values);
+    };
+    Word* target = panels + k * kPanel;
+    for (int64_t first = 0; first < whole; first += kPanel, target += depth * kPanel) {
+      Words row[kTileVectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < kTileVectors; ++v) row[v] = words_at(first + v * kLanes, kLanes);
+#pragma GCC unroll 4
+      for (int v = 0; v < kTileVectors; ++v) store_lanes(target + v * kLanes, kLanes, row[v]);
+    }
+    for_lanes(b.cols - whole,
+              [&](int64_t c, int count) { store_lanes(target + c, kLanes, words_at(whole + c, count)); });
   }
 }
 
-void Tiles::pack_transposed(const View& source, Word* panels) const {
+[[gnu::flatten]] void Tiles::pack_transposed(const View& source, Word* panels) const {
   const View b = source;
-  const bool pairs = pairs_;
+  const bool pairs = kHasPairs && pairs_, half = b.dtype == DType::kBf16;
   const int64_t depth = words(b.cols);
   for (int64_t first = 0; first < b.rows; first += kLanes) {
     Word* target = panels + first / kPanel * depth * kPanel + first % kPanel;
-    for (int64_t k = 0; k < depth; k += kLanes) {
+    int64_t k = 0;
+    if (first + kLanes <= b.rows && (half || !pairs)) {
+      const View rows = b.row_range(first, kLanes);
+      k = half && !pairs ? pack_quads<true>(rows, target) : pack_quads<false>(rows, target);
+    }
+    for (; k < depth; k += kLanes) {  // the edges
       Words block[kLanes];
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i)
@@ -146,19 +257,38 @@ const Word* Tiles::panel(float* tile, int64_t depth, Word* spare) const {
   return spare;
 }
 
-void Tiles::multiply(Left a, const Word* panels, int64_t rows, int64_t cols, int64_t depth, float* c,
-                     int64_t c_stride, bool add) const {
+[[gnu::flatten]] void Tiles::multiply(Left a, const Word* panels, int64_t rows, int64_t cols, int64_t depth,
+                                      float* c, int64_t c_stride, bool add, std::span<Prefetch> ahead) const {
   const auto& kernels = pairs_ ? kTileKernels<kHasPairs> : kTileKernels<false>;
   const int64_t steps = words(depth);
-  for (int64_t r = 0; r < rows; r += kTileRows) {
-    const Left strip{a.words + r * a.row_step, a.row_step, a.depth_step};
-    const int64_t height = std::min<int64_t>(rows - r, kTileRows);
-    for (int64_t first = 0; first < cols; first += kPanel) {
-      const int64_t vectors = std::min<int64_t>(ceil_div(cols - first, kLanes), kTileVectors);
-      kernels[(height - 1) * kTileVectors + vectors - 1](strip, panels + first * steps, steps,
-                                                         c + r * c_stride + first, c_stride, add);
+  const auto run_panels = [&](int64_t begin, int64_t end, int vectors) {
+    const int64_t tallest = tallest_tile(vectors);
+    for (int64_t r = 0, height = 0; r < rows; r += height) {
+      // The last two strips share their rows, since a short one waits on its few sums.
+      const int64_t left = rows - r;
+      height = left <= tallest ? left : std::min(tallest, (left + 1) / 2);
+      const Left strip{a.words + r * a.row_step, a.row_step, a.depth_step};
+      const auto kernel = kernels[(vectors - 1) * kMostRows + height - 1];
+      for (int64_t first = begin; first < end; first += kPanel) {
+        for (Prefetch& block : ahead) block.step();
+        kernel(strip, panels + first * steps, steps, c + r * c_stride + first, c_stride, add);
+      }
     }
-  }
+  };
+  const int64_t padded = round_up(cols, kLanes), whole = padded / kPanel * kPanel;
+  if (whole > 0) run_panels(0, whole, kTileVectors);
+  if (whole < padded) run_panels(whole, padded, static_cast<int>((padded - whole) / kLanes));
+}
+
+int64_t Tiles::multiply_row(const Word* a, const View& b, float* c) const {
+  const bool half = b.dtype == DType::kBf16;
+  if (b.cols * size_of(b.dtype) % kQuad != 0 || (pairs_ && !half)) return 0;
+  const auto kernel = pairs_ ? multiply_quads<kHasPairs, false>
+                      : half ? multiply_quads<false, true>
+                             : multiply_quads<false, false>;
+  int64_t done = 0;
+  for (; done + kPanel <= b.rows; done += kPanel) kernel(a, b.row_range(done, kPanel), c + done);
+  return done;
 }
 
 }  // namespace dlm::DLM_SIMD

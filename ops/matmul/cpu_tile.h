@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "engine/cpu/rows.h"
 
 // The register-blocked product that matmul, attention and the head share: C = A·B, with C in fp32.
@@ -12,7 +14,7 @@ namespace dlm::DLM_SIMD {
 
 using Word = uint32_t;
 
-// The tile of C that stays in registers.
+// The tile of C that stays in registers. A narrower one is taller, to keep as many sums in flight.
 constexpr int kTileRows = kLanes == 16 ? 8 : 4;
 #ifdef DLM_SIMD_NEON
 constexpr int kTileVectors = 4;
@@ -32,6 +34,33 @@ inline Left transposed(const Word* panel) { return {panel, 1, kPanel}; }
 
 // An fp32 tile of scratch, kPanel wide, as a view.
 inline View tile_view(float* tile, int64_t rows, int64_t cols = kPanel) { return {tile, rows, cols, kPanel}; }
+
+// Brings a block into the cache in `steps` parts, so that its misses hide behind the arithmetic in between.
+class Prefetch {
+ public:
+  Prefetch() = default;
+  Prefetch(const View& block, int64_t steps)
+      : row_(static_cast<const char*>(block.data)),
+        row_bytes_(block.cols * size_of(block.dtype)),
+        stride_bytes_(block.stride * size_of(block.dtype)),
+        lines_left_(block.rows * ceil_div(row_bytes_, kLine)),
+        lines_per_step_(ceil_div(lines_left_, steps)) {}
+
+  DLM_INLINE void step() {
+    for (int64_t lines = std::min(lines_left_, lines_per_step_); lines > 0; --lines, --lines_left_) {
+      __builtin_prefetch(row_ + byte_, 0, 2);
+      byte_ += kLine;
+      if (byte_ < row_bytes_) continue;
+      byte_ = 0;
+      row_ += stride_bytes_;
+    }
+  }
+
+ private:
+  static constexpr int64_t kLine = 64;
+  const char* row_ = nullptr;
+  int64_t byte_ = 0, row_bytes_ = 0, stride_bytes_ = 0, lines_left_ = 0, lines_per_step_ = 0;
+};
 
 // Products in one precision. Its packing reads fp32 or bf16, and pads with zeros.
 class Tiles {
@@ -53,9 +82,14 @@ class Tiles {
   Left left(const View& a, Word* spare) const;                       // [rows, depth]
   const Word* panel(float* tile, int64_t depth, Word* spare) const;  // [depth, kPanel]
 
-  // Writes whole vectors, so C's rows need room for `cols` rounded up to kLanes.
+  // Writes whole vectors, so C's rows need room for `cols` rounded up to kLanes. Each of `ahead` takes a step
+  // before each tile.
   void multiply(Left a, const Word* panels, int64_t rows, int64_t cols, int64_t depth, float* c,
-                int64_t c_stride, bool add) const;
+                int64_t c_stride, bool add, std::span<Prefetch> ahead = {}) const;
+
+  // The same bits for one row of A and a transposed B [cols, depth], which is read once and never packed.
+  // Stops before the first panel that has a ragged edge, and returns how many columns it did.
+  int64_t multiply_row(const Word* a, const View& b, float* c) const;
 
  private:
   bool pairs_ = false;
