@@ -1,5 +1,5 @@
-# The demo, the tests, the linters and the benchmarks.
-.PHONY: demo python test test-unit test-python test-judges lint lint-cpp lint-python bench
+# The demo, the tests and the linters.
+.PHONY: demo python test test-unit test-python test-judges lint lint-cpp lint-python
 
 DEMO_MINUTES ?= 3
 demo: $(BUILD)/dlm
@@ -61,11 +61,3 @@ $(BUILD)/tidy/%.ok: % .clang-tidy $(call files_named,h cuh) | $(GENERATED)
 	@echo "  tidy    $<"
 	@clang-tidy --quiet $< -- $(call tidy_flags,$<) $(FLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
-
-$(BUILD)/peak: bench/peak.cpp engine/cpu/simd.h $(call objects,engine/profiler.cpp)
-	$(CXX) $(FLAGS) -O2 -march=native $(LINK_FLAGS) $(filter-out %.h,$^) -o $@
-
-bench: $(BUILD)/dlm $(BUILD)/peak python
-	$(PYTHON) -m bench.matmul --build $(BUILD)
-	$(PYTHON) -m bench.train_step --dlm $(BUILD)/dlm $(BENCH_FLAGS)
-	$(if $(MPI_FOUND),$(PYTHON) -m bench.ranks --dlm $(BUILD)/dlm)

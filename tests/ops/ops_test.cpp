@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "ops/attention/attention.h"
 #include "ops/check/check.h"
 #include "ops/copy/copy.h"
@@ -81,6 +83,37 @@ TEST_CASE("a row's bits do not depend on the rows beside it") {
             read<float>(attended.row_range(row, 1)));
       CHECK(read<float>(choose_tokens({alone, w, {}, 30}, {}).confidence) ==
             read<float>(confidence.row_range(row, 1)));
+    }
+  }
+}
+
+TEST_CASE("one row, a window and a batch take different paths to the same bits") {
+  constexpr int64_t kRows = 700, kWidth = 264, kVocabulary = 1001, kFirst = 40;
+  const DType dtype = GENERATE(DType::kF32, DType::kBf16);
+  for (const std::string& level : cpu_levels()) {
+    const auto results = [&](int threads, int64_t first, int64_t rows) {
+      const auto device = open_device(level, {.threads = threads});
+      const auto mine = [&](const Tensor& all) { return all.row_range(first, rows); };
+      std::vector<int32_t> ids(2 * kRows);
+      std::iota(ids.begin(), ids.end(), 0);
+      const Logits logits{mine(random_tensor(*device, kRows, kWidth, dtype, 1)),
+                          random_tensor(*device, kVocabulary, kWidth, dtype, 2),
+                          random_tensor(*device, 1, kVocabulary, DType::kF32, 3),
+                          30,
+                          mine(random_tensor(*device, kRows, 16, DType::kF32, 4)),
+                          random_tensor(*device, kVocabulary, 16, DType::kF32, 5)};
+      const Choice choice =
+          choose_tokens(logits, {1, random_stream(6, Purpose::kCheck), mine(upload(*device, ids, 2))});
+      std::vector<std::vector<float>> row;
+      for (const Tensor& result : {linear(logits.hidden, logits.weight, {.fp32 = true}), choice.token,
+                                   choice.confidence, choice.estimate})
+        row.push_back(read<float>(result.row_range(kFirst - first, 1)));
+      return row;
+    };
+    const auto in_a_batch = results(1, 0, kRows);
+    for (const int64_t rows : {1, 2, 17}) {
+      INFO(level << ", " << rows << " rows");
+      CHECK(results(2, kFirst - rows / 2, rows) == in_a_batch);
     }
   }
 }
