@@ -2,10 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "cli/device_flags.h"
 #include "cli/terminal.h"
 #include "data/json_line.h"
+#include "engine/cpu_companion.h"
 #include "engine/reference.h"
+#include "ops/check/roofline.h"
 
 namespace dlm {
 namespace {
@@ -24,24 +28,40 @@ class CheckCommand : public Command {
     const std::vector<OpCases> ops = chosen_ops();
     const std::unique_ptr<Device> device = device_flags_.choice().open("fp32");
     print_notice(device->description());
-    for (const OpCases& op : ops) {
-      for (const Case& test : op.list()) {
-        if (test.large == (large_ || time_)) run_case(op, test, *device);
-      }
+    // The CPU stands in for missing kernels, so that a case still checks those that exist.
+    const CpuCompanion companion({[this](const Device&, const char* kernel) { missing_.insert(kernel); }});
+    std::string verdicts;
+    for (const OpCases& op : ops) verdicts += fmt::format("\n{:14} {}", op.op, run_op(op, *device));
+    if (!time_ && !json_) {
+      print_result(fmt::format("{}\n\n{} passed, {} failed{}", verdicts, passed_, failed_,
+                               incomplete_ > 0 ? concat(", ", incomplete_, " lack a kernel") : ""));
     }
-    if (!time_ && !json_) print_result(fmt::format("{} passed, {} failed", passed_, failed_));
-    return failed_ > 0 ? 1 : 0;
+    return failed_ + incomplete_ > 0 ? 1 : 0;
   }
 
  private:
   std::vector<OpCases> chosen_ops() const {
     if (op_.empty()) return all_cases();
+    if (const OpCases* op = find_cases(op_)) return {*op};
+    throw InputError(concat("no op is called ", op_, "; there are ", op_names()));
+  }
+
+  static std::string listed(const std::set<std::string>& kernels) {
     std::string names;
-    for (const OpCases& op : all_cases()) {
-      if (op_ == op.op) return {op};
-      names += concat(names.empty() ? "" : ", ", op.op);
+    for (const std::string& kernel : kernels) names += concat(names.empty() ? "" : ", ", kernel);
+    return names;
+  }
+
+  // Returns the verdict on the op as a whole.
+  std::string run_op(const OpCases& op, Device& device) {
+    const int failed_before = failed_, passed_before = passed_;
+    missing_in_op_.clear();
+    for (const Case& test : op.list()) {
+      if (test.large == (large_ || time_)) run_case(op, test, device);
     }
-    throw InputError(concat("no op is called ", op_, "; there are ", names));
+    if (failed_ > failed_before) return "FAILING";
+    if (!missing_in_op_.empty()) return "missing " + listed(missing_in_op_);
+    return passed_ > passed_before ? "passing" : "nothing to check";
   }
 
   void run_case(const OpCases& op, const Case& test, Device& device) {
@@ -53,18 +73,30 @@ class CheckCommand : public Command {
     }
     for (const auto& [compute, precision] : {std::pair{DType::kF32, "fp32"}, {DType::kBf16, "bf16"}}) {
       if (compute == DType::kBf16 && !op.has_bf16) continue;
+      missing_.clear();
       try {
         if (time_) {
-          report(op, test, precision, time_case(test, device, compute, kTimingSeconds));
+          const Profiler times = time_case(test, device, compute, {kLeastRepeats, kKernelSeconds});
+          missing_.empty() ? report(op, test, precision, times) : report_missing(op, test, precision);
         } else {
-          report(op, test, precision, compare_with_reference(test, device, compute));
+          const Worst worst = compare_with_reference(test, device, compute);
+          missing_.empty() || !worst.passes() ? report(op, test, precision, worst)
+                                              : report_missing(op, test, precision);
         }
-      } catch (const MissingKernel& missing) {
-        ++failed_;
-        print_result(json_ ? describe(op, test, precision).text("status", "missing").str()
-                           : fmt::format("{} MISSING: {}", label(op, test, precision), missing.what()));
+      } catch (const MissingKernel&) {
+        if (missing_.empty()) throw;
+        report_missing(op, test, precision);
       }
     }
+  }
+
+  void report_missing(const OpCases& op, const Case& test, const char* precision) {
+    ++incomplete_;
+    missing_in_op_.insert(missing_.begin(), missing_.end());
+    print_result(
+        json_
+            ? describe(op, test, precision).text("status", "missing").text("missing", listed(missing_)).str()
+            : fmt::format("{} MISSING  {}", label(op, test, precision), listed(missing_)));
   }
 
   static std::string label(const OpCases& op, const Case& test, const char* precision) {
@@ -92,13 +124,14 @@ class CheckCommand : public Command {
   }
 
   void report(const OpCases& op, const Case& test, const char* precision, const Profiler& times) const {
-    double seconds = 0;
+    double seconds = 0, flops = 0;
     std::string kernels;
-    for (const auto& [kernel, total] : times.totals) {
-      seconds += total.seconds;
-      kernels += fmt::format("  {} {:.3f}", kernel, total.seconds * 1e3);
+    for (const OpRow& kernel : op_rows(times, {}, 1, false)) {
+      seconds += kernel.seconds;
+      flops += kernel.flops;
+      kernels += fmt::format("  {} {:.3f}", kernel.op, kernel.seconds * 1e3);
     }
-    const double gflops = test.flops / seconds / 1e9;
+    const double gflops = flops / seconds / 1e9;
     JsonLine line = describe(op, test, precision).number("seconds", seconds);
     if (gflops > 0) line.number("gflops", gflops);
     print_result(json_ ? line.str()
@@ -106,11 +139,13 @@ class CheckCommand : public Command {
                                      gflops > 0 ? fmt::format("{:.0f} GFLOP/s", gflops) : "", kernels));
   }
 
-  static constexpr double kTimingSeconds = 0.5;
+  static constexpr double kKernelSeconds = 0.15;
+  static constexpr int kLeastRepeats = 3;
   std::string op_;
   DeviceFlags device_flags_;
   bool large_ = false, time_ = false, json_ = false;
-  int passed_ = 0, failed_ = 0;
+  int passed_ = 0, failed_ = 0, incomplete_ = 0;
+  std::set<std::string> missing_, missing_in_op_;  // kernels; the first is of the current case
 };
 
 const bool registered =

@@ -27,4 +27,16 @@ class DeviceFlags {
   int64_t threads_ = 0;
 };
 
+// The flags that let the CPU help a device that is being ported. See docs/porting.md.
+class PortingFlags {
+ public:
+  void declare(Flags& flags);
+  // Runs `body` with that help, and returns its exit status.
+  int run(const std::function<int()>& body) const;
+
+ private:
+  bool fallback_ = false, compare_ = false;
+  std::optional<double> tolerance_;
+};
+
 }  // namespace dlm

@@ -13,6 +13,7 @@ void Job::declare(Flags& flags) {
   flags.add_count("--gpus", gpus_, 1, 64, "Use this many of this machine's GPUs, with a process for each");
   flags.add_count("--rank-timeout", timeout_, 1, INT32_MAX,
                   "Seconds that a rank waits for the others before it ends the job (default: 600)");
+  porting_flags_.declare(flags);
 }
 
 int Job::run(const std::function<int()>& body) {
@@ -24,7 +25,7 @@ int Job::run(const std::function<int()>& body) {
   }
   try {
     start();
-    const int status = body();
+    const int status = porting_flags_.run(body);
     ranks_->leave();
     return ranks_->leads() ? status : 0;
   } catch (const std::exception& error) {

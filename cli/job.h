@@ -22,6 +22,7 @@ class Job {
   [[noreturn]] void fail(int status, const char* reason) const;
 
   DeviceFlags device_flags_;
+  PortingFlags porting_flags_;
   int64_t gpus_ = 0, timeout_ = 600;
   Ranks* ranks_ = nullptr;
   DeviceChoice device_;

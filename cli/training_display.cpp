@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <csignal>
 
+#include "cli/profile_table.h"
 #include "cli/terminal.h"
 
 namespace dlm {
@@ -70,17 +70,12 @@ void TrainingDisplay::on_replay(const NotFinite& failure, int64_t from) {
 }
 
 void print_profile(const Profiler& profiler, double seconds) {
-  std::vector<std::pair<std::string, Profiler::Total>> ops(profiler.totals.begin(), profiler.totals.end());
-  Profiler::Total rest{0, seconds};
-  for (const auto& [name, total] : ops) rest.seconds -= total.seconds;
-  ops.emplace_back("outside any op", rest);
-  std::sort(ops.begin(), ops.end(),
-            [](const auto& a, const auto& b) { return a.second.seconds > b.second.seconds; });
-  print_notice(fmt::format("{:24} {:>9} {:>9} {:>6}", "op", "calls", "seconds", "share"));
-  for (const auto& [name, total] : ops) {
-    print_notice(fmt::format("{:24} {:9} {:9.3f} {:5.1f}%", name, total.calls, total.seconds,
-                             100 * total.seconds / seconds));
-  }
+  const Peaks peaks = measure_peaks(*profiler.device);
+  const std::vector<OpRow> rows = op_rows(profiler, peaks, 1, false);
+  double outside = seconds - profiler.own_seconds;
+  for (const OpRow& row : rows) outside -= row.seconds;
+  print_notice(peaks_text(peaks));
+  print_notice(op_table(rows, outside));
 }
 
 }  // namespace dlm

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/device.h"
+#include "engine/profiler.h"
 
 namespace dlm {
 namespace {
@@ -41,6 +41,7 @@ void* Arena::take(int64_t bytes) {
     in_use_ += size;
     void* block = reinterpret_cast<void*>(chunk.base + offset);  // NOLINT(performance-no-int-to-ptr)
     if (!device_.shape_only()) device_.mark_block(block, bytes, true);
+    if (device_.profiler != nullptr) device_.profiler->note_block(block, size);
     return block;
   }
   if (device_.shape_only() && !chunks_.empty()) throw InputError("these sizes need more than 2^60 bytes");
@@ -55,6 +56,7 @@ void Arena::give_back(void* block, int64_t bytes) {
   });
   const int64_t size = block_size(bytes + device_.guard_bytes());
   if (!device_.shape_only()) device_.mark_block(block, size, false);
+  if (device_.profiler != nullptr) device_.profiler->memory.give_back(block);
   in_use_ -= size;
 
   const auto join_with_next = [&chunk](auto gap) {

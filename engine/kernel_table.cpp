@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "engine/cpu_companion.h"
 #include "engine/finite_watch.h"
 #include "engine/profiler.h"
 
@@ -13,17 +14,26 @@ void KernelTable::add(const char* kernels, Kernel kernel) {
 }
 
 void KernelTable::run(Device& device, const char* name, const void* op) const {
-  for (int i = 0; i < count_; ++i) {
-    if (std::strcmp(entries_[i].kernels, device.kernels()) != 0) continue;
-    OpRange range(device, name);
-    FiniteWatch* watch = FiniteWatch::active();
-    if (watch != nullptr) watch->begin_op();
-    entries_[i].kernel(device, op);
-    range.finish();
-    if (watch != nullptr) watch->end_op(name);
-    return;
+  Kernel kernel = nullptr;
+  for (int i = 0; i < count_ && kernel == nullptr; ++i) {
+    if (std::strcmp(entries_[i].kernels, device.kernels()) == 0) kernel = entries_[i].kernel;
   }
-  throw MissingKernel(concat(name, " has no kernel for ", device.kernels()));
+  CpuCompanion* companion = CpuCompanion::of(device);
+  if (kernel == nullptr && companion == nullptr) throw_missing_kernel(device, name);
+  const auto call = [&] {
+    const OpRange range(device, name);
+    if (companion != nullptr) return companion->run(*this, kernel, device, name, op);
+    kernel(device, op);
+  };
+
+  FiniteWatch* watch = FiniteWatch::active();
+  if (watch != nullptr) watch->begin_op();
+  if (device.profiler != nullptr) {
+    device.profiler->time(name, op, call);
+  } else {
+    call();
+  }
+  if (watch != nullptr) watch->end_op(name);
 }
 
 }  // namespace dlm

@@ -1,8 +1,11 @@
 #include "engine/profiler.h"
 
+#include <algorithm>
 #include <chrono>
+#include <cmath>
+#include <utility>
 
-#include "engine/device.h"
+#include "engine/op_description.h"
 
 namespace dlm {
 
@@ -10,32 +13,105 @@ double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-ProfilerScope::ProfilerScope(Device& device, Profiler& profiler) : device_(device) {
-  device_.profiler = &profiler;
+void MemoryLedger::take(const void* block, int64_t bytes, std::string owner) {
+  live_[reinterpret_cast<uintptr_t>(block)] = std::make_shared<Block>(Block{bytes, std::move(owner)});
+  in_use_ += bytes;
 }
 
-ProfilerScope::~ProfilerScope() { device_.profiler = nullptr; }
+void MemoryLedger::give_back(const void* block) {
+  const auto found = live_.find(reinterpret_cast<uintptr_t>(block));
+  if (found == live_.end()) return;
+  remember_peak();
+  in_use_ -= found->second->bytes;
+  live_.erase(found);
+}
 
-OpRange::OpRange(Device& device, const char* op) : device_(device), op_(op), profiler_(device.profiler) {
-  if (profiler_ != nullptr && ++profiler_->open_ranges == 1) {
-    device_.synchronize();
-    start_ = now();
+void MemoryLedger::claim(const void* address, const char* op, const char* operand) {
+  Block* block = find(address);
+  if (block != nullptr && block->owner.empty()) block->owner = concat(op, ": ", operand);
+}
+
+void MemoryLedger::assign(const void* address, const char* owner) {
+  if (Block* block = find(address)) block->owner = owner;
+}
+
+std::map<std::string, int64_t> MemoryLedger::at_peak() {
+  remember_peak();
+  std::map<std::string, int64_t> owners;
+  for (const auto& block : at_peak_) owners[block->owner] += block->bytes;
+  return owners;
+}
+
+MemoryLedger::Block* MemoryLedger::find(const void* address) const {
+  const auto place = reinterpret_cast<uintptr_t>(address);
+  const auto after = live_.upper_bound(place);
+  if (after == live_.begin()) return nullptr;
+  const auto& [first, block] = *std::prev(after);
+  return place < first + block->bytes ? block.get() : nullptr;
+}
+
+void MemoryLedger::remember_peak() {
+  if (in_use_ <= peak_) return;
+  peak_ = in_use_;
+  at_peak_.clear();
+  for (const auto& [address, block] : live_) at_peak_.push_back(block);
+}
+
+void Profiler::time(const char* name, const void* op, const std::function<void()>& call) {
+  if (running_ != nullptr || device->shape_only()) return call();
+  device->synchronize();
+  const double entered = now();
+  const OpDescription description = describe(*device, name, op);
+  for (const auto* results : {&description.writes, &description.updates}) {
+    for (const Operand& result : *results) memory.claim(result.view->data, name, result.name);
   }
-  device_.begin_range(op_);
+  const std::string shapes = description.shapes();
+  Total& total = totals[{name, shapes}];
+
+  running_ = name;
+  const double start = now();
+  double seconds = 0;
+  try {
+    seconds = least_seconds(call);
+  } catch (...) {
+    running_ = nullptr;
+    throw;
+  }
+  running_ = nullptr;
+
+  const double flops = description.flops, bytes = description.bytes();
+  total = {total.calls + 1, total.seconds + seconds, total.flops + flops, total.bytes + bytes,
+           description.arithmetic};
+  if (events.size() < most_events)
+    events.push_back({name, shapes, start, seconds, flops, bytes, device->arena().in_use()});
+  own_seconds += now() - entered - seconds;
 }
 
-OpRange::~OpRange() {
-  device_.end_range();
-  if (profiler_ != nullptr) --profiler_->open_ranges;
+double Profiler::least_seconds(const std::function<void()>& call) const {
+  const double end = now() + repeats.seconds;
+  double least = INFINITY;
+  for (int64_t repeat = 0; repeat < repeats.count || now() < end; ++repeat) {
+    if (repeats.before_each) repeats.before_each();
+    const double start = now();
+    call();
+    device->synchronize();
+    least = std::min(least, now() - start);
+  }
+  return least;
 }
 
-void OpRange::finish() {
-  if (profiler_ == nullptr || profiler_->open_ranges > 1) return;
-  device_.synchronize();
-  const double seconds = now() - start_;
-  Profiler::Total& total = profiler_->totals[op_];
-  total.calls += 1;
-  total.seconds += seconds;
+void Profiler::note_block(const void* block, int64_t bytes) {
+  memory.take(block, bytes, running_ != nullptr ? concat(running_, ": scratch") : "");
 }
+
+ProfilerScope::ProfilerScope(Device& device)
+    : device_(device), outer_(std::exchange(device.profiler, nullptr)) {}
+
+ProfilerScope::ProfilerScope(Device& device, Profiler& profiler) : ProfilerScope(device) {
+  device.profiler = &profiler;
+  profiler.device = &device;
+}
+
+ProfilerScope::~ProfilerScope() { device_.profiler = outer_; }
 
 }  // namespace dlm

@@ -55,7 +55,10 @@ std::vector<Case> cases() {
   return {shaped(1, 10), shaped(37, 0), shaped(259, 4), shaped(40001, 50), shaped(1 << 23, 1, true)};
 }
 
-const bool registered = add_kernels<sum_squares, step>(Reference::kKernels) && add_cases({"adamw", cases});
+Case sized(Sizes& sizes) { return shaped(sizes.count("count", 1 << 23, 1, 1 << 30), 1); }
+
+const bool registered =
+    add_kernels<sum_squares, step>(Reference::kKernels) && add_cases({"adamw", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

@@ -3,9 +3,57 @@
 #include <algorithm>
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 
 namespace dlm {
+namespace {
+
+struct Seen {
+  int64_t keys = 0, pairs = 0;
+};
+
+Seen seen_through(Device& device, const MaskView& mask) {
+  std::vector<Sequence> list(mask.sequences.rows);
+  if (!list.empty()) device.download(list.data(), mask.sequences.data, std::ssize(list) * sizeof(Sequence));
+  Seen seen;
+  for (const Sequence& sequence : list) {
+    seen.keys += sequence.keys;
+    for (int32_t query = 0; query < sequence.queries; ++query) {
+      const Visible visible = visible_keys(mask.rule, sequence, query);
+      seen.pairs += visible.prefix + visible.end - visible.begin;
+    }
+  }
+  return seen;
+}
+
+OpDescription describe_forward(Device& device, const AttentionForward& op) {
+  const Seen seen = seen_through(device, op.mask);
+  return {.reads = {{"q", op.q},
+                    {"k", op.k, seen.keys * op.k.cols},
+                    {"v", op.v, seen.keys * op.v.cols},
+                    {"sequences", op.mask.sequences}},
+          .writes = {{"y", op.y}, {"log_sum", op.log_sum}},
+          .flops = 4.0 * seen.pairs * op.q.cols,
+          .arithmetic = op.q.dtype};
+}
+
+OpDescription describe_backward(Device& device, const AttentionBackward& op) {
+  return {.reads = {{"q", op.q},
+                    {"k", op.k},
+                    {"v", op.v},
+                    {"dy", op.dy},
+                    {"y", op.y},
+                    {"log_sum", op.log_sum},
+                    {"sequences", op.mask.sequences}},
+          .writes = {{"dq", op.dq}, {"dk", op.dk}, {"dv", op.dv}},
+          .flops = 8.0 * seen_through(device, op.mask).pairs * op.q.cols,
+          .arithmetic = op.q.dtype};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward>();
+
+}  // namespace
 
 Mask::Mask(Device& device, const MaskRule& rule, const std::vector<Sequence>& list) {
   expect(rule.clean_block >= 0 && rule.group >= 1, "attention: blocks and groups need a positive size");

@@ -144,8 +144,27 @@ std::vector<Case> cases() {
       shaped("sliding, 1024", {12, 12, 64}, {1, 16}, {with_noisy(1, 1023, 1024, 5)}, kLarge)};
 }
 
+// `length` tokens in each sequence. Under a clock they come twice, clean and noisy; with `cached` tokens
+// before them they are one sampling call's, and under a clock all noisy.
+Case sized(Sizes& sizes) {
+  const std::string mask = sizes.word("mask", {"sliding", "block_clock", "causal", "blocks", "full"});
+  const int32_t count = sizes.count("sequences", 1, 1, 4096),
+                length = sizes.count("length", 1024, 1, 1 << 17),
+                cached = sizes.count("cached", 0, 0, 1 << 17);
+  const bool is_clock = mask == "sliding" || mask == "block_clock";
+  const int32_t group = is_clock || mask == "blocks" ? sizes.count("window", 16) : 1;
+  const int64_t heads = sizes.count("heads", 12, 1, 4096);
+  const Heads layout{heads, sizes.count("kv_heads", heads, 1, heads),
+                     sizes.count("head_size", 64, 1, kLargestHead)};
+  const MaskRule rule{mask == "full" ? MaskRule::kEverything : mask == "sliding" ? 1 : group, group};
+  const Sequence sequence = !is_clock    ? clean(length, cached + length)
+                            : cached > 0 ? window(cached, 0, length)
+                                         : with_noisy(0, length, length, 0);
+  return shaped("", layout, rule, std::vector(count, sequence), cached > 0 ? kCached : kTrained);
+}
+
 const bool registered =
-    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"attention", cases});
+    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"attention", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

@@ -1,9 +1,35 @@
 #include "ops/bound/bound.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_forward(Device&, const BoundForward& op) {
+  return {.reads = {{"e", op.e}, {"estimate", op.estimate}, {"snr_slope", op.snr_slope}, {"ends", op.ends}},
+          .writes = {{"diffusion", op.diffusion}, {"prior", op.prior}},
+          .flops = 3.0 * op.e.size()};
+}
+
+OpDescription describe_backward(Device&, const BoundBackward& op) {
+  return {.reads = {{"e", op.e},
+                    {"estimate", op.estimate},
+                    {"snr_slope", op.snr_slope},
+                    {"ends", op.ends},
+                    {"ddiffusion", op.ddiffusion},
+                    {"dprior", op.dprior}},
+          .writes = {{"de", op.de},
+                     {"destimate", op.destimate},
+                     {"dsnr_slope", op.dsnr_slope},
+                     {"dends", op.dends}},
+          .flops = 5.0 * op.e.size()};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward>();
+
+}  // namespace
 
 BoundTerms bound_terms(const Tensor& e, const Tensor& estimate, const Tensor& snr_slope, const Tensor& ends) {
   expect_shape("bound_terms: e", e, estimate.rows(), estimate.cols(), DType::kF32);

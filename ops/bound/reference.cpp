@@ -48,8 +48,13 @@ std::vector<Case> cases() {
           shaped(16384, 16, {}, true)};
 }
 
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 16384), cols = sizes.count("cols", 16);
+  return shaped(rows, cols, {});
+}
+
 const bool registered =
-    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"bound_terms", cases, false});
+    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"bound_terms", cases, false, sized});
 
 }  // namespace
 }  // namespace dlm

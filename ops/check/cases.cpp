@@ -21,6 +21,19 @@ bool add_cases(const OpCases& cases) {
 
 const std::vector<OpCases>& all_cases() { return registry(); }
 
+const OpCases* find_cases(const std::string& op) {
+  for (const OpCases& cases : registry()) {
+    if (op == cases.op) return &cases;
+  }
+  return nullptr;
+}
+
+std::string op_names() {
+  std::string names;
+  for (const OpCases& cases : registry()) names += concat(names.empty() ? "" : ", ", cases.op);
+  return names;
+}
+
 std::vector<int32_t> Trial::integers(int64_t count, int32_t least, int32_t most) {
   std::vector<int32_t> values(count);
   for (int64_t i = 0; i < count; ++i) values[i] = least + stream().below(most - least + 1, i);

@@ -7,6 +7,7 @@
 #include "engine/kernel_table.h"
 #include "engine/random.h"
 #include "engine/tape.h"
+#include "ops/check/sizes.h"
 
 // One list of cases for each op drives its comparison with the reference device, its finite-difference check
 // and its benchmark.
@@ -50,9 +51,13 @@ struct OpCases {
   const char* op;
   std::vector<Case> (*list)();
   bool has_bf16 = true;
+  Case (*sized)(Sizes&) = nullptr;  // at whatever sizes `dlm profile` is given
 };
 
 bool add_cases(const OpCases& cases);
 const std::vector<OpCases>& all_cases();
+// Null if no op has this name.
+const OpCases* find_cases(const std::string& op);
+std::string op_names();
 
 }  // namespace dlm

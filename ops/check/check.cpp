@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-
 #include <map>
 
 #include "engine/reference.h"
@@ -129,28 +128,24 @@ class Run : public Trial {
   std::map<std::pair<Use, size_t>, std::vector<double>> cache_;
 };
 
-// For timing. Operands stay on the device and results are not read, so that repeats run back to back, as ops
-// do in a model: copies in between would empty the caches and put the threads to sleep.
-class Repeat : public Trial {
+// For timing: results are not read, and operands repeat a short run of random values.
+class TimedTrial : public Trial {
  public:
-  Repeat(Device& device, DType compute) : device_(device), compute_(compute) {}
-
-  void execute(const Case& test) {
-    next_ = 0;
-    Tape tape;
-    test.run(*this);
-    tape.backward();
-  }
+  TimedTrial(Device& device, DType compute) : device_(device), compute_(compute) {}
 
   Device& device() override { return device_; }
   DType compute() const override { return compute_; }
 
   Tensor constant(int64_t rows, int64_t cols, DType dtype, Range range) override {
-    if (next_ == kept_.size()) {
-      write<double>(kept_.emplace_back(device_, rows, cols, dtype),
-                    random_values(kValues, next_, rows * cols, dtype, range));
+    constexpr int64_t kPeriod = 262139;  // a prime, so that no two nearby rows are alike
+    Tensor tensor(device_, rows, cols, dtype);
+    const int64_t size = device_.shape_only() ? 0 : tensor.size();
+    const std::vector<double> values = random_values(kValues, made_++, std::min(size, kPeriod), dtype, range);
+    for (int64_t first = 0; first < size; first += kPeriod) {
+      const int64_t count = std::min(kPeriod, size - first);
+      write<double>(tensor.reshaped(1, count, first), std::span(values).first(count));
     }
-    return kept_[next_++];
+    return tensor;
   }
 
   Tensor input(const char*, int64_t rows, int64_t cols, DType dtype, Range range) override {
@@ -174,8 +169,7 @@ class Repeat : public Trial {
  private:
   Device& device_;
   DType compute_;
-  std::vector<Tensor> kept_;
-  size_t next_ = 0;
+  size_t made_ = 0;
 };
 
 void keep_worse(Worst& worst, const Worst& candidate) {
@@ -250,22 +244,19 @@ Worst compare_with_differences(const Case& test) {
   return worst;
 }
 
-Profiler time_case(const Case& test, Device& device, DType compute, double seconds) {
-  constexpr int kLeastRepeats = 3;
-  Repeat run(device, compute);
-  run.execute(test);
-  Profiler best;
-  const double end = now() + seconds;
-  for (int repeat = 0; repeat < kLeastRepeats || now() < end; ++repeat) {
-    Profiler profiler;
-    const ProfilerScope attached(device, profiler);
-    run.execute(test);
-    for (const auto& [kernel, total] : profiler.totals) {
-      Profiler::Total& least = best.totals.emplace(kernel, total).first->second;
-      least.seconds = std::min(least.seconds, total.seconds);
-    }
-  }
-  return best;
+Profiler time_case(const Case& test, Device& device, DType compute, const Profiler::Repeats& repeats,
+                   Passes timed) {
+  Profiler profiler;
+  profiler.repeats = repeats;
+  TimedTrial trial(device, compute);
+  const auto pass = [&](bool is_timed, const std::function<void()>& run) {
+    const ProfilerScope scope = is_timed ? ProfilerScope(device, profiler) : ProfilerScope(device);
+    run();
+  };
+  Tape tape;
+  pass(timed.forward, [&] { test.run(trial); });
+  if (timed.backward) pass(true, [&] { tape.backward(); });
+  return profiler;
 }
 
 }  // namespace dlm

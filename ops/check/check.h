@@ -23,7 +23,12 @@ Worst compare_with_reference(const Case& test, Device& device, DType compute);
 // The reference's gradients against central differences of its forward pass, along random directions.
 Worst compare_with_differences(const Case& test);
 
-// Each kernel's least time for one forward and backward pass, over about `seconds` of repeats.
-Profiler time_case(const Case& test, Device& device, DType compute, double seconds);
+struct Passes {
+  bool forward = true, backward = true;
+};
+
+// Runs the case once, with each kernel of these passes repeated as `repeats` says.
+Profiler time_case(const Case& test, Device& device, DType compute, const Profiler::Repeats& repeats,
+                   Passes timed = {});
 
 }  // namespace dlm

@@ -1,9 +1,19 @@
 #include "ops/copy/copy.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_copy(Device&, const Copy& op) {
+  return {.reads = {{"x", op.x}}, .writes = {{"y", op.y}}, .flops = 1.0 * op.x.size()};
+}
+
+const bool described = describe_ops<describe_copy>();
+
+}  // namespace
 
 Tensor cast(const Tensor& x, DType dtype, float scale) {
   Tensor y(x.device(), x.rows(), x.cols(), dtype);

@@ -25,7 +25,12 @@ std::vector<Case> cases() {
   return {shaped(1, 1, 0), shaped(5, 37, 3), shaped(300, 128, 0), shaped(2048, 768, 0, true)};
 }
 
-const bool registered = add_kernels<copy>(Reference::kKernels) && add_cases({"copy", cases});
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 2048), cols = sizes.count("cols", 768);
+  return shaped(rows, cols, 0);
+}
+
+const bool registered = add_kernels<copy>(Reference::kKernels) && add_cases({"copy", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

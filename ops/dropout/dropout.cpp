@@ -1,10 +1,22 @@
 #include "ops/dropout/dropout.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_dropout(Device&, const Dropout& op) {
+  return {.reads = {{"x", op.x}, {"base", op.base}, {"ids", op.ids}},
+          .writes = {{"y", op.y}},
+          .flops = (op.base ? 2.0 : 1.0) * op.x.size()};
+}
+
+const bool described = describe_ops<describe_dropout>();
+
+}  // namespace
 
 Tensor dropout(const Tensor& x, float rate, const Stream& stream, const Tensor& ids, const Tensor& base) {
   expect(rate >= 0 && rate < 1, "dropout: the rate must be at least 0 and below 1");

@@ -30,7 +30,12 @@ std::vector<Case> cases() {
   return {shaped(1, 1, true), shaped(7, 301, false), shaped(150, 128, true), shaped(2048, 768, true, true)};
 }
 
-const bool registered = add_kernels<drop>(Reference::kKernels) && add_cases({"dropout", cases});
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 2048), cols = sizes.count("cols", 768);
+  return shaped(rows, cols, sizes.flag("base", true));
+}
+
+const bool registered = add_kernels<drop>(Reference::kKernels) && add_cases({"dropout", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

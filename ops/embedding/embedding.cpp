@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 
@@ -27,6 +28,27 @@ Tensor gather(const Tensor& table, const RowIndex& rows, const Tensor& base, DTy
   }
   return y;
 }
+
+OpDescription describe_forward(Device&, const EmbeddingForward& op) {
+  return {.reads = {{"table", op.table, std::min(op.table.size(), op.y.size())},
+                    {"index", op.index},
+                    {"base", op.base}},
+          .writes = {{"y", op.y}},
+          .flops = 1.0 * op.base.size()};
+}
+
+OpDescription describe_backward(Device&, const EmbeddingBackward& op) {
+  const int64_t summed = op.readers.rows * op.dy.cols;
+  return {.reads = {{"dy", op.dy, summed}, {"index", op.index}, {"readers", op.readers}, {"runs", op.runs}},
+          .updates = {{"dtable", op.dtable, (op.runs.rows - 1) * op.dy.cols}},
+          .flops = 1.0 * summed};
+}
+
+OpDescription describe_scatter(Device&, const ScatterRows& op) {
+  return {.reads = {{"x", op.x}, {"index", op.index}}, .writes = {{"target", op.target, op.x.size()}}};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward, describe_scatter>();
 
 }  // namespace
 

@@ -57,8 +57,13 @@ std::vector<Case> cases() {
           {"scatter", scattered}, tokens(2048, 8192, 768, true)};
 }
 
-const bool registered =
-    add_kernels<forward, backward, scatter>(Reference::kKernels) && add_cases({"embedding", cases});
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 2048), cols = sizes.count("cols", 768);
+  return tokens(rows, sizes.count("vocabulary", 8192), cols);
+}
+
+const bool registered = add_kernels<forward, backward, scatter>(Reference::kKernels) &&
+                        add_cases({"embedding", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

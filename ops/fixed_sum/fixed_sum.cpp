@@ -1,8 +1,27 @@
 #include "ops/fixed_sum/fixed_sum.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_add(Device&, const FixedAdd& op) {
+  return {.reads = {{"x", op.x}},
+          .updates = {{"sums", op.sums}, {"overflowed", op.overflowed}},
+          .flops = 2.0 * op.x.size()};
+}
+
+OpDescription describe_take(Device&, const FixedTake& op) {
+  return {.reads = {{"overflowed", op.overflowed}},
+          .writes = {{"result", op.result}},
+          .updates = {{"sums", op.sums}},
+          .flops = 1.0 * op.sums.size()};
+}
+
+const bool described = describe_ops<describe_add, describe_take>();
+
+}  // namespace
 
 FixedSum::FixedSum(Device& device, int64_t count, int64_t terms)
     : sums_(zeros(device, 1, count, DType::kI64)),

@@ -54,7 +54,10 @@ std::vector<Case> cases() {
   return {shaped(1), shaped(37), shaped(20003), {"overflow", overflows}, shaped(1 << 22, true)};
 }
 
-const bool registered = add_kernels<add, take>(Reference::kKernels) && add_cases({"fixed_sum", cases, false});
+Case sized(Sizes& sizes) { return shaped(sizes.count("count", 1 << 22, 1, 1 << 30)); }
+
+const bool registered =
+    add_kernels<add, take>(Reference::kKernels) && add_cases({"fixed_sum", cases, false, sized});
 
 }  // namespace
 }  // namespace dlm

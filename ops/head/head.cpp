@@ -1,6 +1,7 @@
 #include "ops/head/head.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 
@@ -18,6 +19,49 @@ LogitTerms<In> views_of(const Logits& l) {
 }
 
 bool is_absent_or_tracked(const Tensor& tensor) { return !tensor || tensor.gradient(); }
+
+// Of the forward pass: the logits' two products, and the estimate.
+double product_flops(const LogitTerms<In>& l) {
+  return 2.0 * l.hidden.rows * l.weight.rows * (l.hidden.cols + 2 * l.table.cols);
+}
+
+OpDescription describe_forward(Device&, const HeadForward& op) {
+  return {.reads = {{"hidden", op.logits.hidden},
+                    {"weight", op.logits.weight},
+                    {"table", op.logits.table},
+                    {"query", op.logits.query},
+                    {"bias", op.logits.bias},
+                    {"targets", op.targets},
+                    {"ids", op.draw.ids}},
+          .writes = {{"softmax", op.softmax},
+                     {"cross_entropy", op.cross_entropy},
+                     {"estimate", op.estimate},
+                     {"token", op.token}},
+          .flops = product_flops(op.logits),
+          .arithmetic = op.logits.hidden.dtype};
+}
+
+OpDescription describe_backward(Device&, const HeadBackward& op) {
+  return {.reads = {{"hidden", op.logits.hidden},
+                    {"weight", op.logits.weight},
+                    {"table", op.logits.table},
+                    {"query", op.logits.query},
+                    {"bias", op.logits.bias},
+                    {"targets", op.targets},
+                    {"softmax", op.softmax},
+                    {"estimate", op.estimate},
+                    {"dcross_entropy", op.dcross_entropy},
+                    {"destimate", op.destimate}},
+          .writes = {{"dhidden", op.dhidden},
+                     {"dweight", op.dweight},
+                     {"dbias", op.dbias},
+                     {"dquery", op.dquery},
+                     {"dtable", op.dtable}},
+          .flops = 2 * product_flops(op.logits),
+          .arithmetic = op.logits.hidden.dtype};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward>();
 
 }  // namespace
 

@@ -137,8 +137,17 @@ std::vector<Case> cross_entropy_cases() {
           chosen({5, 9, 1003, 0}, 1), scored({256, 768, 50257, 0, 30}, true)};
 }
 
+template <bool kWithPrior>
+Case sized(Sizes& sizes) {
+  const Shape shape{sizes.count("rows", 256), sizes.count("width", 768), sizes.count("vocabulary", 8192),
+                    kWithPrior ? sizes.count("latent", 16, 1, kLargestLatent) : 0, 30};
+  const std::string use = sizes.word("use", {"train", "top", "draw"});
+  return use == "train" ? scored(shape) : chosen(shape, use == "top" ? 0 : 1);
+}
+
 const bool registered = add_kernels<forward, backward>(Reference::kKernels) &&
-                        add_cases({"head", head_cases}) && add_cases({"cross_entropy", cross_entropy_cases});
+                        add_cases({"head", head_cases, true, sized<true>}) &&
+                        add_cases({"cross_entropy", cross_entropy_cases, true, sized<false>});
 
 }  // namespace
 }  // namespace dlm

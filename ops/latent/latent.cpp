@@ -1,9 +1,31 @@
 #include "ops/latent/latent.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_forward(Device&, const LatentForward& op) {
+  return {.reads = {{"z", op.z}, {"gamma", op.gamma}},
+          .writes = {{"level", op.level}, {"scaled", op.scaled}, {"query", op.query}},
+          .flops = 2.0 * op.z.size() + 1.5 * op.level.size()};
+}
+
+OpDescription describe_backward(Device&, const LatentBackward& op) {
+  return {.reads = {{"z", op.z},
+                    {"gamma", op.gamma},
+                    {"dlevel", op.dlevel},
+                    {"dscaled", op.dscaled},
+                    {"dquery", op.dquery}},
+          .writes = {{"dz", op.dz}, {"dgamma", op.dgamma}},
+          .flops = 7.0 * op.z.size() + 4.0 * op.dlevel.size()};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward>();
+
+}  // namespace
 
 LatentInputs latent_inputs(const Tensor& z, const Tensor& gamma, int64_t features, float prior_weight,
                            DType dtype) {

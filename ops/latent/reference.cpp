@@ -62,8 +62,13 @@ std::vector<Case> cases() {
           shaped(2, 2100, 6, {}), shaped(16384, 16, 256, {-3, 6}, true)};
 }
 
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 16384), cols = sizes.count("cols", 16);
+  return shaped(rows, cols, sizes.count("features", 256), {-3, 6});
+}
+
 const bool registered =
-    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"latent_inputs", cases});
+    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"latent_inputs", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

@@ -1,10 +1,22 @@
 #include "ops/loss/loss.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_sum(Device&, const WeightedSum& op) {
+  return {.reads = {{"values", op.values}, {"weights", op.weights}},
+          .updates = {{"total", op.total}},
+          .flops = 2.0 * op.values.size()};
+}
+
+const bool described = describe_ops<describe_sum>();
+
+}  // namespace
 
 void add_loss(const Tensor& total, const Tensor& values, const Tensor& weights) {
   expect_shape("add_loss: total", total, 1, 1, DType::kF32);

@@ -22,7 +22,9 @@ Case shaped(int64_t rows, bool large = false) {
 
 std::vector<Case> cases() { return {shaped(1), shaped(37), shaped(1500), shaped(16384, true)}; }
 
-const bool registered = add_kernels<sum>(Reference::kKernels) && add_cases({"loss", cases, false});
+Case sized(Sizes& sizes) { return shaped(sizes.count("rows", 16384)); }
+
+const bool registered = add_kernels<sum>(Reference::kKernels) && add_cases({"loss", cases, false, sized});
 
 }  // namespace
 }  // namespace dlm

@@ -1,10 +1,32 @@
 #include "ops/matmul/matmul.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_matmul(Device&, const Matmul& op) {
+  return {.reads = {{op.a_transposed ? "aᵀ" : "a", op.a},
+                    {op.b_transposed ? "bᵀ" : "b", op.b},
+                    {"addend", op.addend},
+                    {"bias", op.bias}},
+          .writes = {{"y", op.y}, {"before_activation", op.before_activation}},
+          .flops = 2.0 * op.y.size() * op.depth(),
+          .arithmetic = op.a.dtype};
+}
+
+OpDescription describe_epilogue(Device&, const EpilogueBackward& op) {
+  return {.reads = {{"dy", op.dy}, {"p", op.p}},
+          .writes = {{"dp", op.dp}, {"dbias", op.dbias}},
+          .flops = ((op.p ? 12.0 : 0.0) + (op.dbias ? 1.0 : 0.0)) * op.dy.size()};
+}
+
+const bool described = describe_ops<describe_matmul, describe_epilogue>();
+
+}  // namespace
 
 Tensor linear(const Tensor& x, const Tensor& w, const Epilogue& epilogue) {
   const Tensor& bias = epilogue.bias;

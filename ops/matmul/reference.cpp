@@ -92,10 +92,18 @@ std::vector<Case> activation_cases() {
           shaped(2048, 768, 3072, kBias | kLarge, kActivation)};
 }
 
-const bool registered = add_kernels<matmul, epilogue_backward>(Reference::kKernels) &&
-                        add_cases({"matmul", plain_cases}) &&
-                        add_cases({"gelu", activation_cases<Activation::kGelu>}) &&
-                        add_cases({"silu", activation_cases<Activation::kSilu>});
+template <Activation kActivation>
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 2048), in = sizes.count("in", 768), out = sizes.count("out", 3072);
+  const int bias = sizes.flag("bias", kActivation != Activation::kNone) ? kBias : 0;
+  return shaped(rows, in, out, bias | (sizes.flag("residual") ? kResidual : 0), kActivation);
+}
+
+const bool registered =
+    add_kernels<matmul, epilogue_backward>(Reference::kKernels) &&
+    add_cases({"matmul", plain_cases, true, sized<Activation::kNone>}) &&
+    add_cases({"gelu", activation_cases<Activation::kGelu>, true, sized<Activation::kGelu>}) &&
+    add_cases({"silu", activation_cases<Activation::kSilu>, true, sized<Activation::kSilu>});
 
 }  // namespace
 }  // namespace dlm

@@ -1,6 +1,7 @@
 #include "ops/modulate/modulate.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 
@@ -26,6 +27,21 @@ Tensor apply(const Tensor& x, const Tensor& which, const Tensor& scale, float of
   }
   return y;
 }
+
+OpDescription describe_forward(Device&, const ModulateForward& op) {
+  return {.reads =
+              {{"x", op.x}, {"scale", op.scale}, {"shift", op.shift}, {"base", op.base}, {"which", op.which}},
+          .writes = {{"y", op.y}},
+          .flops = 3.0 * op.x.size()};
+}
+
+OpDescription describe_backward(Device&, const ModulateBackward& op) {
+  return {.reads = {{"x", op.x}, {"scale", op.scale}, {"dy", op.dy}, {"which", op.which}},
+          .writes = {{"dx", op.dx}, {"dscale", op.dscale}, {"dshift", op.dshift}},
+          .flops = 5.0 * op.x.size()};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward>();
 
 }  // namespace
 

@@ -60,7 +60,13 @@ std::vector<Case> cases() {
           shaped(2048, 768, 3, true)};
 }
 
-const bool registered = add_kernels<forward, backward>(Reference::kKernels) && add_cases({"modulate", cases});
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 2048), cols = sizes.count("cols", 768);
+  return shaped(rows, cols, sizes.count("noisy_fifths", 3, 0, 5));
+}
+
+const bool registered =
+    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"modulate", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

@@ -1,9 +1,27 @@
 #include "ops/noise/noise.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_forward(Device&, const NoiseForward& op) {
+  return {.reads = {{"e", op.e}, {"gamma", op.gamma}, {"ids", op.ids}},
+          .writes = {{"z", op.z}},
+          .flops = 3.0 * op.e.size()};
+}
+
+OpDescription describe_backward(Device&, const NoiseBackward& op) {
+  return {.reads = {{"e", op.e}, {"gamma", op.gamma}, {"dz", op.dz}, {"ids", op.ids}},
+          .writes = {{"de", op.de}, {"dgamma", op.dgamma}},
+          .flops = 6.0 * op.e.size()};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward>();
+
+}  // namespace
 
 Tensor add_noise(const Tensor& e, const Tensor& gamma, const Stream& stream, const Tensor& ids) {
   expect_shape("add_noise: e", e, e.rows(), e.cols(), DType::kF32);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 
 namespace dlm {
@@ -24,6 +25,20 @@ Tensor norm(const Tensor& x, const Tensor& gain, NormForm form, DType dtype, con
   }
   return y;
 }
+
+OpDescription describe_forward(Device&, const NormForward& op) {
+  return {.reads = {{"x", op.x}, {"gain", op.gain}, {"bias", op.bias}},
+          .writes = {{"y", op.y}, {"moments", op.moments}},
+          .flops = (op.form.centred ? 6.0 : 4.0) * op.x.size()};
+}
+
+OpDescription describe_backward(Device&, const NormBackward& op) {
+  return {.reads = {{"x", op.x}, {"gain", op.gain}, {"dy", op.dy}, {"moments", op.moments}},
+          .writes = {{"dx", op.dx}, {"dgain", op.dgain}, {"dbias", op.dbias}},
+          .flops = (op.form.centred ? 12.0 : 9.0) * op.x.size()};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward>();
 
 }  // namespace
 

@@ -16,7 +16,8 @@ void forward(Reference&, const NormForward& op) {
     for (int64_t c = 0; c < width; ++c) variance += std::pow(at(x, 0, c) - mean, 2) / width;
     const double r = 1 / std::sqrt(variance + op.form.eps);
     for (int64_t c = 0; c < width; ++c)
-      at(y, 0, c) = op.form.scale * at_or(1, op.gain, 0, c) * (at(x, 0, c) - mean) * r + at_or(0, op.bias, 0, c);
+      at(y, 0, c) =
+          op.form.scale * at_or(1, op.gain, 0, c) * (at(x, 0, c) - mean) * r + at_or(0, op.bias, 0, c);
     at(op.moments, run, 0) = mean;
     at(op.moments, run, 1) = r;
   }
@@ -40,7 +41,7 @@ void backward(Reference&, const NormBackward& op) {
     for (int64_t c = 0; c < width; ++c) {
       add_to(op.dx, row, first + c, r * (g(c) - n(c) * mean_gn - mean_g));
       add_to(op.dgain, 0, c, op.form.scale * at(op.dy, row, first + c) * n(c));
- add_to(op.dbias, 0, c, at(op.dy, row, first + c));
+      add_to(op.dbias, 0, c, at(op.dy, row, first + c));
     }
   }
 }
@@ -77,7 +78,8 @@ std::vector<Case> gain_cases() {
 
 Case biased(int64_t rows, int64_t width) {
   const auto run = [=](Trial& t) {
-    const Tensor x = t.input("x", rows, width, DType::kF32, {-1, 3}), gain = t.parameter("gain", 1, width, DType::kF32);
+    const Tensor x = t.input("x", rows, width, DType::kF32, {-1, 3}),
+                 gain = t.parameter("gain", 1, width, DType::kF32);
     t.output("y", biased_layer_norm(x, gain, t.parameter("bias", 1, width, DType::kF32), 1e-5f, t.compute()));
   };
   return {concat(rows, "x", width, " bias"), run};
@@ -98,10 +100,21 @@ std::vector<Case> unit_cases() {
   return {unit_rows(1, 2), unit_rows(9, 5), unit_rows(300, 16), unit_rows(50257, 16, true)};
 }
 
+template <auto kNorm>
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 2048), cols = sizes.count("cols", 768);
+  return shaped<kNorm>(rows, cols, sizes.count("runs", 1, 1, 4096));
+}
+
+Case sized_unit_rows(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 50257), cols = sizes.count("cols", 16);
+  return unit_rows(rows, cols);
+}
+
 const bool registered = add_kernels<forward, backward>(Reference::kKernels) &&
-                        add_cases({"layer_norm", centred_cases}) &&
-                        add_cases({"rms_norm", gain_cases<rms_norm>}) &&
-                        add_cases({"normalize_rows", unit_cases, false});
+                        add_cases({"layer_norm", centred_cases, true, sized<layer_norm>}) &&
+                        add_cases({"rms_norm", gain_cases<rms_norm>, true, sized<rms_norm>}) &&
+                        add_cases({"normalize_rows", unit_cases, false, sized_unit_rows});
 
 }  // namespace
 }  // namespace dlm

@@ -3,9 +3,28 @@
 #include <algorithm>
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "ops/matmul/matmul.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_pick(Device&, const Pick& op) {
+  // What is left in h is no result.
+  return {.reads = {{"h", op.h},
+                    {"query", op.query},
+                    {"table", op.table},
+                    {"seen", op.filters.seen},
+                    {"seen_ranges", op.filters.seen_ranges},
+                    {"end_growth", op.filters.end_growth},
+                    {"ids", op.draw.ids}},
+          .writes = {{"token", op.token}, {"confidence", op.confidence}, {"estimate", op.estimate}},
+          .flops = op.h.size() * (4.0 + 4.0 * op.table.cols)};
+}
+
+const bool described = describe_ops<describe_pick>();
+
+}  // namespace
 
 Choice pick_tokens(const Logits& logits, const Draw& draw, const Filters& filters) {
   constexpr int64_t kChunkRows = 128;

@@ -100,7 +100,13 @@ std::vector<Case> cases() {
           picked(32, 50257, 16, 1, 50, 0.9f, true)};
 }
 
-const bool registered = add_kernels<pick>(Reference::kKernels) && add_cases({"pick", cases, false});
+Case sized(Sizes& sizes) {
+  const int rows = sizes.count("rows", 32, 1, 1 << 16), vocabulary = sizes.count("vocabulary", 50257, 2),
+            latent = sizes.count("latent", 16, 0, kLargestLatent), top_k = sizes.count("top_k", 50, 0);
+  return picked(rows, vocabulary, latent, 1, top_k, sizes.count("top_percent", 90, 1, 100) / 100.f);
+}
+
+const bool registered = add_kernels<pick>(Reference::kKernels) && add_cases({"pick", cases, false, sized});
 
 }  // namespace
 }  // namespace dlm

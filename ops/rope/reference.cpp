@@ -39,7 +39,12 @@ std::vector<Case> cases() {
           shaped(2048, 24, 64, true)};
 }
 
-const bool registered = add_kernels<rotate>(Reference::kKernels) && add_cases({"rope", cases});
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 2048), heads = sizes.count("heads", 24, 1, 4096);
+  return shaped(rows, heads, sizes.count("head_size", 64, 2, 4096));
+}
+
+const bool registered = add_kernels<rotate>(Reference::kKernels) && add_cases({"rope", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

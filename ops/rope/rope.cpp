@@ -1,11 +1,25 @@
 #include "ops/rope/rope.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_rope(Device&, const Rope& op) {
+  return {.reads = {{"positions", op.positions},
+                    {"table", op.table, std::min(op.table.rows, op.x.rows) * op.table.cols}},
+          .updates = {{"x", op.x}},
+          .flops = 3.0 * op.x.size()};
+}
+
+const bool described = describe_ops<describe_rope>();
+
+}  // namespace
 
 Tensor rope_table(Device& device, int64_t positions, int64_t head_size, double base) {
   expect(head_size % 2 == 0, "rope: the head size must be even");

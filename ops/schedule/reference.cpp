@@ -86,8 +86,10 @@ std::vector<Case> cases() {
           shaped(270, {0, 1}, true), shaped(16384, {0, 1}, true, true)};
 }
 
+Case sized(Sizes& sizes) { return shaped(sizes.count("rows", 16384), {0, 1}, true); }
+
 const bool registered =
-    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"schedule", cases, false});
+    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"schedule", cases, false, sized});
 
 }  // namespace
 }  // namespace dlm

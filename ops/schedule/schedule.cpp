@@ -1,9 +1,32 @@
 #include "ops/schedule/schedule.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_forward(Device&, const ScheduleForward& op) {
+  return {.reads = {{"u", op.u}, {"ends", op.ends}, {"shape", op.shape}},
+          .writes = {{"gamma", op.gamma}, {"snr_slope", op.snr_slope}},
+          .flops = 12.0 * op.u.rows * op.shape.cols};
+}
+
+OpDescription describe_backward(Device&, const ScheduleBackward& op) {
+  return {.reads = {{"u", op.u},
+                    {"ends", op.ends},
+                    {"shape", op.shape},
+                    {"dgamma", op.dgamma},
+                    {"dsnr_slope", op.dsnr_slope},
+                    {"losses", op.losses}},
+          .writes = {{"dends", op.dends}, {"dshape", op.dshape}},
+          .flops = 30.0 * op.u.rows * op.shape.cols};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward>();
+
+}  // namespace
 
 void NoiseLevels::lower_variance_of(const Tensor& losses) const {
   expect_shape("schedule: losses", losses, gamma.rows(), 1, DType::kF32);

@@ -153,8 +153,15 @@ std::vector<Case> cases() {
           large({320, 768, 28996}, "distances", kQuery | kNoise)};
 }
 
-const bool registered =
-    add_kernels<half_norms, pack_table, forward>(Reference::kKernels) && add_cases({"smooth", cases});
+Case sized(Sizes& sizes) {
+  const Shape shape{sizes.count("rows", 1280), sizes.count("width", 128), sizes.count("vocabulary", 8192)};
+  const std::string clean = sizes.word("scores", {"distances", "simplex"});
+  const int noise = sizes.flag("noise", true) ? kNoise : 0, state = sizes.flag("state") ? kState : 0;
+  return smoothed(shape, "", (clean == "simplex" ? kToken : kQuery) | noise | state, {.mean = true});
+}
+
+const bool registered = add_kernels<half_norms, pack_table, forward>(Reference::kKernels) &&
+                        add_cases({"smooth", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

@@ -1,6 +1,7 @@
 #include "ops/smooth/smooth.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "ops/copy/copy.h"
 
 namespace dlm {
@@ -29,6 +30,41 @@ void check_shapes(const SmoothingTable& table, const Scores& scores) {
   expect_shape("smooth: state", scores.state, std::max(rows, scores.state.rows()), table.values.rows(),
                DType::kF32);
 }
+
+Tensor pack_for(Device& cpu, void* op) {
+  TableParts<In>& table = static_cast<Smooth*>(op)->table;
+  Tensor packed;
+  dispatch(cpu, PackTable{table.values, &packed});
+  table.packed = packed;
+  return packed;
+}
+
+OpDescription describe_norms(Device&, const HalfNorms& op) {
+  return {.reads = {{"x", op.x}}, .writes = {{"y", op.y}}, .flops = 2.0 * op.x.size()};
+}
+
+OpDescription describe_packing(Device&, const PackTable& op) {
+  return {.reads = {{"values", op.values}}, .makes_own_layout = true};
+}
+
+OpDescription describe_smooth(Device&, const Smooth& op) {
+  const int products = (op.scores.query ? 1 : 0) + (op.mean ? 1 : 0);
+  return {.reads = {{"mix", op.scores.mix},
+                    {"values", op.table.values},
+                    {"query", op.scores.query},
+                    {"half_norms", op.table.half_norms},
+                    {"query_half_norms", op.query_half_norms},
+                    {"token", op.scores.token},
+                    {"ids", op.scores.ids},
+                    {"slots", op.scores.slots}},
+          .writes = {{"mean", op.mean}, {"token", op.token}, {"confidence", op.confidence}},
+          .updates = {{"state", op.scores.state, op.rows() * op.scores.state.cols}},
+          .flops = 2.0 * products * op.rows() * op.table.values.size(),
+          .arithmetic = op.table.values.dtype,
+          .lay_out_for = pack_for};
+}
+
+const bool described = describe_ops<describe_norms, describe_packing, describe_smooth>();
 
 }  // namespace
 

@@ -36,7 +36,13 @@ std::vector<Case> cases() {
   return {shaped(1, 1, 2), shaped(7, 21, 120), shaped(150, 128, 4), shaped(2048, 2048, 4, true)};
 }
 
-const bool registered = add_kernels<forward, backward>(Reference::kKernels) && add_cases({"swiglu", cases});
+Case sized(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 2048), cols = sizes.count("cols", 2048);
+  return shaped(rows, cols, 4);
+}
+
+const bool registered =
+    add_kernels<forward, backward>(Reference::kKernels) && add_cases({"swiglu", cases, true, sized});
 
 }  // namespace
 }  // namespace dlm

@@ -1,9 +1,23 @@
 #include "ops/swiglu/swiglu.h"
 
 #include "engine/kernel_table.h"
+#include "engine/op_description.h"
 #include "engine/tape.h"
 
 namespace dlm {
+namespace {
+
+OpDescription describe_forward(Device&, const SwigluForward& op) {
+  return {.reads = {{"x", op.x}}, .writes = {{"y", op.y}}, .flops = 5.0 * op.y.size()};
+}
+
+OpDescription describe_backward(Device&, const SwigluBackward& op) {
+  return {.reads = {{"x", op.x}, {"dy", op.dy}}, .writes = {{"dx", op.dx}}, .flops = 12.0 * op.dy.size()};
+}
+
+const bool described = describe_ops<describe_forward, describe_backward>();
+
+}  // namespace
 
 Tensor swiglu(const Tensor& x) {
   expect(x.cols() % 2 == 0, "swiglu: x needs an even number of columns, not ", x.cols());
