@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -26,8 +27,10 @@ LOCAL_MPI = {
 }
 
 
-def sets(text: str) -> list[str]:
-    return [word for assignment in text.split() for word in ("--set", assignment)]
+def sets(*texts: str) -> list[str]:
+    """A --set for each key=value, of which one text may hold several."""
+    assignments = [part for text in texts for part in re.split(r" +(?=\w+\.\w+=)", text.strip()) if part]
+    return [word for assignment in assignments for word in ("--set", assignment)]
 
 
 def skip_without_mpi(program: Path) -> None:

@@ -8,11 +8,9 @@ import time
 
 import pytest
 
+from tests.jobs import sets
+
 SMALL = ["model.layers=2", "model.width=64", "train.log_every=5"]
-
-
-def sets(*assignments):
-    return [flag for assignment in assignments for flag in ("--set", assignment)]
 
 
 def lines(text):

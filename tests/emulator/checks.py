@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+from tests.jobs import sets
+
 FORWARD = {"DLM_EMULATE_ORDER": "forward", "DLM_EMULATE_SM": "90"}
 # sm_120 has the least shared memory of the GPUs that take the tensor-core kernels.
 REVERSE = {"DLM_EMULATE_ORDER": "reverse", "DLM_EMULATE_SM": "120"}
@@ -99,19 +101,15 @@ def test_every_op_agrees_with_its_reference(emulate, machine):
     assert cases
 
 
-def settings(text):
-    return [word for assignment in text.split() for word in ("--set", assignment)]
-
-
 # Large steps, so that three of them move every weight; a large eps, so that rounding cannot flip an update.
-SMALL_RUN = settings(
+SMALL_RUN = sets(
     "model.layers=1 model.width=64 model.heads=2 data.vocabulary=300 data.context=32 clock.window=4"
     " clock.prior_warmup=0 train.batch=4 train.micro_batch=2 train.warmup=1 train.learning_rate=0.02"
     " train.eps=1e-3 train.valid_rows=0 train.samples=0 train.log_every=1"
 )
 RECIPES = {
-    "clock": ["clock-tiny", *settings("model.condition=16 model.logit_cap=10")],
-    "ar": ["ar-tiny", *settings("model.network=qwen3 model.kv_heads=1")],
+    "clock": ["clock-tiny", *sets("model.condition=16 model.logit_cap=10")],
+    "ar": ["ar-tiny", *sets("model.network=qwen3 model.kv_heads=1")],
 }
 
 
@@ -149,7 +147,7 @@ def test_training_and_sampling_agree_with_the_cpu(
 ):
     samples = {}
     for device in ("cpu", "cuda"):
-        train(device, recipe, device, *settings(f"train.precision={precision}"), machine=machine)
+        train(device, recipe, device, *sets(f"train.precision={precision}"), machine=machine)
         # Both sample from the CPU's weights.
         flags = [
             "--prompt",
@@ -157,7 +155,7 @@ def test_training_and_sampling_agree_with_the_cpu(
             "-n",
             3,
             "--json",
-            *settings("sample.max_tokens=6 sample.temperature=0.3"),
+            *sets("sample.max_tokens=6 sample.temperature=0.3"),
         ]
         output = emulate(
             "dlm", "sample", tmp_path / "cpu", "--device", device, *flags, machine=machine
@@ -180,7 +178,7 @@ def test_weights_do_not_depend_on_the_order_of_blocks_and_warps(train, tmp_path)
 
 def test_a_step_neither_waits_for_the_device_nor_allocates(train):
     def counts(steps):
-        rarely = settings("train.log_every=100 train.valid_every=100")
+        rarely = sets("train.log_every=100 train.valid_every=100")
         result = train(
             str(steps), "clock", "cuda", *rarely, steps=steps, machine={"DLM_EMULATE_STATISTICS": "1"}
         )
@@ -199,7 +197,7 @@ def test_every_launch_of_a_large_step_is_within_the_limits(emulate, tmp_path, ma
     """It has more tokens than a grid's second axis has blocks."""
     text = tmp_path / "text.txt"
     text.write_text("".join(f"line {i}\n" for i in range(4000)))
-    large = settings(
+    large = sets(
         "model.layers=1 model.width=2048 model.heads=16 model.condition=128 data.vocabulary=300"
         f" data.context=1024 data.pack=true train.batch=72 train.precision={precision}"
     )
@@ -209,7 +207,7 @@ def test_every_launch_of_a_large_step_is_within_the_limits(emulate, tmp_path, ma
 
 
 def test_a_model_that_does_not_fit_says_what_to_lower(train):
-    wide = settings("model.width=1024 model.heads=8")
+    wide = sets("model.width=1024 model.heads=8")
     result = train("run", "clock", "cuda", *wide, machine={"DLM_EMULATE_MEMORY_MIB": "64"}, status=2)
     assert re.search(r"out of memory.* \d+ MiB more were needed.*lower train.micro_batch", result.stderr)
 
