@@ -49,21 +49,30 @@ class SmoothieNetwork::Builder {
         embedding_(embedding),
         width_(network_.width),
         queries_(network_.heads * network_.head_width()),
-        keys_(network_.key_heads() * network_.head_width()) {}
+        keys_(network_.key_heads() * network_.head_width()),
+        copied_(std::min(embedding_, width_)),
+        noisy_(width_ - copied_) {}
 
   Linear dense(const std::string& name, int in, int out) const {
     return {parameters_, name, in, out, Linear::usual_spread(in), true};
   }
 
-  // Between the embeddings' width and the network's. The authors' has none.
-  Linear projection(const std::string& name, int in, int out) const {
-    return in != out || smoothie_.pre_norm ? copier(name, in, out, 0) : Linear();
+  // Between the embeddings' width and the network's. The authors' has no such projections.
+  Linear input(const std::string& name, bool is_noisy) const {
+    return projects() ? copier(name, embedding_, width_, {{is_noisy ? noisy_ : 0, copied_, 0}}) : Linear();
+  }
+  Linear output() const {
+    return projects()
+               ? copier("output", width_, embedding_, {{0, copied_, 0, 0.5}, {0, copied_, noisy_, 0.5}})
+               : Linear();
   }
 
-  Linear source_keys(const std::string& name) const { return copier(name, width_, 2 * keys_, keys_); }
+  Linear source_keys(const std::string& name) const {
+    return copier(name, width_, 2 * keys_, {{0, keys_, 0, kMatching, kSharedBias}, {keys_, keys_, 0}});
+  }
 
   Stack stack(const std::string& name, int layers, bool denoises, bool conditional) {
-    Stack made{projection(name + ".input", embedding_, width_)};
+    Stack made{input(name + ".input", denoises)};
     for (int layer = 0; layer < layers; ++layer)
       made.blocks.push_back(block(concat(name, ".", layer, "."), denoises, conditional));
     if (smoothie_.pre_norm) made.final_norm = norm(name + ".final_norm");
@@ -71,22 +80,38 @@ class SmoothieNetwork::Builder {
   }
 
  private:
+  // In a copying start, a source's embedding takes the first columns of the residual stream, and the noisy
+  // one the last. Cross-attention matches the two, and passes the source's on. Its queries and keys share a
+  // bias, with which rotary positions turn it to the same place and its neighbours.
+  struct Path {
+    int first_output, count, first_input;
+    float gain = 1, bias = 0;
+    bool gathers = false;
+  };
+  static constexpr float kMatching = 0.7f, kSharedBias = 1;
+
   Norm norm(const std::string& name) const {
     return {&parameters_.declare(name + ".gain", 1, width_, Group::kVectors, {1}),
             &parameters_.declare(name + ".bias", 1, width_, Group::kVectors, {})};
   }
 
-  // With a copying start, the first `matching` outputs are queries or keys with one bias, so that rotary
-  // positions turn attention to the same place and its neighbours, and the other outputs are the input.
-  Linear copier(const std::string& name, int in, int out, int matching) const {
+  bool projects() const { return embedding_ != width_ || smoothie_.pre_norm; }
+
+  // A dense layer or, with a copying start, a faint one on top of these paths.
+  Linear copier(const std::string& name, int in, int out, const std::vector<Path>& paths) const {
     if (!smoothie_.copying_start) return dense(name, in, out);
-    constexpr float kSharedBias = 1.1f;
-    std::vector<float> weights(int64_t{out} * in), biases(out);
-    std::fill_n(biases.begin(), matching, kSharedBias);
-    for (int64_t i = 0; i < std::min(in, out - matching); ++i) weights[(matching + i) * in + i] = 1;
     const Stream stream = random_stream(0, Purpose::kInit, 0, parameters_.entries().size());
-    for (int64_t i = 0; i < int64_t{matching} * in; ++i)
-      weights[i] = Linear::usual_spread(in) * (stream.uniform(0, 0, i) - 0.5f);
+    std::vector<float> weights(int64_t{out} * in), biases(out);
+    for (size_t i = 0; i < weights.size(); ++i)
+      weights[i] = Linear::usual_spread(in) * (stream.uniform(0, 0, i) - 0.5f) / 2;
+    for (const Path& path : paths) {
+      for (int64_t i = 0; i < path.count; ++i) {
+        // A narrow output gathers, and a wide one repeats.
+        const int64_t row = path.first_output + (path.gathers ? i % copied_ : i);
+        weights[row * in + path.first_input + (path.gathers ? i : i % copied_)] += path.gain;
+        biases[row] = path.bias;
+      }
+    }
     Linear made;
     made.weight = &parameters_.declare(name + ".weight", out, in, Group::kMatrices, {.values = weights});
     made.bias = &parameters_.declare(name + ".bias", 1, out, Group::kVectors, {.values = biases});
@@ -101,8 +126,10 @@ class SmoothieNetwork::Builder {
     if (denoises) made.time = dense(name + "time", width_, width_);
     if (denoises && smoothie_.self_conditioning > 0) made.previous = dense(name + "previous", width_, width_);
     if (conditional) {
-      made.cross_query = copier(name + "cross_query", width_, queries_, queries_);
-      made.cross_out = copier(name + "cross_out", queries_, width_, 0);
+      made.cross_query =
+          copier(name + "cross_query", width_, queries_, {{0, queries_, noisy_, kMatching, kSharedBias}});
+      made.cross_out = copier(name + "cross_out", queries_, width_,
+                              {{0, queries_, 0, 0.5f * std::min(copied_, queries_) / queries_, 0, true}});
       made.cross_norm = norm(name + "cross_norm");
     }
     made.up = dense(name + "up", width_, network_.hidden_width());
@@ -114,7 +141,7 @@ class SmoothieNetwork::Builder {
   Parameters& parameters_;
   NetworkConfig network_;
   SmoothieConfig smoothie_;
-  int embedding_, width_, queries_, keys_;
+  int embedding_, width_, queries_, keys_, copied_, noisy_;
   uint32_t blocks_ = 0;
 };
 
@@ -139,7 +166,7 @@ SmoothieNetwork::SmoothieNetwork(Parameters& parameters, Device& device, const M
     source_keys_.push_back(build.source_keys(concat("blocks.", layer, ".source_keys")));
   time_in_ = build.dense("time_in", width, 2 * width);
   time_out_ = build.dense("time_out", 2 * width, width);
-  if (regresses) output_ = build.projection("output", width, embedding);
+  if (regresses) output_ = build.output();
 }
 
 SourceKeys SmoothieNetwork::encode(const Tensor& sources, const TextRows& rows, const Pass& pass) const {
@@ -192,8 +219,9 @@ Tensor SmoothieNetwork::operator()(const Tensor& noisy, const std::vector<double
 }
 
 Tensor SmoothieNetwork::enter(const Stack& stack, const Tensor& embeddings, const TextRows& rows) const {
-  return embedding(*positions_, rows.position,
-                   stack.input.weight != nullptr ? stack.input(rounded(embeddings), {.fp32 = true}) : embeddings);
+  return embedding(
+      *positions_, rows.position,
+      stack.input.weight != nullptr ? stack.input(rounded(embeddings), {.fp32 = true}) : embeddings);
 }
 
 Tensor SmoothieNetwork::leave(const Stack& stack, const Tensor& x) const {

@@ -41,10 +41,10 @@ class SolverSampler : public Sampler {
         ids.insert(ids.end(), {draft.number, static_cast<int32_t>(first_id + place)});
       decodes = decodes || slot.step + 1 == config_.steps;
     }
-    const SmoothieModel::Noise noise{random_stream(setup_.seed, Purpose::kSamplerNoise), upload(device_, ids, 2),
-                                     state_};
-    const Tensor noisy = model_.move({goal_, is_simplex() ? upload(device_, entries_) : Tensor()}, moves, times,
-                                     noise, *rows_);
+    const SmoothieModel::Noise noise{random_stream(setup_.seed, Purpose::kSamplerNoise),
+                                     upload(device_, ids, 2), state_};
+    const Tensor noisy = model_.move({goal_, is_simplex() ? upload(device_, entries_) : Tensor()}, moves,
+                                     times, noise, *rows_);
     const Tensor previous = config_.feed_back ? goal_ : zeros(device_, goal_.rows(), goal_.cols());
     const Tensor output = model_.network()(noisy, times, previous, sources_, *rows_, {});
 
@@ -77,15 +77,17 @@ class SolverSampler : public Sampler {
   }
 
   // Gives each new draft a canvas, and keeps its source's keys and values.
-  void admit(const std::vector<Draft>& drafts) {
+  void admit(std::vector<Draft>& drafts) {
     std::vector<std::span<const Token>> prompts;
     std::vector<int32_t> numbers, places;
-    for (const Draft& draft : drafts) {
+    for (Draft& draft : drafts) {
       if (draft.calls > 0) continue;
       const int canvas = model_.first_canvas(draft.prompt);
       if (prefix(draft) >= canvas)
-        throw InputError(concat("a prompt of ", prefix(draft), " tokens fills this model's canvas of ", canvas));
+        throw InputError(
+            concat("a prompt of ", prefix(draft), " tokens fills this model's canvas of ", canvas));
       slots_[draft.slot] = {canvas};
+      draft.limit = std::min(draft.limit, model_.longest_canvas(draft.prompt) - prefix(draft));
       if (!model_.text().conditional) continue;
       expect(draft.prompt - 1 <= source_room_, "a source is longer than data.source_length");
       prompts.emplace_back(draft.tokens);
@@ -114,7 +116,8 @@ class SolverSampler : public Sampler {
       slot.first_row = static_cast<int32_t>(old_rows.size()) - slot.canvas;
       numbers.push_back(draft.number);
       lengths.push_back(slot.canvas);
-      if (model_.text().conditional) sources_.extents.push_back({draft.slot * source_room_, draft.prompt - 1});
+      if (model_.text().conditional)
+        sources_.extents.push_back({draft.slot * source_room_, draft.prompt - 1});
     }
     rows_.emplace(device_, numbers, lengths);
     entries_ = entries;
@@ -147,7 +150,8 @@ class SolverSampler : public Sampler {
     std::vector<Token> tokens;
     for (int32_t row = slot.first_row + prefix(draft); row < slot.first_row + slot.canvas; ++row) {
       tokens.push_back(model_.token_of(entries_[row]));
-      if (!is_done) draft.guesses.push_back({tokens.back(), static_cast<float>(time(slot.step)), confidences[row]});
+      if (!is_done)
+        draft.guesses.push_back({tokens.back(), static_cast<float>(time(slot.step)), confidences[row]});
     }
     if (!is_done) return;
     const int longest = model_.longest_canvas(draft.prompt);
@@ -156,7 +160,6 @@ class SolverSampler : public Sampler {
       return;
     }
     draft.tokens.insert(draft.tokens.end(), tokens.begin(), tokens.end());
-    draft.tokens.push_back(setup_.end);  // as training ends a text that data.target_length cuts
   }
 
   const SmoothieModel& model_;

@@ -1,0 +1,109 @@
+"""Smoothie and its baselines beside their twin, through the command line and the run's files alone."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.jobs import sets
+from tests.twin.layout import Row
+from tests.twin.run import Run
+from tests.twin.smoothie import SmoothieTwin
+from tests.twin.smoothie_network import same_dropout
+from tests.twin.streams import scheduled_row
+
+SMALL = (
+    "model.layers=3 model.width=24 model.heads=2 model.hidden=40 smoothie.encoder_layers=1 data.context=40"
+    " data.vocabulary=330 data.valid_share=0 train.batch=6 train.precision=fp32 train.log_every=1"
+    " train.warmup=5 train.samples=0 train.beta1=0 train.clip=0"
+    " train.learning_rate=3e-4"  # low, or every sample would be empty
+)
+PAPER = (
+    "smoothie.pre_norm=false smoothie.rotary=false smoothie.copying_start=false smoothie.rescale_input=false"
+    " smoothie.canvas_margin=0 smoothie.sigma_min=1.5 smoothie.schedule_scale=5"
+    " smoothie.self_conditioning=0.5 data.target_length=14 embeddings.width=24 model.dropout=0.1"
+    " sample.estimate=soft"
+)
+# The method, whether it is conditional, and settings.
+VARIANTS = {
+    "smoothie": ("smoothie", True, f"{PAPER} model.layers=4 train.micro_batch=4"),
+    "smoothie, tiny": ("smoothie", True, "model.kv_heads=1 smoothie.canvas_margin=1 sample.estimate=token"),
+    "smoothie, plain": ("smoothie", False, f"{PAPER} smoothie.variance=code embeddings.width=17"),
+    "embedding": ("embedding", True, f"{PAPER} smoothie.pre_norm=true sample.feed_back=false"),
+    "embedding, plain": ("embedding", False, PAPER),
+    "simplex": ("simplex", True, f"{PAPER} embeddings.cut=true"),
+    "simplex, plain": ("simplex", False, "data.target_length=14 embeddings.width=32"),
+}
+STEP = 6
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def examples(pairs):
+    """Every other target is much longer than its source."""
+    return [(a.split()[0] if i % 2 == 0 else a, b) for i, (a, b) in enumerate(pairs)]
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def trained(request, dlm, examples, tmp_path_factory):
+    """A run, and its twin as it was before the last step."""
+    method, conditional, settings = VARIANTS[request.param]
+    folder = tmp_path_factory.mktemp("smoothie")
+    (folder / "data.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in [("a", "b"), *examples]))
+    data = ["--data", folder / "data.tsv", "--target", "b", *(["--source", "a"] if conditional else [])]
+    flags = [*data, *sets(f"{SMALL} {settings}"), "--seed", 2**40 + 3, "--threads", 1]
+    dlm("train", f"{method}-tiny", *flags, "--stop-at", STEP, "--out", folder / "run")
+    run = Run(folder / "run")
+    twin = SmoothieTwin.of(run)
+    dlm("train", "--resume", run.folder, "--stop-at", STEP + 1, "--threads", 1)
+    return run, twin
+
+
+def prompt_of(run, text):
+    return run.prompt(text) if run.recipe["run"]["conditional"] else run.prompt(text)[:-1]
+
+
+def test_loss_and_every_gradient(trained, examples):
+    # With no momentum and no clipping, Adam's first moment is the last step's gradient.
+    run, twin = trained
+    train, rows = run.recipe["train"], []
+    for i in range(train["batch"]):
+        source, target = examples[scheduled_row(train["seed"], len(examples), STEP * train["batch"] + i)]
+        prompt = prompt_of(run, source if twin.conditional else "")
+        kept = run.prompt(target)[1:-1][: run.recipe["data"]["target_length"] or None]
+        rows.append(Row(i, [*prompt, *kept, run.end], len(prompt)))
+    batch = twin.training_batch(rows, STEP)
+    assert batch.first or not twin.config["self_conditioning"]
+    assert len(batch.weights.unique()) == (2 if twin.conditional and twin.config["canvas_margin"] else 1)
+
+    loss = twin.loss(batch, same_dropout(run.recipe["model"]["dropout"], train["seed"], STEP))
+    loss.backward()
+    assert run.metrics()[-1]["loss"] == pytest.approx(loss.item(), rel=1e-4)
+    stored = load_file(run.folder / "checkpoint.safetensors")
+    errors = {
+        n: float((stored[f"adam.first.{n}"] - w.grad).norm() / w.grad.norm()) for n, w in twin.weights.items()
+    }
+    assert not {name: error for name, error in errors.items() if not error < 1e-4}
+
+
+@pytest.mark.parametrize("solver", ["rebuild", "ddpm", "ddim", "hybrid"])
+def test_sampling(dlm, trained, solver):
+    run, twin = trained[0], SmoothieTwin.of(trained[0], "model")
+    # The second has tokens that a cut table lacks. Two slots, so the third takes over one of them.
+    prompts = ["red", "blue Zebra lamp", "seven north"]
+    flags = ["--sampler", solver, "--steps", 5, "--delta", 0.8, "--seed", 9, "--batch", 2, "--threads", 1]
+    lines = dlm("sample", run.folder, "--input", "-", "--json", *flags, input="\n".join(prompts)).stdout
+    theirs = twin.sample([prompt_of(run, prompt) for prompt in prompts], 5, solver, 0.8, 9)
+    assert [json.loads(line)["tokens"] for line in lines.split("\n")[:-1]] == list(map(len, theirs))
+    assert [json.loads(line)["text"] for line in lines.split("\n")[:-1]] == list(
+        map(run.tokenizer.decode, theirs)
+    )
+    assert any(theirs)
