@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -32,6 +33,7 @@ TINY = sets(
 METHODS = {
     "clock": ["clock-tiny", *sets("model.condition=16 model.tied=false")],
     "ar": ["ar-tiny", *sets("model.network=qwen3 train.precision=fp32")],
+    "bd3lm": ["bd3lm-tiny"],
 }
 FOR_EVER = 20_000  # steps: more would only lengthen the search for the largest batch
 
@@ -71,8 +73,9 @@ def has_logged(folder):
     return lambda: (folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("method", "ranks"), [*(("clock", ranks) for ranks in (1, 2, 3, 4)), ("ar", 2), ("ar", 4), ("bd3lm", 3)]
+)
 def test_weights_losses_and_validations_ignore_the_ranks(on, training, alone, tmp_path, method, ranks):
     output, errors = run(*on(ranks), *training(tmp_path, method), "--json")
     assert outcome(tmp_path) == outcome(alone[method])
@@ -110,7 +113,8 @@ def test_evaluations_and_samples_ignore_the_ranks(on, alone, command):
     name, *flags = command.split()
     words = [name, alone["clock"], *flags, "--batch", 2, "--threads", 1, *sets("sample.temperature=1")]
     outputs = [run(*on(ranks), *words, text="red lamp\n\n" if "-" in flags else "")[0] for ranks in (3, None)]
-    assert outputs[0] == outputs[1] != ""
+    shared, single = (re.sub(r"(?m)^\w+_seconds? .*", "", output) for output in outputs)
+    assert shared == single != ""
 
 
 def test_too_many_ranks_are_told_what_to_set(on, training, tmp_path):

@@ -1,8 +1,7 @@
-#include <set>
-
+#include "models/clock.h"
 #include "sample/perplexity.h"
-#include "sample/windows.h"
 #include "tests/catch.h"
+#include "tests/chain.h"
 #include "tests/cpu_levels.h"
 #include "tests/scratch_folder.h"
 #include "train/diagnosis.h"
@@ -10,73 +9,12 @@
 #include "train/trainer.h"
 
 namespace dlm {
-namespace {
-
-// A Markov chain on four tokens with a uniform start, which stays with probability 0.7. Token 4 is the
-// prompt.
-class Chain : public Corpus {
- public:
-  static constexpr int kVocabulary = 5, kLength = 8;
-  static constexpr double kEntropy = 0.99618;  // nats a token
-
-  explicit Chain(uint64_t seed, bool ragged = false)
-      : stream_(random_stream(seed, Purpose::kCheck)), ragged_(ragged) {}
-  int64_t size() const override { return 1 << 20; }
-  RowShape shape(int64_t row) const override {
-    return {1, ragged_ ? 1 + stream_.below(kLength, row, 99) : kLength, ragged_};
-  }
-  Example at(int64_t row) const override {
-    Example example{shape(row), {4, stream_.below(4, row)}};
-    for (int i = 1; i < example.shape.target; ++i) {
-      example.tokens.push_back((example.tokens.back() + std::max(0, stream_.below(10, row, i) - 6)) % 4);
-    }
-    return example;
-  }
-
- private:
-  Stream stream_;
-  bool ragged_;
-};
-
-Recipe small_recipe(const std::vector<std::string>& more = {}) {
-  Recipe recipe = Recipe::load("clock-tiny");
-  for (const char* assignment :
-       {"model.layers=2", "model.width=32", "model.heads=2", "clock.window=4", "clock.latent=4",
-        "clock.prior_warmup=1", "data.context=9", "train.warmup=10", "train.steps=30"}) {
-    recipe.set(assignment);
-  }
-  for (const std::string& assignment : more) recipe.set(assignment);
-  return recipe;
-}
-
-struct Trained {
-  Trained(const Recipe& chosen, const Corpus& corpus, const std::string& level = "cpu", int threads = 1)
-      : recipe(chosen),
-        device(open_device(level, {threads})),
-        trainer(*device, recipe, {Chain::kVocabulary, recipe.data.context}, corpus) {
-    for (int step = 0; step < recipe.train.steps; ++step) trainer.step(step);
-  }
-
-  std::vector<Sample> samples(int64_t count, int batch, Token end) const {
-    std::vector<Sample> all;
-    const auto prompt = [](int64_t i) { return std::vector<Token>(1 + i % 3, 4); };
-    generate(trainer.model(), recipe.sample.resolved(recipe.model, false), {count, prompt, end, 1, batch},
-             [&](int64_t, const Sample& sample) { all.push_back(sample); });
-    return all;
-  }
-
-  Recipe recipe;
-  std::unique_ptr<Device> device;
-  Trainer trainer;
-};
-
-}  // namespace
 
 TEST_CASE("a model of a known chain comes near its entropy, and never below") {
-  const std::string method = GENERATE("clock", "ar");
+  const std::string method = GENERATE("clock", "ar", "bd3lm");
   const Chain chain(1);
   const Trained trained(small_recipe({"model.method=" + method, "model.dropout=0", "train.steps=250",
-                                      "train.learning_rate=0.01"}),
+                                      "masked.block=4", "train.learning_rate=0.01"}),
                         chain);
   const Perplexity result = measure_perplexity(*trained.trainer.averaged_model(), Chain(2), 3000, 500, 0);
   CHECK(result.per_token.total() > Chain::kEntropy - 4 * result.standard_error);
@@ -124,34 +62,6 @@ TEST_CASE("the planned memory is all that a run asks for") {
   CHECK(device->arena().system_requests() == 1);
   CHECK(device->arena().peak() == Approx(plan.peak_bytes).epsilon(0.03));
   CHECK(device->arena().in_use() == plan.state_bytes);
-}
-
-TEST_CASE("a sample depends on neither the batch size nor its neighbours") {
-  const std::string sampler = GENERATE("standard", "ar");
-  const Chain chain(1);
-  const Trained trained(small_recipe({"sample.sampler=" + sampler, "model.condition=16"}), chain);
-  const std::vector<Sample> alone = trained.samples(20, 1, 0), together = trained.samples(20, 7, 0);
-  std::set<std::vector<Token>> distinct;
-  for (size_t i = 0; i < alone.size(); ++i) {
-    CHECK(std::tie(alone[i].tokens, alone[i].calls) == std::tie(together[i].tokens, together[i].calls));
-    distinct.insert(alone[i].tokens);
-  }
-  CHECK(distinct.size() > 5);
-}
-
-TEST_CASE("L tokens take (L + S - 1)·N/S calls, rounded down") {
-  const int updates = GENERATE(1, 2, 4, 6, 16);
-  const Chain chain(1);
-  const Trained trained(small_recipe({concat("sample.updates=", updates), "train.steps=1"}), chain);
-  for (const Sample& sample : trained.samples(3, 3, -1))
-    CHECK(sample.calls == (std::ssize(sample.tokens) + 3) * updates / 4);
-}
-
-TEST_CASE("a posterior step takes the process's marginal at t to its marginal at s") {
-  const auto sigma2 = [](double gamma) { return 1 / (1 + std::exp(-gamma)); };
-  const PosteriorStep step(1.5, -2, 1);
-  CHECK(step.keep * std::sqrt(sigma2(-1.5)) + step.towards == Approx(std::sqrt(sigma2(2))));
-  CHECK(step.keep * step.keep * sigma2(1.5) + step.spread * step.spread == Approx(sigma2(-2)));
 }
 
 TEST_CASE("the schedule's ends cannot run away") {

@@ -17,6 +17,7 @@ class Row:
     times: list[float] = field(default_factory=list)
     reconstructs: bool = False
     self_conditioned: bool = True
+    clean_block: int = 1  # clean tokens see the rest of their block, and one block starts after the prompt
 
     @property
     def target(self) -> int:
@@ -35,7 +36,8 @@ class Layout:
                 if next_token and position >= row.prompt - 1:
                     predicting.append(len(entries))
                     next_tokens.append((row.tokens + [0])[position + 1])
-                entries.append((sequence, row.number, position, token, -1, position + 1))
+                seen = position + 1 + (row.prompt - position - 1) % row.clean_block
+                entries.append((sequence, row.number, position, token, -1, seen))
             for i, group in enumerate(row.groups):
                 entries.append(
                     (sequence, row.number, row.prompt + i, 0, group, row.prompt + row.groups.index(group))

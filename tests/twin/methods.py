@@ -1,4 +1,4 @@
-"""ClockDLM and the autoregressive baseline in plain PyTorch: losses, the bound and the optimiser."""
+"""Clock Diffusion and the autoregressive baseline in plain PyTorch: losses, the bound and the optimiser."""
 
 import math
 from dataclasses import dataclass, replace
@@ -41,6 +41,10 @@ class Twin:
         self.network = Network(self.weights, recipe["model"])
         self.is_clock = recipe["model"]["method"] == "clock"
         self.clock, self.train, self.device = recipe["clock"], recipe["train"], device
+        self.kind, self.context = self.clock["kind"], recipe["data"]["context"]
+        self.longest_target = 0 if recipe["data"]["pack"] else recipe["data"]["target_length"]
+        self.window = self.context if self.kind == "full" else self.clock["window"]
+        self.clean_block = 1 if self.kind == "sliding" or self.clock["joint_weight"] > 0 else self.window
 
     def optimizer(self, **options: Any) -> torch.optim.AdamW:
         def group(names: list[str], rate: str, decay: float = 0) -> dict[str, Any]:
@@ -64,13 +68,23 @@ class Twin:
             if part:
                 torch.nn.utils.clip_grad_norm_(part, self.train["clip"])
 
-    def grouped(self, row: Row, shifts: Stream) -> tuple[Row, np.ndarray]:
-        """The row with its shifted groups, and each latent's rank in its group."""
-        size = self.clock["window"]
-        shift = shifts.below(size, row.number)
+    def room(self, prompt: int) -> int:
+        canvas = self.longest_target + 1 if self.kind == "full" and self.longest_target else self.context
+        return min(canvas, self.context - prompt)
+
+    def shift(self, row: Row, shifts: Stream) -> int:
+        return shifts.below(self.window, row.number) if self.kind == "sliding" else 0
+
+    def grouped(self, row: Row, shift: int) -> tuple[Row, np.ndarray]:
+        """The row with its shifted groups, and each latent's rank in its group. A block's all have rank 0."""
+        size = self.window
         end = math.ceil((shift + row.target) / size) * size if row.closed else shift + row.target
-        places = np.arange(shift, end)
-        return replace(row, groups=list(places // size)), places % size
+        places = np.arange(shift, end if self.kind == "sliding" else min(end, self.room(row.prompt)))
+        return replace(row, groups=list(places // size), clean_block=self.clean_block), places % self.ranks
+
+    @property
+    def ranks(self) -> int:
+        return int(self.window) if self.kind == "sliding" else 1
 
     def noised(self, rows: list[Row], stream: Stream, next_token: bool) -> Noised:
         layout = Layout(rows, self.device, next_token)
@@ -91,10 +105,10 @@ class Twin:
         def stream(purpose: Purpose) -> Stream:
             return Stream(self.train["seed"], purpose, step)
 
-        share, ranks_in_group = self.clock["reconstruction_share"], np.arange(self.clock["window"])
+        share, ranks_in_group = self.clock["reconstruction_share"], np.arange(self.ranks)
         prepared = []
         for example in rows if self.is_clock else []:
-            row, ranks = self.grouped(example, stream(Purpose.GROUP_SHIFT))
+            row, ranks = self.grouped(example, self.shift(example, stream(Purpose.GROUP_SHIFT)))
             seen = step * self.train["batch"] + row.number
             row.reconstructs = math.floor((seen + 1) * share) > math.floor(seen * share)
             draw = stream(Purpose.SELF_CONDITIONING).uniform(row.number)
@@ -190,19 +204,21 @@ class Twin:
     @torch.no_grad()
     def bound(self, rows: list[Row], seed: int) -> dict[str, float]:
         """Its three terms, in nats a token."""
-        size, noise = self.clock["window"], Stream(seed, Purpose.LATENT_NOISE)
+        size, noise = self.ranks, Stream(seed, Purpose.LATENT_NOISE)
         completing, moving, all_ranks = [], [], []
         for example in rows:
-            row, ranks = self.grouped(example, Stream(seed, Purpose.GROUP_SHIFT))
+            row, ranks = self.grouped(example, self.shift(example, Stream(seed, Purpose.GROUP_SHIFT)))
             offsets = Stream(seed, Purpose.TIME).uniform(row.number, row.groups)
             completing.append(replace(row, times=(ranks / size).tolist()))
             moving.append(replace(row, times=((ranks + offsets) / size).tolist()))
             all_ranks += ranks.tolist()
-        at_completion = self.terms(self.noised(completing, noise, False))["reconstruction"]
+        completed = self.noised(completing, noise, False)
+        at_completion = self.terms(completed)["reconstruction"] * completed.is_scored
+        drawn = [row.target + row.closed * (size - 1) if size > 1 else len(row.groups) for row in moving]
         terms = self.terms(self.noised(moving, noise, False))
         sums = {
             "reconstruction": size * at_completion[torch.tensor(all_ranks) == 0].sum(),
             "diffusion": terms["diffusion"].sum(),
-            "prior": terms["prior"][0] * sum(row.target + row.closed * (size - 1) for row in rows),
+            "prior": terms["prior"][0] * sum(drawn),
         }
         return {name: float(total) / sum(row.target for row in rows) for name, total in sums.items()}

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer
 
 from tests.twin.layout import Row
+from tests.twin.masked import MaskedTwin
 from tests.twin.methods import Twin
 from tests.twin.streams import scheduled_row
 
@@ -22,7 +23,8 @@ class Run:
         self.begin, self.separator, self.end = (token["id"] for token in added)
 
     def twin(self, weights: str = "checkpoint", device: str = "cpu") -> Twin:
-        return Twin(self.recipe, load_file(self.folder / f"{weights}.safetensors"), device)
+        kind = MaskedTwin if self.recipe["model"]["method"] in ("bd3lm", "mdlm") else Twin
+        return kind(self.recipe, load_file(self.folder / f"{weights}.safetensors"), device)
 
     def metrics(self) -> list[dict[str, Any]]:
         lines = map(json.loads, (self.folder / "metrics.jsonl").read_text().splitlines())

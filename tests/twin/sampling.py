@@ -1,4 +1,4 @@
-"""The standard sampler with no KV cache: every call reads the whole text again."""
+"""Clock's standard and confidence samplers with no KV cache: every call reads the whole text again."""
 
 import numpy as np
 import torch
@@ -10,35 +10,55 @@ from tests.twin.streams import Purpose, Stream
 
 @torch.no_grad()
 def sample(
-    twin: Twin, prompt: list[int], length: int, updates: int, temperature: float, tau: float, seed: int
+    twin: Twin,
+    prompt: list[int],
+    length: int,
+    updates: int,
+    temperature: float,
+    tau: float,
+    seed: int,
+    threshold: float = 1,
 ) -> tuple[list[int], int]:
     """`length` tokens, end tokens included, and the number of calls."""
-    size, elements, table = twin.clock["window"], np.arange(twin.clock["latent"]), twin.table()
+    size, elements, table = twin.window, np.arange(twin.clock["latent"]), twin.table()
     gammas = twin.schedule(1 - torch.arange(updates + 1) / updates)[0]
 
-    def noise(age: int, i: int) -> torch.Tensor:
-        return torch.tensor(Stream(seed, Purpose.SAMPLER_NOISE, age).normal(0, len(prompt) + i, elements))
+    def noise(ages: np.ndarray, places: np.ndarray) -> torch.Tensor:
+        streams = [Stream(seed, Purpose.SAMPLER_NOISE, int(age)) for age in ages]
+        rows = [
+            stream.normal(0, len(prompt) + i, elements) for stream, i in zip(streams, places, strict=True)
+        ]
+        return torch.tensor(np.array(rows)).float()
 
-    z = torch.stack([noise(0, i) for i in range(length + size)]).float()
-    previous, tokens, call = torch.zeros_like(z), list(prompt), 0
-    while len(tokens) < len(prompt) + length:
-        ages = {i: call - i * updates // size for i in range(length + size)}
-        window = [i for i, age in ages.items() if 0 <= age < updates]
-        layout = Layout([Row(0, tokens, len(tokens), groups=[0] * len(window))], "cpu", False, whole=True)
-        gamma_t, gamma_s = (gammas[[ages[i] + later for i in window]] for later in (0, 1))
+    places = np.arange(min(length + size, twin.room(len(prompt))))
+    delays = places if twin.kind == "sliding" else places // size * size
+    starts, ages = delays * updates // size, np.zeros_like(places)
+    z = noise(ages, places)
+    previous, tokens, clock, calls = torch.zeros_like(z), list(prompt), 0, 0
+    while (done := len(tokens) - len(prompt)) < length:
+        clock = max(clock, starts[done])
+        window = places[done : delays[done] + size]
+        window = window if threshold < 1 else window[starts[window] <= clock]
+        row = Row(0, tokens, len(tokens), groups=[0] * len(window), clean_block=twin.clean_block)
+        layout, later = Layout([row], "cpu", False, whole=True), np.minimum(ages[window] + 1, updates)
+        gamma_t, gamma_s = gammas[np.minimum(ages[window], updates)], gammas[later]
         _, logits, estimate = twin.denoise(layout, z[window], gamma_t, previous[window], None, 1)
-        places = len(prompt) + np.array(window)[:, None]
-        uniforms = torch.tensor(Stream(seed, Purpose.TOKEN_DRAW).uniform(0, places, np.arange(len(table))))
-        chosen = (logits - temperature * (-uniforms.log()).log()).argmax(1)
+        draws = Stream(seed, Purpose.TOKEN_DRAW).uniform(
+            0, len(prompt) + window[:, None], np.arange(len(table))
+        )
+        chosen = (logits - temperature * (-torch.tensor(draws).log()).log()).argmax(1)
 
         (alpha_t, _), (alpha_s, sigma_s) = alpha_and_sigma(gamma_t), alpha_and_sigma(gamma_s)
         goal, ratio = estimate if temperature else table[chosen], (gamma_s - gamma_t).exp()[:, None]
-        fresh = torch.stack([noise(ages[i] + 1, i) for i in window]).float()
         mean = alpha_s * torch.lerp(goal, z[window] / alpha_t, ratio ** (1 / tau))
-        z[window] = mean + (1 - ratio).sqrt() * sigma_s * fresh
+        moves = starts[window] <= clock
+        z[window[moves]] = (mean + (1 - ratio).sqrt() * sigma_s * noise(later, window))[moves]
+        ages[window[moves]] += 1
         previous[window] = estimate
-        tokens = tokens + [
-            int(token) for i, token in zip(window, chosen, strict=True) if ages[i] == updates - 1
-        ]
-        call += 1
-    return tokens[len(prompt) :][:length], call
+
+        is_confident = (logits.softmax(1).amax(1).numpy() >= threshold) & (threshold < 1)
+        eligible = np.cumprod(is_confident | (ages[window] >= updates + (twin.kind == "full")))
+        if twin.kind == "sliding" or eligible.all():
+            tokens = tokens + chosen[: eligible.sum()].tolist()
+        clock, calls = clock + 1, calls + 1
+    return tokens[len(prompt) :][:length], calls

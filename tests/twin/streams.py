@@ -17,6 +17,7 @@ class Purpose(IntEnum):
     LATENT_NOISE = 7
     SAMPLER_NOISE = 8
     TOKEN_DRAW = 9
+    MASKING = 11
 
 
 def philox(counter: list[ArrayLike], key0: int, key1: int) -> list[np.ndarray]:

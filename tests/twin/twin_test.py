@@ -1,6 +1,8 @@
 """dlm beside the same models in plain PyTorch, through its command line and its files alone."""
 
 import json
+import math
+from functools import partial
 
 import pytest
 import torch
@@ -17,6 +19,12 @@ VARIANTS = {
     "qwen3": f"{SMALL} model.network=qwen3 model.heads=4 model.kv_heads=2 model.head_size=16",
     "diffusion only": f"{SMALL} clock.joint_weight=0 model.logit_cap=2 model.dropout=0",
     "autoregressive": f"{SMALL} model.method=ar",
+    "block": f"{SMALL} clock.kind=block clock.joint_weight=0 model.condition=24",
+    "full": f"{SMALL} clock.kind=full clock.joint_weight=0 data.target_length=20",
+    "joint full": f"{SMALL} clock.kind=full data.context=44",
+    "bd3lm": f"{SMALL} model.method=bd3lm masked.block=4 train.micro_batch=5",
+    "clipped bd3lm": f"{SMALL} model.method=bd3lm masked.block=5 masked.least_rate=0.3 masked.most_rate=0.8",
+    "mdlm": f"{SMALL} model.method=mdlm masked.weighted=false model.network=qwen3 data.target_length=20",
 }
 
 
@@ -87,22 +95,48 @@ def test_updates_follow_adamw(dlm, train, pairs):
         assert relative_error(averaged[name] - before[name], average[name] - before[name]) < 2e-3, name
 
 
-@pytest.mark.parametrize("variant", ["adaln", "qwen3"])
+def check_bound(dlm, run, pairs, pairs_file):
+    result = json.loads(dlm("eval", run.folder, "--data", pairs_file, "--seed", 5, "--json").stdout)
+    for term, nats in run.twin("model").bound(run.rows(pairs), 5).items():
+        assert result[f"{term}_nats"] == pytest.approx(nats, rel=1e-4)
+    size = sum(len(target.encode()) for _, target in pairs)
+    assert result["bits_per_byte"] == pytest.approx(
+        result["nats"] * result["scored_tokens"] / size / math.log(2)
+    )
+
+
+def check_sample(dlm, run, source, settings, expected):
+    flags = [
+        flag for setting in f"{settings} max_tokens=12".split() for flag in ("--set", f"sample.{setting}")
+    ]
+    ours = json.loads(dlm("sample", run.folder, "--prompt", source, "--seed", 9, "--json", *flags).stdout)
+    tokens, calls = expected(run.prompt(source), ours["tokens"] + ours["ended"])
+    assert (ours["text"], ours["nfe"]) == (run.tokenizer.decode(tokens), calls), settings
+    assert ours["ended"] == (tokens[-1] == run.end)
+
+
+@pytest.mark.parametrize("variant", ["adaln", "qwen3", "block", "full"])
 def test_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
     run = train(f"{VARIANTS[variant]} clock.prior_warmup=10", stop_at=40)
+    check_bound(dlm, run, pairs, pairs_file)
     twin = run.twin("model")
+    for updates, heat, tau, eta in [
+        (4, 0, 1, 1),
+        (2, 0, 1, 1),
+        (8, 1, 0.9, 1),
+        (6, 0.7, 1, 1),
+        (8, 0, 0.5, 0.3),
+    ]:
+        settings = f"updates={updates} temperature={heat} noise_temperature={tau} threshold={eta}"
+        settings += " sampler=confidence" if eta < 1 else ""
+        expected = partial(sample, twin, updates=updates, temperature=heat, tau=tau, seed=9, threshold=eta)
+        check_sample(dlm, run, pairs[0][0], settings, expected)
 
-    result = json.loads(dlm("eval", run.folder, "--data", pairs_file, "--seed", 5, "--json").stdout)
-    for term, nats in twin.bound(run.rows(pairs), 5).items():
-        assert result[f"{term}_nats"] == pytest.approx(nats, rel=1e-4)
 
-    for updates, temperature, tau in [(4, 0, 1), (2, 0, 1), (8, 1, 0.9), (6, 0.7, 1)]:
-        settings = [f"updates={updates}", f"temperature={temperature}", f"noise_temperature={tau}"]
-        flags = [flag for setting in [*settings, "max_tokens=12"] for flag in ("--set", f"sample.{setting}")]
-        ours = json.loads(
-            dlm("sample", run.folder, "--prompt", pairs[0][0], "--seed", 9, "--json", *flags).stdout
-        )
-        length = ours["tokens"] + ours["ended"]
-        tokens, calls = sample(twin, run.prompt(pairs[0][0]), length, updates, temperature, tau, 9)
-        assert (ours["text"], ours["nfe"]) == (run.tokenizer.decode(tokens), calls)
-        assert ours["ended"] == (tokens[-1] == run.end)
+@pytest.mark.parametrize("variant", ["bd3lm", "mdlm"])
+def test_masked_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
+    run = train(VARIANTS[variant], stop_at=40)
+    check_bound(dlm, run, pairs, pairs_file)
+    for eta in (0.15, 0.9):
+        expected = partial(run.twin("model").sample, threshold=eta)
+        check_sample(dlm, run, pairs[0][0], f"threshold={eta}", expected)

@@ -1,0 +1,209 @@
+#include <set>
+
+#include "models/masked.h"
+#include "sample/commit_rules.h"
+#include "sample/windows.h"
+#include "tests/catch.h"
+#include "tests/chain.h"
+
+namespace dlm {
+namespace {
+
+using Settings = std::vector<std::string>;
+
+const Chain kChain(1);
+
+auto texts_and_calls(const std::vector<Sample>& samples, bool with_calls = true) {
+  std::vector<std::pair<std::vector<Token>, int>> list;
+  list.reserve(samples.size());
+  for (const Sample& sample : samples) list.emplace_back(sample.tokens, with_calls ? sample.calls : 0);
+  return list;
+}
+
+// The estimates of a Clock model's latents, which are the same numbers for a position in any layout.
+std::vector<float> estimates(const ClockModel& model, const Segment& segment,
+                             const KvCache* cache = nullptr) {
+  Device& device = model.device();
+  const int width = model.config().latent;
+  std::vector<float> z, gamma;
+  for (int position = segment.noisy_start; position < segment.noisy_start + segment.noisy; ++position) {
+    gamma.push_back(static_cast<float>(position % 4));
+    for (int d = 0; d < width; ++d) z.push_back(std::sin(static_cast<float>(7 * position + d)));
+  }
+  const Batch batch(device, model.mask_rule(), std::span(&segment, 1),
+                    cache != nullptr ? cache->slot_size : 0);
+  const ClockModel::Latents latents{upload(device, z, width), upload(device, gamma),
+                                    upload(device, z, width)};
+  return read<float>(
+      choose_tokens(model.denoise(batch, latents, model.table(), {.cache = cache}, 1).logits, {}).estimate);
+}
+
+}  // namespace
+
+TEST_CASE("the three clocks are one formula") {
+  const TextShape text{4, 64};
+  const Clock sliding(Clock::kSliding, 4, text), block(Clock::kBlock, 4, text), full(Clock::kFull, 4, text);
+  // Token 2 of 8 completes at t = φ/r, and the window then holds u = 0, 1/S, …, (S - 1)/S.
+  for (int j = 0; j <= 4; ++j) CHECK(sliding.time(2 + j, 8, 1.25 / 2.75) == Approx(j / 4.0).margin(1e-12));
+  for (int token = 0; token < 8; ++token) {
+    CHECK(block.time(token, 8, 0.6) == Approx(token < 4 ? 0.2 : 1));
+    CHECK(full.time(token, 8, 0.6) == Approx(0.6));
+  }
+}
+
+TEST_CASE("no latent sees a clean token of its own or a later group, and the cache changes nothing") {
+  const std::string kind = GENERATE("sliding", "block", "full");
+  const int joint = GENERATE(0, 1), prompt = GENERATE(1, 3);
+  CAPTURE(kind, joint, prompt);
+  const Trained trained(
+      small_recipe({"clock.kind=" + kind, concat("clock.joint_weight=", joint), "data.context=16",
+                    "model.condition=8", "train.steps=4", "train.warmup=0", "train.precision=fp32"}),
+      kChain);
+  const auto& model = dynamic_cast<const ClockModel&>(trained.trainer.model());
+  const int shift = kind == "sliding" ? 1 : 0, size = model.clock().window(), noisy = 11,
+            width = model.config().latent;
+  std::vector<Token> tokens(prompt + noisy, 1);
+  const Segment row{.clean = tokens, .noisy = noisy, .noisy_start = prompt, .shift = shift};
+  const std::vector<float> before = estimates(model, row);
+  const auto group_start = [&](int i) { return std::max(0, (i + shift) / size * size - shift); };
+
+  for (int changed = 0; changed < prompt + noisy; ++changed) {
+    tokens[changed] = 2;
+    const std::vector<float> after = estimates(model, row);
+    tokens[changed] = 1;
+    for (int i = 0; i < noisy; ++i) {
+      const bool is_same = std::equal(&after[i * width], &after[i * width] + width, &before[i * width]);
+      CHECK(is_same == (changed >= prompt + group_start(i)));
+    }
+  }
+
+  const KvCache cache = model.network().make_cache(1);
+  for (int first = 0, cached = 0; first < noisy;) {
+    const int end = std::min(noisy, group_start(first + size));
+    const std::vector<float> fused =
+        estimates(model,
+                  {.clean = std::span(tokens).subspan(cached, prompt + first - cached),
+                   .noisy = (end > first ? end : noisy) - first,
+                   .noisy_start = prompt + first,
+                   .cached = cached},
+                  &cache);
+    for (size_t j = 0; j < fused.size(); ++j)
+      CHECK(fused[j] == Approx(before[first * width + j]).margin(1e-5));
+    cached = prompt + first;
+    first += static_cast<int>(fused.size()) / width;
+  }
+}
+
+TEST_CASE("each clock takes the calls that its formula says") {
+  const std::string kind = GENERATE("sliding", "block", "full");
+  const Trained trained(small_recipe({"clock.kind=" + kind, "train.steps=1"}), kChain);
+  for (const int updates : {1, 2, 4, 6, 16}) {
+    for (const Sample& sample : trained.samples(3, 3, kNoToken, {concat("updates=", updates)})) {
+      const int64_t length = std::ssize(sample.tokens);
+      CHECK(sample.calls == (kind == "sliding" ? (length + 3) * updates / 4
+                             : kind == "block" ? ceil_div(length, 4) * updates
+                                               : updates + 1));
+    }
+  }
+}
+
+TEST_CASE("a masked sampler reveals from one token a call to a whole block") {
+  const Trained trained(small_recipe({"model.method=bd3lm", "masked.block=4", "train.steps=1"}), kChain);
+  const auto calls = [&](const Settings& settings) {
+    return trained.samples(1, 1, kNoToken, settings)[0].calls;
+  };
+  CHECK(calls({"sampler=first-hitting"}) == 8);
+  CHECK(calls({"sampler=confidence", "threshold=1"}) == 8);
+  CHECK(calls({"sampler=confidence", "threshold=0"}) == 2);
+  CHECK(calls({"sampler=ancestral", "updates=1"}) == 2);
+}
+
+TEST_CASE("one block is as long as the longest target, and so is a sample") {
+  const std::string setting = GENERATE("model.method=mdlm", "clock.kind=full");
+  const Recipe recipe = small_recipe({setting});
+  const auto device = open_device("cpu", {1});
+  const auto model = make_model(*device, recipe.model, {.vocabulary = 5, .context = 30, .target_length = 5});
+  model->parameters().allocate(*device, DType::kF32, false);
+  model->parameters().initialise(0);
+  generate(*model, recipe.sample.resolved(recipe.model, false),
+           {1, [](int64_t) { return std::vector<Token>{4}; }, kNoToken},
+           [](int64_t, const Sample& sample) { CHECK((sample.tokens.size() == 6 && !sample.ended)); });
+}
+
+TEST_CASE("confidence commits the longest eligible prefix") {
+  const std::vector<float> top{0.98f, 0.96f, 0.70f, 0.99f}, certain{1, 1, 1, 1};
+  const std::vector<int> young{3, 2, 1, 0}, old{4, 4, 4, 1};
+  CHECK(commit_confident({top, young, 4, 0.95}) == 2);
+  CHECK(commit_confident({top, old, 4, 0.95}) == 4);
+  CHECK(commit_confident({certain, old, 4, 1}) == 3);
+}
+
+TEST_CASE("confidence is the standard sampler at η = 1, and takes a window a call at 0") {
+  const std::string kind = GENERATE("sliding", "block");
+  const Trained trained(small_recipe({"clock.kind=" + kind, "train.steps=2"}), kChain);
+  CHECK(texts_and_calls(trained.samples(6, 6, 0, {"sampler=confidence", "threshold=1"})) ==
+        texts_and_calls(trained.samples(6, 6, 0)));
+  CHECK(trained.samples(1, 1, kNoToken, {"sampler=confidence", "threshold=0"})[0].calls == 2);
+}
+
+TEST_CASE("self-speculative decoding writes what autoregressive decoding does, in no more calls") {
+  const std::string variant =
+      GENERATE("model.condition=16", "model.network=qwen3", "clock.kind=block", "train.precision=bf16");
+  const Trained trained(small_recipe({variant, "data.context=24"}), kChain);
+  for (Settings settings :
+       {Settings{"temperature=0"}, Settings{"temperature=1"},
+        Settings{"top_k=3", "top_p=0.9", "repetition_penalty=1.5", "min_tokens=4", "length_penalty=1.2"}}) {
+    CAPTURE(variant, settings);
+    settings.emplace_back("sampler=ar");
+    const std::vector<Sample> plain = trained.samples(12, 5, 0, settings);
+    settings.back() = "sampler=ssd";
+    const std::vector<Sample> drafted = trained.samples(12, 7, 0, settings);
+    CHECK(texts_and_calls(drafted, false) == texts_and_calls(plain, false));
+    for (size_t i = 0; i < plain.size(); ++i) CHECK(drafted[i].calls <= plain[i].calls);
+  }
+}
+
+TEST_CASE("a sample depends on neither the batch size nor its neighbours") {
+  const std::string variant =
+      GENERATE("model.condition=16", "clock.kind=block", "clock.kind=full", "model.method=bd3lm");
+  const Trained trained(small_recipe({variant, "masked.block=3", "sample.threshold=0.5", "sample.updates=5"}),
+                        kChain);
+  for (const std::string& sampler : trained.recipe.model.is_masked()
+                                        ? Settings{"first-hitting", "ancestral", "confidence"}
+                                        : Settings{"standard", "confidence", "ssd", "ar"}) {
+    CAPTURE(variant, sampler);
+    const auto alone = texts_and_calls(trained.samples(16, 1, 0, {"sampler=" + sampler}));
+    CHECK(alone == texts_and_calls(trained.samples(16, 7, 0, {"sampler=" + sampler})));
+    CHECK(std::set(alone.begin(), alone.end()).size() > 4);
+  }
+}
+
+TEST_CASE("filters and penalties do what they say") {
+  const Trained trained(small_recipe({"sample.sampler=ar", "train.steps=60", "train.learning_rate=0.01"}),
+                        kChain);
+  const auto texts = [&](const Settings& settings, Token end) {
+    return texts_and_calls(trained.samples(30, 30, end, settings));
+  };
+  const auto greedy = texts({"temperature=0"}, kNoToken);
+  CHECK(texts({"top_k=1"}, kNoToken) == greedy);
+  CHECK(texts({"top_p=0.01"}, kNoToken) == greedy);
+  CHECK(texts({"top_k=5"}, kNoToken) == texts({}, kNoToken));
+  // The chain's likeliest next token is its last, until that is penalised.
+  CHECK(greedy[0].first[0] == greedy[0].first[1]);
+  const std::vector<Token> varied = texts({"temperature=0", "repetition_penalty=100"}, kNoToken)[0].first;
+  CHECK(varied[0] != varied[1]);
+  for (const char* sampler : {"sampler=ar", "sampler=standard"}) {
+    for (const auto& [text, calls] : texts({sampler, "min_tokens=5"}, 0)) CHECK(text.size() >= 5);
+  }
+  for (const auto& [text, calls] : texts({"length_penalty=100", "length_penalty_start=2"}, 0))
+    CHECK(text.size() <= 4);
+}
+
+TEST_CASE("a posterior step takes the process's marginal at t to its marginal at s") {
+  const auto sigma2 = [](double gamma) { return 1 / (1 + std::exp(-gamma)); };
+  const PosteriorStep step(1.5, -2, 1);
+  CHECK(step.keep * std::sqrt(sigma2(-1.5)) + step.towards == Approx(std::sqrt(sigma2(2))));
+  CHECK(step.keep * step.keep * sigma2(1.5) + step.spread * step.spread == Approx(sigma2(-2)));
+}
+
+}  // namespace dlm

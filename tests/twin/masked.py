@@ -1,0 +1,97 @@
+"""BD3LM and MDLM in plain PyTorch: the training loss, the bound, and sampling with no KV cache."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tests.twin.layout import Layout, Row
+from tests.twin.methods import Noised, Twin
+from tests.twin.network import Dropout
+from tests.twin.streams import Purpose, Stream
+
+
+class MaskedTwin(Twin):
+    """A noisy row's `times` hold its weight in the loss, and it is masked if that is above 0."""
+
+    def __init__(self, recipe: dict[str, Any], weights: dict[str, Tensor], device: str = "cpu") -> None:
+        super().__init__(recipe, weights, device)
+        self.config = recipe["masked"]
+        self.kind = "full" if recipe["model"]["method"] == "mdlm" else "block"
+        self.window = self.clean_block = self.context if self.kind == "full" else self.config["block"]
+
+    def blocks(self, example: Row) -> tuple[Row, list[int]]:
+        row, _ = self.grouped(example, 0)
+        return row, np.bincount(row.groups).tolist()
+
+    @staticmethod
+    def by_count(seed: int, step: int, row: Row, index: int, size: int) -> np.ndarray:
+        count = 1 + (int(Stream(seed, Purpose.MASKING, step, 1).word(row.number, index)) * size >> 32)
+        draws = Stream(seed, Purpose.MASKING, step).uniform(row.number, index, np.arange(size))
+        return np.where(draws <= np.sort(draws)[count - 1], size / count, 0)
+
+    def training_batch(self, rows: list[Row], step: int) -> Noised:
+        seed, examples, tokens = self.train["seed"], self.train["batch"], sum(row.target for row in rows)
+        least, most, prepared = self.config["least_rate"], self.config["most_rate"], []
+        for row, sizes in map(self.blocks, rows):
+            parts = []
+            for index, size in enumerate(sizes):
+                offset = Stream(seed, Purpose.TIME, step).uniform(row.number, index)
+                t = least + (most - least) * ((row.number + index) % examples + offset) / examples
+                draws = Stream(seed, Purpose.MASKING, step).uniform(row.number, index, np.arange(32 * size))
+                attempts = draws.reshape(32, size) < t
+                fitting = [masks for masks in attempts if least <= masks.mean() <= most]
+                masks = attempts[0] if (least, most) == (0.001, 1) else [*fitting, attempts[-1]][0]
+                needs_one = not masks.any() and not self.config["weighted"]
+                parts.append(self.by_count(seed, step, row, index, size) if needs_one else masks / t)
+            weights = np.concatenate(parts)
+            if self.config["weighted"]:
+                prepared.append(replace(row, times=(weights / tokens).tolist()))
+            else:
+                prepared.append(replace(row, times=((weights > 0) / (weights > 0).sum() / examples).tolist()))
+        return self.noised(prepared, Stream(seed, Purpose.LATENT_NOISE), False)
+
+    def unmask(self, layout: Layout, shown: Tensor, masked: Tensor, dropout: Dropout | None) -> Tensor:
+        net = self.network
+        noisy = torch.where(
+            masked[:, None], self.weights["mask.bias"], self.weights["embedding.weight"][shown]
+        )
+        return net.logits(
+            net.forward(net.embed(layout).index_copy(0, layout.noisy, noisy), None, layout, dropout)
+        )
+
+    def weighted_loss(self, layout: Layout, dropout: Dropout | None) -> Tensor:
+        logits = self.unmask(layout, layout.targets, layout.times > 0, dropout)
+        return (F.cross_entropy(logits, layout.targets, reduction="none") * layout.times).sum()
+
+    def losses(self, batch: Noised, step: int, dropout: Dropout | None) -> dict[str, Tensor]:
+        return {"masked": self.weighted_loss(batch.layout, dropout)}
+
+    @torch.no_grad()
+    def bound(self, rows: list[Row], seed: int) -> dict[str, float]:
+        prepared = []
+        for row, sizes in map(self.blocks, rows):
+            parts = [self.by_count(seed, 0, row, index, size) for index, size in enumerate(sizes)]
+            prepared.append(replace(row, times=np.concatenate(parts).tolist()))
+        total = self.weighted_loss(Layout(prepared, self.device, False), None)
+        return {"diffusion": float(total) / sum(row.target for row in rows)}
+
+    @torch.no_grad()
+    def sample(self, prompt: list[int], length: int, threshold: float) -> tuple[list[int], int]:
+        """The confidence sampler's first `length` top tokens, and the number of calls."""
+        written, calls = torch.zeros(0, dtype=torch.long), 0
+        while len(written) < length:
+            size = min(self.window, self.room(len(prompt)) - len(written))
+            tokens = prompt + written.tolist()
+            row = Row(0, tokens, len(tokens), groups=[0] * size, clean_block=self.window)
+            block, masked = torch.zeros(size, dtype=torch.long), torch.ones(size, dtype=torch.bool)
+            while masked.any() and (masked[: length - len(written)].any() or length - len(written) > size):
+                logits = self.unmask(Layout([row], "cpu", False, whole=True), block, masked, None)
+                top, best = (logits.softmax(1) * masked[:, None]).max(1)
+                revealed = top >= min(threshold, float(top.max()))
+                block, masked, calls = torch.where(revealed, best, block), masked & ~revealed, calls + 1
+            written = torch.cat([written, block])
+        return written[:length].tolist(), calls
