@@ -70,14 +70,14 @@ struct Shape {
     return smoothing_table(t.constant(vocabulary, width, t.compute()), t.compute());
   }
 
-  // The weights give a row's distance scores a deviation of up to 3 at any width. Some rows have no noise,
+  // The weights give a row's distance scores a deviation near 1 at any width. Some rows have no noise,
   // and some do not keep their state.
   Tensor mix(Trial& t) const {
     std::vector<float> values;
     for (int64_t n = 0; n < rows; ++n) {
       const float u = Trial::stream().uniform(n);
       values.insert(values.end(),
-                    {n % 4 == 3 ? 0 : 1 - u / 2, (1 + 7 * u) / std::sqrt(static_cast<float>(width)),
+                    {n % 4 == 3 ? 0 : 1 - u / 2, (1 + 3 * u) / std::sqrt(static_cast<float>(width)),
                      n % 41 > 24 ? 0 : 1.5f - u});
     }
     return upload(t.device(), values, kMixColumns);
