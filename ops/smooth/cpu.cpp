@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kGroupRows = 96, kGroupPanels = kGroupRows / kPanel, kMostSegments = 16;
 constexpr int64_t kSummaryFloats = 1 << 22;  // that wait to be merged
-constexpr int64_t kTileSize = kTileTokens * kPanel;
+constexpr int64_t kTileSize = kTileTokens * kPanel, kStripRows = 24;
 
 void half_norms(Cpu& cpu, const HalfNorms& op) {
   cpu.for_rows(op.x.rows, op.x.cols, [&](int64_t n) {
@@ -64,23 +64,16 @@ struct Panel {
   }
 };
 
-// Up to kGroupRows rows, dealt evenly to panels, because a panel of one vector multiplies at half speed.
 struct Group {
-  Panel panels[kGroupPanels] = {};
-  int64_t count;
+  int64_t first_row, rows;
   View summaries;  // a row for each panel of each segment
 
-  Group(int64_t first_row, int64_t end_row, const View& its_summaries) : summaries(its_summaries) {
-    const int64_t rows = std::min(kGroupRows, end_row - first_row), vectors = ceil_div(rows, kLanes);
-    count = ceil_div(rows, kPanel);
-    for (int64_t p = 0; p < count; ++p) {
-      const int64_t start = vectors * p / count * kLanes, end = vectors * (p + 1) / count * kLanes;
-      panels[p] = {first_row + start, std::min(rows, end) - start};
-    }
+  int64_t panels() const { return ceil_div(rows, kPanel); }
+  Panel panel(int64_t p) const {
+    return {first_row + p * kPanel, std::min<int64_t>(kPanel, rows - p * kPanel)};
   }
-
-  Summary& summary(int64_t segment, int64_t panel) const {
-    return *reinterpret_cast<Summary*>(summaries.row<float>(segment * kGroupPanels + panel));
+  Summary& summary(int64_t segment, int64_t p) const {
+    return *reinterpret_cast<Summary*>(summaries.row<float>(segment * kGroupPanels + p));
   }
 };
 
@@ -93,14 +86,14 @@ class Sweep {
         queries_(carver.take<Word>(op.scores.query.cols * kGroupRows)),
         scores_(carver.take<float>(kTileSize * kGroupPanels)),
         spare_weights_(carver.take<Word>(kTileSize * kGroupPanels)),
-        spare_strip_(carver.take<Word>(kTileRows * std::max(op.table.values.cols, kTileTokens))) {}
+        spare_strip_(carver.take<Word>(kStripRows * std::max(op.table.values.cols, kTileTokens))) {}
 
   void run(const Group& group, int64_t segment, int64_t first_tile, int64_t end_tile) const {
     const In &table = op_.table.values, &query = op_.scores.query;
     LaneScores lanes[kGroupPanels][kTileVectors];
     Product dots[kGroupPanels], sums[kGroupPanels];
-    for (int64_t p = 0; p < group.count; ++p) {
-      const Panel& panel = group.panels[p];
+    for (int64_t p = 0; p < group.panels(); ++p) {
+      const Panel panel = group.panel(p);
       Word* packed_query = queries_ + p * query.cols * kPanel;
       if (query) tiles_.pack_transposed(query.row_range(panel.first_row, panel.rows), packed_query);
       for (int v = 0; v < panel.vectors(); ++v)
@@ -114,8 +107,8 @@ class Sweep {
                  tokens = static_cast<int32_t>(std::min(kTileTokens, table.rows - first));
       const bool started = tile > first_tile;
       if (query) multiply(table.row_range(first, tokens), group, dots, false);
-      for (int64_t p = 0; p < group.count; ++p) {
-        for (int v = 0; v < group.panels[p].vectors(); ++v) {
+      for (int64_t p = 0; p < group.panels(); ++p) {
+        for (int v = 0; v < group.panel(p).vectors(); ++v) {
           const Column column{dots[p].result + v * kLanes, first, tokens};
           lanes[p][v].fill(op_, column);
           absorb(column, group.summary(segment, p).running[v],
@@ -136,16 +129,16 @@ class Sweep {
 
   // The table comes from memory, so while a strip of it passes the panels, the next is fetched bit by bit.
   void multiply(const In& left, const Group& group, const Product* products, bool add) const {
-    const int64_t strip_bytes = kTileRows * left.stride * size_of(left.dtype),
-                  share = strip_bytes / group.count;
-    for (int64_t r = 0; r < left.rows; r += kTileRows) {
-      const In rows = left.row_range(r, std::min<int64_t>(kTileRows, left.rows - r));
+    const auto rows_from = [&](int64_t r) {
+      return r < left.rows ? left.row_range(r, std::min(kStripRows, left.rows - r)) : In{};
+    };
+    for (int64_t r = 0; r < left.rows; r += kStripRows) {
+      const In rows = rows_from(r);
       const Left strip = tiles_.left(rows, spare_strip_);
-      const char* ahead = static_cast<const char*>(rows.data) + strip_bytes;
-      for (int64_t p = 0; p < group.count; ++p) {
-        for (const char* end = ahead + share; ahead < end; ahead += 64) __builtin_prefetch(ahead, 0, 2);
-        tiles_.multiply(strip, products[p].panel, rows.rows, group.panels[p].rows, left.cols,
-                        products[p].result + r * kPanel, kPanel, add);
+      Prefetch next(rows_from(r + kStripRows), kStripRows / kTileRows * group.panels());
+      for (int64_t p = 0; p < group.panels(); ++p) {
+        tiles_.multiply(strip, products[p].panel, rows.rows, group.panel(p).rows, left.cols,
+                        products[p].result + r * kPanel, kPanel, add, {&next, 1});
       }
     }
   }
@@ -165,8 +158,8 @@ class Sweep {
 };
 
 void merge_segments(const Smooth& op, const Group& group, int64_t p, int64_t segments) {
-  if (p >= group.count) return;
-  const Panel& panel = group.panels[p];
+  if (p >= group.panels()) return;
+  const Panel panel = group.panel(p);
   float* mean = group.summary(0, p).sums();
   for (int v = 0; v < panel.vectors(); ++v) {
     const auto part = [&](int64_t s) -> const Running& { return group.summary(s, p).running[v]; };
@@ -207,8 +200,9 @@ void forward(Cpu& cpu, const Smooth& op) {
   for (int64_t done = 0; done < all_groups; done += most_groups) {
     const int64_t groups = std::min(most_groups, all_groups - done);
     const auto group = [&](int64_t g) {
-      return Group((done + g) * kGroupRows, op.rows(),
-                   summaries.view().row_range(g * group_summaries, group_summaries));
+      const int64_t first = (done + g) * kGroupRows;
+      return Group{first, std::min(kGroupRows, op.rows() - first),
+                   summaries.view().row_range(g * group_summaries, group_summaries)};
     };
     cpu.parallel_for(
         segments * groups,
