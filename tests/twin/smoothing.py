@@ -20,8 +20,8 @@ def simplex_scores(tokens: Tensor, vocabulary: int) -> Tensor:
 
 def score_noise(stream: Stream, examples: ArrayLike, positions: ArrayLike, vocabulary: int) -> Tensor:
     """The op's ε, as [..., V]. Examples and positions broadcast against each other."""
-    rows = (np.asarray(ids)[..., None] for ids in (examples, positions))
-    return torch.from_numpy(stream.normal(*rows, np.arange(vocabulary))).float()
+    example, row = (np.asarray(ids)[..., None] for ids in (examples, positions))
+    return torch.from_numpy(stream.normal(example, row, np.arange(vocabulary))).float()
 
 
 def smoothed(scores: Tensor, table: Tensor) -> Tensor:
