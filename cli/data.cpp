@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/terminal.h"
+#include "data/json_line.h"
 #include "data/shard_folder.h"
 #include "data/word_problems.h"
 #include "engine/error.h"
@@ -85,10 +86,14 @@ class Data : public Command {
     options_.valid_limit = static_cast<int>(valid_limit_);
     const ShardSummary made = write_shard_folder(options_, out_, print_notice, Progress());
     if (json_) {
-      print_result(fmt::format(
-          R"({{"train_examples":{},"train_tokens":{},"valid_examples":{},"valid_tokens":{},"shards":{},"vocabulary":{}}})",
-          made.train_items, made.train_tokens, made.valid_items, made.valid_tokens, made.shards,
-          made.vocabulary));
+      print_result(JsonLine()
+                       .integer("train_examples", made.train_items)
+                       .integer("train_tokens", made.train_tokens)
+                       .integer("valid_examples", made.valid_items)
+                       .integer("valid_tokens", made.valid_tokens)
+                       .integer("shards", made.shards)
+                       .integer("vocabulary", made.vocabulary)
+                       .str());
       return;
     }
     const char* items = options_.read.source.empty() ? "documents" : "pairs";
@@ -106,7 +111,7 @@ class Data : public Command {
   std::optional<int64_t> threads_;
 };
 
-const bool kAdded =
+const bool registered =
     add_command<Data>({"data", "Tokenise a corpus into shards, or print its records as they are read",
                        "dlm data corpus.jsonl.gz --target text --tokenizer gpt2 --out shards"});
 

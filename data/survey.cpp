@@ -9,13 +9,6 @@ namespace {
 
 constexpr size_t kSampleBytes = size_t{16} << 20, kPieceBytes = size_t{16} << 10;
 
-// SplitMix64's finaliser.
-uint64_t scramble(uint64_t bits) {
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-  return bits ^ bits >> 31;
-}
-
 uint64_t key_of(const Record& record) {
   return stable_hash(record.source.empty() ? record.targets[0] : record.source);
 }
@@ -23,12 +16,6 @@ uint64_t key_of(const Record& record) {
 }  // namespace
 
 // FNV-1a, scrambled so that the high bits are uniform too.
-uint64_t stable_hash(std::string_view bytes) {
-  uint64_t hash = 0xCBF29CE484222325;
-  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001B3;
-  return scramble(hash);
-}
-
 Survey::Survey(const DataOptions& options, bool keeps_sample)
     : share_(options.valid_share),
       limit_(options.valid.empty() && options.valid_share > 0 ? options.valid_limit : 0),

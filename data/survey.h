@@ -7,11 +7,9 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/stable_hash.h"
 
 namespace dlm {
-
-// The same on every machine and in every version: splits and fingerprints rest on it.
-uint64_t stable_hash(std::string_view bytes);
 
 // A first pass over a corpus, in bounded memory. It chooses the validation split and the tokenizer's
 // training text, both spread evenly over the corpus and both functions of its content alone.

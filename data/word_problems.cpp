@@ -3,6 +3,8 @@
 #include <array>
 #include <span>
 
+#include "data/stable_hash.h"
+
 namespace dlm {
 namespace {
 
@@ -135,12 +137,6 @@ constexpr Structure kStructures[] = {
 };
 
 // SplitMix64. Integer arithmetic alone, so every platform generates the same problems.
-uint64_t scramble(uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-  return x ^ (x >> 31);
-}
-
 class Dice {
  public:
   explicit Dice(uint64_t seed) : state_(scramble(seed)) {}
@@ -199,9 +195,7 @@ std::string expand(std::string_view pattern, const Cast& cast) {
 
 // The text alone decides, so the sets are disjoint however a question came about.
 ProblemSet set_of(std::string_view question) {
-  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
-  for (const unsigned char byte : question) hash = (hash ^ byte) * 0x100000001b3;
-  const uint64_t tenth = scramble(hash) % 10;
+  const uint64_t tenth = stable_hash(question) % 10;
   return tenth == 0 ? ProblemSet::kTest : tenth == 1 ? ProblemSet::kValid : ProblemSet::kTrain;
 }
 

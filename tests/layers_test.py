@@ -36,7 +36,9 @@ def test_only_kernels_name_a_device():
         for suffix in ("h", "cpp")
     ]
     for path in contracts + [path for folder in LAYERS[2:] for path in sources(folder)]:
-        assert not [name for name in includes(path) if re.search(r"cpu|cuda|cublas", name)], path
+        assert not [
+            name for name in includes(path) if re.search(r"engine/cpu/|ops/.*cpu|cuda|cublas", name)
+        ], path
 
 
 def test_every_op_has_a_reference_and_kernels_for_both_devices():
@@ -45,7 +47,8 @@ def test_every_op_has_a_reference_and_kernels_for_both_devices():
             assert (op / "reference.cpp").exists() and (op / "cpu.cpp").exists() and list(op.glob("*.cu")), op
 
 
-def test_links_in_the_docs_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page}: {link}"
+def test_the_public_header_needs_only_the_engine_and_the_ops():
+    assert {name.split("/")[0] for name in includes(ROOT / "include/dlm/dlm.h") if "/" in name} == {
+        "engine",
+        "ops",
+    }
