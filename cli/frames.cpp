@@ -19,16 +19,6 @@ std::string Detokenizer::next(Token token) {
   return piece;
 }
 
-FrameReader::FrameReader(const Tokenizer& tokenizer, int context, int max_tokens)
-    : text_(tokenizer),
-      end_(tokenizer.special().end),
-      context_(context),
-      max_tokens_(max_tokens > 0 ? max_tokens : context) {}
-
-int FrameReader::room(const Draft& draft) const {
-  return std::min(context_ - draft.prompt, max_tokens_) - taken_;
-}
-
 Frame FrameReader::commits(const Draft& draft) {
   Frame frame{.calls = draft.calls};
   while (!frame.is_last && draft.prompt + taken_ < draft.length()) {
@@ -37,7 +27,7 @@ Frame FrameReader::commits(const Draft& draft) {
       frame.committed.push_back(text_.next(token));
       ++taken_;
     }
-    frame.is_last = token == end_ || room(draft) == 0;
+    frame.is_last = token == end_ || taken_ == draft.limit;
   }
   if (frame.is_last && !frame.committed.empty()) frame.committed.back() += text_.rest();
   return frame;
@@ -51,25 +41,27 @@ Frame FrameReader::whole(const Draft& draft) {
   frame.accepted = std::min(draft.accepted, count);
   if (draft.accepted >= 0 && draft.accepted < count && draft.rejected != kNoToken) {
     for (int i = 0; i < draft.accepted; ++i) before.next(draft.tokens[first + i]);
-    frame.rejected = spell(draft.rejected, kNoToken, before);
+    frame.rejected = spell({draft.rejected}, kNoToken, before);
   }
   if (frame.is_last) return frame;
 
   Detokenizer after = text_;
   Token previous = kNoToken;
   for (const Guess& guess : draft.guesses) {
-    if (std::ssize(frame.guesses) == room(draft)) break;
-    frame.guesses.push_back({spell(guess.token, previous, after), guess.noise, guess.confidence});
+    if (taken_ + std::ssize(frame.guesses) == draft.limit) break;
+    frame.guesses.push_back({spell(guess, previous, after), guess.noise, guess.confidence});
     previous = guess.token;
   }
   return frame;
 }
 
-std::string FrameReader::spell(Token token, Token previous, Detokenizer& text) const {
-  if (token == kNoToken) return "░";
-  if (token == end_) return previous == end_ ? "·" : "∎";
-  std::string piece = text.next(token);
-  for (size_t i = 0; (i = piece.find('\n', i)) != std::string::npos;) piece.replace(i, 1, "↵");
+// A line feed that is in doubt is only a symbol, or the text below it would jump about.
+std::string FrameReader::spell(const Guess& guess, Token previous, Detokenizer& text) const {
+  if (guess.token == kNoToken) return "░";
+  if (guess.token == end_) return previous == end_ ? "·" : "∎";
+  std::string piece = text.next(guess.token);
+  for (size_t i = 0; guess.confidence < 0.9f && (i = piece.find('\n', i)) != std::string::npos;)
+    piece.replace(i, 1, "↵");
   return piece.empty() ? "·" : piece;
 }
 

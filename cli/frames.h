@@ -25,7 +25,7 @@ class Detokenizer {
 // What one call did to a text, in words: the stream, the animation and the report's replay all read these.
 struct Frame {
   struct Guess {
-    std::string text;  // on one line and never empty: masks, end tokens and line feeds have symbols
+    std::string text;  // never empty: masks and end tokens have symbols
     float noise, confidence;
   };
 
@@ -40,7 +40,7 @@ struct Frame {
 // Follows one draft through its calls, as far as its end token or its limit of length.
 class FrameReader {
  public:
-  FrameReader(const Tokenizer& tokenizer, int context, int max_tokens);
+  explicit FrameReader(const Tokenizer& tokenizer) : text_(tokenizer), end_(tokenizer.special().end) {}
 
   // With what was committed since the last frame.
   Frame commits(const Draft& draft);
@@ -48,12 +48,11 @@ class FrameReader {
   Frame whole(const Draft& draft);
 
  private:
-  int room(const Draft& draft) const;
-  std::string spell(Token token, Token previous, Detokenizer& text) const;
+  std::string spell(const Guess& guess, Token previous, Detokenizer& text) const;
 
   Detokenizer text_;
   Token end_;
-  int context_, max_tokens_, taken_ = 0;
+  int taken_ = 0;
 };
 
 }  // namespace dlm

@@ -82,7 +82,7 @@ class SampleCommand : public Command {
   // The earliest unfinished text is followed. Those beside it in the batch catch up when their turn comes.
   void follow(const std::string& prompt, const Draft& draft) {
     if (!reader_) {
-      reader_.emplace(run_.tokenizer, run_.model->text().context, run_.recipe.sample.max_tokens);
+      reader_.emplace(run_.tokenizer);
       if (show_) {
         animation_.emplace(run_.recipe.run.conditional ? prompt + "\n" : prompt, run_.recipe.sample.sampler,
                            pace_.value_or(100) / 1000.0);

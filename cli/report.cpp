@@ -1,0 +1,228 @@
+#include "cli/report.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#include "cli/device_flags.h"
+#include "cli/terminal.h"
+#include "data/bounded_json.h"
+#include "data/files.h"
+#include "train/recipe_keys.h"
+#include "version.h"
+
+namespace dlm {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPage =
+#include "report_page.h"
+    ;
+
+// A logged quantity, in a bounded number of points however long the run.
+class Curve {
+ public:
+  void add(double step, double value) {
+    const Bucket point{1, step, value, value, value};
+    if (buckets_.size() == kMostPoints && buckets_.back().count == span_) {
+      for (size_t i = 0; i < kMostPoints / 2; ++i) buckets_[i] = buckets_[2 * i] + buckets_[2 * i + 1];
+      buckets_.resize(kMostPoints / 2);
+      span_ *= 2;
+    }
+    if (buckets_.empty() || buckets_.back().count == span_) return buckets_.push_back(point);
+    buckets_.back() = buckets_.back() + point;
+  }
+
+  // [step, value], or the means of several with their least and most.
+  Json points() const {
+    Json points = Json::array();
+    for (const Bucket& bucket : buckets_) {
+      Json& point = points.emplace_back(
+          Json{std::llround(bucket.steps / bucket.count), rounded(bucket.values / bucket.count)});
+      if (span_ > 1) point.insert(point.end(), {rounded(bucket.least), rounded(bucket.most)});
+    }
+    return points;
+  }
+
+ private:
+  static constexpr size_t kMostPoints = 400;
+
+  struct Bucket {
+    int64_t count;
+    double steps, values, least, most;
+
+    Bucket operator+(const Bucket& other) const {
+      return {count + other.count, steps + other.steps, values + other.values, std::min(least, other.least),
+              std::max(most, other.most)};
+    }
+  };
+
+  std::vector<Bucket> buckets_;
+  int64_t span_ = 1;
+};
+
+// A file that is absent has no lines. A last line that breaks off is still being written, or was cut by a
+// crash.
+void read_json_lines(const std::string& path, const std::function<void(Json)>& take) {
+  if (std::error_code unreadable; !fs::exists(path, unreadable)) return;
+  const MappedFile file = map_file(path);
+  std::string_view rest = file.bytes;
+  for (int64_t number = 1; !rest.empty(); ++number) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    const bool is_unfinished = line.size() == rest.size();
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    if (line.empty()) continue;
+    try {
+      take(parse_json_object(line, {.mebibytes = 1, .nesting = 4, .values = 4096}));
+    } catch (const InputError& error) {
+      if (!is_unfinished) throw InputError(concat(path, ":", number, ": ", error.what()));
+    }
+  }
+}
+
+Json training_log(const RunFolder& folder) {
+  std::map<std::string, Curve> curves;
+  std::map<std::string, double> latest;
+  double step = 0;
+  read_json_lines(folder.path() + "/metrics.jsonl", [&](const Json& line) {
+    if (!line.contains("step") || !line["step"].is_number()) throw InputError("the line has no step");
+    step = line["step"];
+    for (const auto& [key, value] : line.get_ref<const Json::object_t&>()) {
+      if (key != "step" && value.is_number()) curves[key].add(step, latest[key] = value);
+    }
+  });
+  Json log = {{"step", step}, {"latest", latest}, {"curves", Json::object()}};
+  for (const auto& [key, curve] : curves) log["curves"][key] = curve.points();
+  return log;
+}
+
+// [key, value] in the recipe's own order, without the tables of other methods.
+Json keys_that_apply(Recipe recipe) {
+  const ModelConfig& model = recipe.model;
+  const std::map<std::string, bool> applies{{"clock", model.method == "clock"},
+                                            {"masked", model.is_masked()},
+                                            {"smoothie", model.reads_embeddings()},
+                                            {"embeddings", model.reads_embeddings()}};
+  const std::map<std::string, std::string> values = recipe.values();
+  Json keys;
+  for (const RecipeKey& key : keys_of(recipe)) {
+    const auto table = applies.find(key.name.substr(0, key.name.find('.')));
+    if (table == applies.end() || table->second) keys.push_back(Json::array({key.name, values.at(key.name)}));
+  }
+  return keys;
+}
+
+std::string quoted_for_shell(const std::string& path) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("/._-+", c); };
+  std::string word = path.starts_with('-') ? "./" : "";
+  if (std::ranges::all_of(path, is_plain)) return word + path;
+  for (const char c : path) word += c == '\'' ? "'\\''" : std::string(1, c);
+  return concat("'", word, "'");
+}
+
+std::string evaluation_command(const RunFolder& folder, const Recipe& recipe) {
+  const ModelConfig& model = recipe.model;
+  return concat("dlm eval ", quoted_for_shell(folder.path()), " -n 200 --save",
+                model.reads_embeddings() ? " --sweep steps=5,20,100"
+                : model.method == "ar"   ? ""
+                                         : " --sampler confidence --sweep eta=0.5,0.9,1");
+}
+
+// Folders go by their last names, unless two share one.
+std::vector<std::string> names_of(const std::vector<std::string>& paths) {
+  std::vector<std::string> names;
+  names.reserve(paths.size());
+  for (const std::string& path : paths)
+    names.push_back((fs::absolute(path) / "").lexically_normal().parent_path().filename());
+  const auto is_shared = [&](const std::string& name) { return std::ranges::count(names, name) > 1; };
+  return std::ranges::any_of(names, is_shared) ? paths : names;
+}
+
+Json with_printable_text(const Json& value) {
+  if (value.is_string()) return printable(value.get_ref<const std::string&>());
+  if (value.is_primitive()) return value;
+  Json copy(value.type());
+  for (const auto& item : value.items())
+    (value.is_array() ? copy.emplace_back() : copy[printable(item.key())]) =
+        with_printable_text(item.value());
+  return copy;
+}
+
+// Without a "<", the data cannot end its script element.
+std::string page_with(const Json& data) {
+  constexpr std::string_view kPlace = "@data";
+  std::string page(kPage.substr(0, kPage.find(kPlace)));
+  for (const char c : with_printable_text(data).dump(-1, ' ', true))
+    page += c == '<' ? "\\u003c" : std::string(1, c);
+  return concat(page, kPage.substr(kPage.find(kPlace) + kPlace.size()));
+}
+
+void expect_replaceable(const std::string& path) {
+  if (std::error_code unreadable; !fs::exists(path, unreadable)) return;
+  const MappedFile file = map_file(path);
+  if (!file.bytes.empty() &&
+      file.bytes.substr(0, 512).find("content=\"dlm report\"") == std::string_view::npos)
+    throw InputError(path + ": exists and is not a report; give another --out");
+}
+
+class ReportCommand : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.add("runs", paths_, "Folders that dlm train wrote, finished or not", Flags::kRequired);
+    flags.add("--out", out_, "The page to write, or - for standard output (default: report.html)");
+    flags.add("--prompt", options_.prompt, "For the replayed sample (default: one from the run's data)");
+    flags.add_count("--seed", options_.seed, 0, INT64_MAX, "Of the replayed sample (default: 0)");
+    flags.add("--no-replay", options_.no_replay, "Do not sample");
+    flags.add("--no-profile", options_.no_profile, "Do not time a training step");
+    device_flags_.declare(flags);
+  }
+
+  int run() override {
+    if (out_.empty()) throw InputError("--out needs a file's name");
+    if (out_ != "-") expect_replaceable(out_);
+    options_.device = device_flags_.choice();
+    // Everything that is quick comes first, so that a mistake shows before the models run.
+    Json runs;
+    for (const std::string& path : paths_) runs.push_back(records_of(RunFolder(path)));
+    if (out_ != "-") const AtomicFile trial(out_);
+    const std::vector<std::string> names = names_of(paths_);
+    for (size_t i = 0; i < paths_.size(); ++i) {
+      print_status(concat("run ", i + 1, " of ", paths_.size()));
+      runs[i]["name"] = names[i];
+      runs[i].update(model_figures(RunFolder(paths_[i]), options_));
+    }
+    const std::string page = page_with({{"version", DLM_VERSION}, {"runs", runs}});
+    if (out_ == "-") {
+      print_part(page);
+    } else {
+      write_file(out_, page);
+      print_notice(concat("wrote ", out_, " (", ceil_div(std::ssize(page), 1000), " kB)"));
+    }
+    return 0;
+  }
+
+ private:
+  static Json records_of(const RunFolder& folder) {
+    const Recipe recipe = folder.recipe();
+    Json run = {{"recipe", keys_that_apply(recipe)},
+                {"steps", recipe.train.steps},
+                {"evaluations", Json::array()},
+                {"evaluate", evaluation_command(folder, recipe)}};
+    run.update(training_log(folder));
+    read_json_lines(folder.path() + "/evaluations.jsonl",
+                    [&](Json line) { run["evaluations"].push_back(std::move(line)); });
+    return run;
+  }
+
+  std::vector<std::string> paths_;
+  std::string out_ = "report.html";
+  ReportOptions options_;
+  DeviceFlags device_flags_;
+};
+
+const bool registered = add_command<ReportCommand>(
+    {"report", "Write one HTML page about one run or several", "dlm report run --out run.html"});
+
+}  // namespace
+}  // namespace dlm

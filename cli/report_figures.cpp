@@ -1,0 +1,234 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "cli/frames.h"
+#include "cli/report.h"
+#include "cli/terminal.h"
+#include "data/embeddings/table.h"
+#include "data/word_problems.h"
+#include "models/clock.h"
+#include "models/masked.h"
+#include "models/smoothie_process.h"
+#include "train/checkpoint.h"
+
+namespace dlm {
+namespace {
+
+bool exists(const std::string& path) {
+  std::error_code unreadable;
+  return std::filesystem::exists(path, unreadable);
+}
+
+// Next-token prediction is a window of one, and Smoothie's family moves all positions together.
+Clock clock_of(const Model& model) {
+  if (const auto* clock = dynamic_cast<const ClockModel*>(&model)) return clock->clock();
+  if (const auto* masked = dynamic_cast<const MaskedModel*>(&model)) return masked->clock();
+  return {dynamic_cast<const DecoderModel*>(&model) != nullptr ? Clock::kSliding : Clock::kFull, 1,
+          model.text()};
+}
+
+std::string method_of(const ModelConfig& config, const Clock& clock) {
+  if (config.method != "clock" && config.method != "bd3lm") return config.method;
+  const std::string name = config.method == "clock" ? "clock, " + config.clock.kind : config.method;
+  return clock.kind() == Clock::kFull ? name : concat(name, ", S = ", clock.window());
+}
+
+// A row that is long enough to show three windows, and short enough to draw.
+RowShape drawn_row(const Model& model, const Clock& clock) {
+  const int prompt = std::min(4, model.text().context / 2);
+  const int target = clock.kind() == Clock::kFull ? 20 : std::clamp(3 * clock.window(), 16, 64);
+  return {.prompt = prompt, .target = std::min(target, clock.room(prompt))};
+}
+
+Json mask_of(const Model& model, const ModelConfig& config, const Clock& clock) {
+  const RowShape row = drawn_row(model, clock);
+  const auto* clock_model = dynamic_cast<const ClockModel*>(&model);
+  const bool predicts_next = config.method == "ar" || (clock_model && clock_model->predicts_next_token());
+  int prompt = row.prompt, clean = predicts_next ? row.prompt + row.target - 1 : clock.clean_rows(row);
+  const int noisy = config.method == "ar" ? 0 : clock.noisy_rows(row);
+  std::string remark = clock_model && clock.slides() ? "Training also shifts the groups at random." : "";
+  if (config.reads_embeddings()) {
+    prompt = clean = 0;
+    if (model.text().conditional)
+      remark = "The source has its own encoder, which every position reads in full.";
+  }
+  const Sequence sequence{0, clean + noisy, 0, clean + noisy, clean, prompt};
+  Json visible;
+  for (int query = 0; query < sequence.queries; ++query) {
+    const Visible keys = visible_keys(clock.mask_rule(predicts_next), sequence, query);
+    visible.push_back({keys.prefix, keys.begin, keys.end});
+  }
+  return {{"prompt", prompt}, {"clean", clean}, {"noisy", noisy}, {"visible", visible}, {"remark", remark}};
+}
+
+Json ladder_of(const Model& model, const ModelConfig& config, const Clock& clock) {
+  const int length = drawn_row(model, clock).target;
+  const int steps = clock.delay(length - 1) + std::min(clock.window(), length);
+  Json times;
+  for (int step = 0; step <= steps; ++step) {
+    Json& row = times.emplace_back();
+    for (int i = 0; i < length; ++i)
+      row.push_back(std::round(1000 * clock.time(i, length, 1 - static_cast<double>(step) / steps)) / 1000);
+  }
+  return {{"times", times},
+          {"remark", config.is_masked()      ? "Here u is the chance that a token is still masked."
+                     : config.method == "ar" ? "Next-token prediction is a window of one."
+                                             : ""}};
+}
+
+Json plotted(const std::function<double(double)>& function) {
+  constexpr int kIntervals = 100;
+  Json points;
+  for (int i = 0; i <= kIntervals; ++i) {
+    const double time = static_cast<double>(i) / kIntervals;
+    points.push_back({time, rounded(function(time))});
+  }
+  return points;
+}
+
+Json gammas_of(const ClockModel& model) {
+  return plotted([curve = model.curve()](double u) { return curve.at(u).gamma; });
+}
+
+// Clock's points depend on its weights, and are left to the caller.
+Json schedule_of(const Model& model, const ModelConfig& config) {
+  if (config.method == "clock")
+    return {{"title", "Clock's learned γ(u), the log of noise over signal"}, {"x", "u"}, {"y", "γ"}};
+  if (!config.reads_embeddings()) return {};
+  const EmbeddingTable& table = *model.text().embeddings;
+  const Process process(config, table.rows(), table.width);
+  const bool smooths = process.kind() == Process::kSmoothie;
+  return {{"title", smooths ? "Smoothie's σ(t), the reach of the smoothing"
+                            : "The baselines' weight of the clean signal"},
+          {"x", "t"},
+          {"y", smooths ? "σ" : "weight"},
+          {"points",
+           plotted([&](double t) { return smooths ? process.sigma(t) : process.corruption(t).weight; })}};
+}
+
+// The source of the first row in the held-out files, or else in the training files, if they are still there.
+std::optional<std::string> source_from_data(const DataOptions& data) {
+  if (data.files.empty()) return word_problem(ProblemSet::kTest, 0).question;
+  const std::string& path = data.valid.empty() ? data.files.front() : data.valid.front();
+  if (std::error_code unreadable; !std::filesystem::is_regular_file(path, unreadable) &&
+                                  !std::filesystem::is_directory(path, unreadable)) {
+    return std::nullopt;
+  }
+  try {
+    read_records(
+        {path}, data.read, [](const std::string&) {}, [](Record record) { throw record; });
+  } catch (const Record& first) {
+    return first.source;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+  return std::nullopt;
+}
+
+Json replay_of(const Model& model, const Tokenizer& tokenizer, const SampleConfig& sampling,
+               const std::vector<Token>& prompt, int64_t seed) {
+  std::vector<Frame> frames;
+  FrameReader reader(tokenizer);
+  Json replay = {{"sampler", sampling.sampler}, {"pieces", Json::array()}};
+  const SampleRequest request{1,
+                              [&](int64_t) { return prompt; },
+                              tokenizer.special().end,
+                              static_cast<uint64_t>(seed),
+                              1,
+                              [&](const Draft& draft) { frames.push_back(reader.whole(draft)); }};
+  generate(model, sampling, request, [&](int64_t, const Sample& sample) { replay["ended"] = sample.ended; });
+
+  // A long replay keeps evenly spaced frames.
+  constexpr int64_t kMostFrames = 200, kMostGuesses = 8000;
+  int64_t guesses = 0;
+  for (const Frame& frame : frames) guesses += std::ssize(frame.guesses);
+  const int64_t stride = std::max(ceil_div(std::ssize(frames), kMostFrames), ceil_div(guesses, kMostGuesses));
+  const auto percent = [](float share) { return share > 0 ? std::lround(100 * std::min(share, 1.f)) : 0; };
+  Json& pieces = replay["pieces"];
+  for (const Frame& frame : frames) {
+    const size_t fresh = pieces.size();
+    for (const std::string& piece : frame.committed) pieces.push_back(piece);
+    if (frame.calls % stride != 0 && !frame.is_last) continue;
+    Json shown = Json::array();
+    for (const Frame::Guess& guess : frame.guesses)
+      shown.push_back({guess.text, percent(guess.noise), percent(guess.confidence)});
+    replay["frames"].push_back({{"calls", frame.calls},
+                                {"fresh", fresh},
+                                {"tokens", pieces.size()},
+                                {"accepted", frame.accepted},
+                                {"rejected", frame.rejected},
+                                {"guesses", shown}});
+  }
+  return replay;
+}
+
+// The run's own sampler first. A left-to-right model also gets every other one that fits it.
+std::vector<SampleConfig> samplings_of(const Recipe& recipe) {
+  constexpr int kLongestReplay = 96;  // tokens
+  SampleConfig config = recipe.sample;
+  if (config.max_tokens == 0 || config.max_tokens > kLongestReplay) config.max_tokens = kLongestReplay;
+  std::vector<SampleConfig> samplings{config.resolved(recipe.model, recipe.run.conditional)};
+  if (recipe.model.reads_embeddings()) return samplings;
+  for (const std::string& name : sampler_names()) {
+    if (name == "auto" || name == samplings.front().sampler) continue;
+    config.sampler = name;
+    try {
+      samplings.push_back(config.resolved(recipe.model, recipe.run.conditional));
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  return samplings;
+}
+
+Json replays_of(const Model& model, const Tokenizer& tokenizer, const Recipe& recipe,
+                const ReportOptions& options) {
+  const bool conditional = recipe.run.conditional;
+  const std::optional<std::string> prompt =
+      options.prompt || !conditional ? options.prompt.value_or("") : source_from_data(recipe.data);
+  if (!prompt) return {{"no_replay", "The run's data gave no input to sample from. Give one with --prompt."}};
+  const std::vector<Token> tokens = encode_prompt(*prompt, conditional, recipe.data, tokenizer, print_notice);
+  Json replays;
+  for (const SampleConfig& sampling : samplings_of(recipe)) {
+    replays.push_back(replay_of(model, tokenizer, sampling, tokens, options.seed));
+    replays.back()["lead"] = conditional ? *prompt + "\n" : *prompt;
+  }
+  return {{"replays", replays}};
+}
+
+}  // namespace
+
+Json model_figures(const RunFolder& folder, const ReportOptions& options) {
+  Recipe recipe = folder.recipe();
+  if (recipe.train.precision == "bf16") recipe.train.precision = "auto";  // as in dlm sample
+  const Tokenizer tokenizer = folder.tokenizer();
+  const std::unique_ptr<Device> device = options.device.open(recipe.train.precision);
+  const std::unique_ptr<Model> model =
+      make_model(*device, recipe.model, recipe.text_shape(tokenizer, folder.embeddings()));
+  const Clock clock = clock_of(*model);
+  Json figures = {{"method", method_of(recipe.model, clock)},
+                  {"parameters", model->parameters().count()},
+                  {"is_bound", model->measure() == Measure::kBound},
+                  {"mask", mask_of(*model, recipe.model, clock)},
+                  {"ladder", ladder_of(*model, recipe.model, clock)}};
+
+  model->parameters().allocate(*device, compute_type(recipe.train.precision, *device), false);
+  const auto* clock_model = dynamic_cast<const ClockModel*>(model.get());
+  Json& schedule = figures["schedule"] = schedule_of(*model, recipe.model);
+  if (clock_model) {
+    model->parameters().initialise(recipe.train.seed);
+    schedule["initial"] = gammas_of(*clock_model);
+  }
+  const bool has_weights = exists(folder.averaged_weights());
+  if (has_weights) load_weights(folder.averaged_weights(), model->parameters());
+  if (has_weights && clock_model) schedule["points"] = gammas_of(*clock_model);
+  if (has_weights && !options.no_replay) {
+    figures.update(replays_of(*model, tokenizer, recipe, options));
+  } else {
+    figures["no_replay"] = has_weights ? "Left out by --no-replay." : "This run has saved no weights yet.";
+  }
+  figures["no_profile"] = "Left out by --no-profile.";
+  return figures;
+}
+
+}  // namespace dlm
