@@ -10,13 +10,16 @@
 #include "models/masked.h"
 #include "models/smoothie_process.h"
 #include "train/checkpoint.h"
+#include "train/profile.h"
 
 namespace dlm {
 namespace {
 
-bool exists(const std::string& path) {
+// A file or a folder, and not a pipe that a run once read from.
+bool is_stored(const std::string& path) {
   std::error_code unreadable;
-  return std::filesystem::exists(path, unreadable);
+  return std::filesystem::is_regular_file(path, unreadable) ||
+         std::filesystem::is_directory(path, unreadable);
 }
 
 // Next-token prediction is a window of one, and Smoothie's family moves all positions together.
@@ -110,10 +113,7 @@ Json schedule_of(const Model& model, const ModelConfig& config) {
 std::optional<std::string> source_from_data(const DataOptions& data) {
   if (data.files.empty()) return word_problem(ProblemSet::kTest, 0).question;
   const std::string& path = data.valid.empty() ? data.files.front() : data.valid.front();
-  if (std::error_code unreadable; !std::filesystem::is_regular_file(path, unreadable) &&
-                                  !std::filesystem::is_directory(path, unreadable)) {
-    return std::nullopt;
-  }
+  if (!is_stored(path)) return std::nullopt;
   try {
     read_records(
         {path}, data.read, [](const std::string&) {}, [](Record record) { throw record; });
@@ -196,6 +196,48 @@ Json replays_of(const Model& model, const Tokenizer& tokenizer, const Recipe& re
   return {{"replays", replays}};
 }
 
+// The run's own rows and weights if they are there, and fewer rows if a step would take long on this device.
+Workload workload_of(const RunFolder& folder, Recipe recipe, Model& model) {
+  constexpr double kSeconds = 3, kQuickAnywhere = 2e11;  // FLOPs
+  Workload workload = [&] {
+    try {
+      if (!std::ranges::all_of(recipe.data.files, is_stored) ||
+          !std::ranges::all_of(recipe.data.valid, is_stored))
+        throw InputError("no data");
+      return run_workload(
+          folder, [](const std::string&) {}, recipe);
+    } catch (const InputError&) {
+      recipe.data.vocabulary = model.text().vocabulary;
+      return random_workload(recipe);
+    }
+  }();
+  int& batch = workload.recipe.train.batch;
+  const double row_flops = 6.0 * model.parameters().count() * model.training_rows(workload.rows->shape(0));
+  if (batch * row_flops > kQuickAnywhere)
+    batch = static_cast<int>(
+        std::clamp<double>(kSeconds * measure_peaks(model.device()).fp32 / row_flops, 1, batch));
+  return workload;
+}
+
+Json profile_of(const Workload& workload, const DeviceChoice& device) {
+  const Profile profile = profile_training(workload, device);
+  Json ops;
+  for (const OpRow& row : profile.ops) {
+    ops.push_back({{"op", row.op},
+                   {"calls", row.calls},
+                   {"seconds", row.seconds},
+                   {"flops", row.flops},
+                   {"bytes", row.bytes},
+                   {"roof_seconds", row.roof_seconds}});
+  }
+  ops.push_back({{"op", "outside any op"}, {"seconds", profile.outside_seconds}});
+  return {{"summary",
+           concat("This is ", profile.workload, ", in ", profile.precision, " on ", profile.device, ".")},
+          {"seconds", profile.seconds},
+          {"ops", ops},
+          {"memory", profile.memory}};
+}
+
 }  // namespace
 
 Json model_figures(const RunFolder& folder, const ReportOptions& options) {
@@ -219,7 +261,7 @@ Json model_figures(const RunFolder& folder, const ReportOptions& options) {
     model->parameters().initialise(recipe.train.seed);
     schedule["initial"] = gammas_of(*clock_model);
   }
-  const bool has_weights = exists(folder.averaged_weights());
+  const bool has_weights = is_stored(folder.averaged_weights());
   if (has_weights) load_weights(folder.averaged_weights(), model->parameters());
   if (has_weights && clock_model) schedule["points"] = gammas_of(*clock_model);
   if (has_weights && !options.no_replay) {
@@ -227,7 +269,16 @@ Json model_figures(const RunFolder& folder, const ReportOptions& options) {
   } else {
     figures["no_replay"] = has_weights ? "Left out by --no-replay." : "This run has saved no weights yet.";
   }
-  figures["no_profile"] = "Left out by --no-profile.";
+  if (options.no_profile) {
+    figures["no_profile"] = "Left out by --no-profile.";
+    return figures;
+  }
+  // A run that diverged, or that does not fit this machine, still gets its page.
+  try {
+    figures["profile"] = profile_of(workload_of(folder, recipe, *model), options.device);
+  } catch (const Error& error) {
+    figures["no_profile"] = concat("A training step failed here: ", error.what());
+  }
   return figures;
 }
 

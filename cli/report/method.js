@@ -62,15 +62,18 @@ function ladderCard({ times, remark }) {
 
 function profile(run) {
   if (!run.profile) return card("", note(run.no_profile));
-  const { summary, seconds, ops, memory } = run.profile;
+  const { summary, seconds, ops } = run.profile;
+  const memory = run.profile.memory.slice(0, 8), others = run.profile.memory.slice(8);
+  if (others.length > 0) memory.push([counted(others.length, "other"), sum(others.map(([, bytes]) => bytes))]);
   const bar = (part, most) => html("span", { class: "bar", style: `width:${(100 * part) / most}%` });
-  const rounded = (value, digits) => (value > 0 ? Number(value.toFixed(digits)) : undefined);
+  const rounded = (value, digits) => (value > 0 ? value.toFixed(digits) : undefined);
+  const total = sum(ops.map((op) => op.seconds));
   const slowest = Math.max(...ops.map((op) => op.seconds)), largest = Math.max(...memory.map(([, bytes]) => bytes));
   return [
     card(`A training step takes ${figure(1000 * seconds)} ms`,
       note(summary),
       table(["op", "", "% of the step", "ms", "calls", "GFLOP/s", "GB/s", "% of the roofline"], ops.map((op) => [
-        op.op, bar(op.seconds, slowest), rounded((100 * op.seconds) / seconds, 1), rounded(1000 * op.seconds, 3), rounded(op.calls, 1),
+        op.op, bar(op.seconds, slowest), rounded((100 * op.seconds) / total, 1), rounded(1000 * op.seconds, 2), op.calls,
         rounded(op.flops / op.seconds / 1e9, 1), rounded(op.bytes / op.seconds / 1e9, 1),
         rounded((100 * op.roof_seconds) / op.seconds, 0),
       ]))),

@@ -19,9 +19,12 @@ const sections = [
 
 const title = runs.length > 3 ? counted(runs.length, "run") : runs.map((run) => run.name).join(" · ");
 document.title = `${title} – dlm report`;
-document.body.append(
+const section = ([id, heading, words, draw]) =>
+  html("section", { id }, html("h2", {}, heading), html("p", { class: "soft" }, words), draw());
+const only = sections.find(([id]) => id === new URLSearchParams(location.search).get("only"));
+fill(document.body, {}, only ? [html("main", { class: "alone" }, section(only))] : [
   html("header", {}, html("div", { class: "soft" }, "dlm report"), html("h1", {}, title)),
   html("nav", {}, html("div", {}, sections.map(([id, heading]) => html("a", { href: `#${id}` }, heading)))),
-  html("main", {}, sections.map(([id, heading, words, draw]) =>
-    html("section", { id }, html("h2", {}, heading), html("p", { class: "soft" }, words), draw()))),
-  html("footer", { class: "small" }, `Written by dlm ${report.version}.`));
+  html("main", {}, sections.map(section)),
+  html("footer", { class: "small" }, `Written by dlm ${report.version}.`),
+]);

@@ -36,7 +36,8 @@ const grid = (cards, kind = "") => html("div", { class: `grid ${kind}` }, cards)
 
 // Columns that hold numbers are set to the right.
 function table(headings, rows) {
-  const kinds = headings.map((_, i) => (rows.some((row) => typeof row[i] === "number") ? "figure" : undefined));
+  const isFigure = (cell) => typeof cell === "number" || (typeof cell === "string" && /^[≤\d]/.test(cell));
+  const kinds = headings.map((_, i) => (rows.some((row) => isFigure(row[i])) ? "figure" : undefined));
   const line = (tag, cells) =>
     html("tr", {}, cells.map((cell, i) => html(tag, { class: kinds[i] }, cell instanceof Node ? cell : figure(cell))));
   return html("div", { class: "scroll" },

@@ -42,7 +42,7 @@ function player(replay) {
     text.replaceChildren(...words(frames[at]).flat());
     status.textContent = `call ${figure(frames[at].calls)} of ${figure(last.calls)}, ${counted(frames[at].tokens, "token")}`;
     const edge = rows[at].cells[frames[at].fresh];
-    if (follow) film.scrollTo(edge.offsetLeft - film.clientWidth / 2, rows[at].offsetTop - film.clientHeight / 2);
+    if (follow) film.scrollTo(edge.offsetLeft - film.clientWidth / 2, rows[Math.max(0, at - 10)].offsetTop - 1);
   };
   const pause = () => {
     clearInterval(timer);
@@ -61,7 +61,7 @@ function player(replay) {
   };
   const play = html("button", { style: "width:5em", onclick: () => (timer ? pause() : start()) }, "Play");
   const step = (label, name, by) => html("button", { "aria-label": name, onclick: () => seek(at + by) }, label);
-  show(Math.floor(frames.length / 3), false);
+  show(Math.floor(0.55 * frames.length), false);
   queueMicrotask(() => show(at));
 
   // Unseen copies of the longest frames hold the box open, so that the controls keep still.
@@ -76,7 +76,8 @@ function player(replay) {
       legend(
         html("span", { class: "fresh", style: "color:var(--ink)" }, "committed by this call"),
         frames.some((frame) => frame.guesses.length > 0) &&
-          [noiseKey("guesses: clean", "noise"), html("span", {}, "faint: unsure"), html("span", {}, "∎ the end")],
+          [noiseKey("guesses: clean", "noise"), html("span", {}, "faint: unsure"), html("span", {}, "∎ the end"),
+            frames[0].guesses.some(([text]) => text === "░") && html("span", {}, "░ masked")],
         frames.some((frame) => frame.accepted >= 0) &&
           [html("span", { class: "accepted" }, "accepted"), html("span", { class: "rejected" }, "rejected")],
         frames.length < last.calls && html("span", {}, `${figure(frames.length)} of the calls are shown`),

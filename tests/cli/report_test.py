@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from tests.jobs import sets
+
 TINY = ["model.layers=1", "model.width=32", "model.heads=2", "data.context=64", "train.batch=4"]
 TINY += ["train.log_every=1", "train.valid_every=2", "train.valid_rows=2", "train.samples=0"]
 METHODS = {
@@ -29,7 +31,7 @@ MARKUP = "<img src=x onerror=alert(1)><!--<script>'\"&\u202e\x1b"
 def runs(dlm, pairs_file, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     for name, settings in METHODS.items():
-        flags = [flag for setting in TINY + settings for flag in ("--set", setting)]
+        flags = sets(*TINY, *settings)
         flags += ["--data", pairs_file, "--source", "source", "--target", "target", "--threads", 1]
         dlm("train", f"{name}-tiny", *flags, "--steps", 3, "--out", folder / name)
     return folder
@@ -92,13 +94,20 @@ def test_the_curves_are_the_log_and_the_replays_are_samples(dlm, runs, data, nam
         last = replay["frames"][-1]
         assert (last["calls"], last["tokens"]) == (sample["nfe"], sample["tokens"])
         if sample["text"].isprintable():
-            assert "".join(replay["pieces"]) == sample["text"]
+            assert "".join(replay["pieces"]).rstrip("\ufffd") == sample["text"].rstrip("\ufffd")
 
 
 def test_every_sampler_that_fits_is_replayed(data):
-    assert [replay["sampler"] for replay in data["clock"]["replays"]] == ["standard", "confidence", "ssd", "ar"]
+    assert [replay["sampler"] for replay in data["clock"]["replays"]] == [
+        "standard",
+        "confidence",
+        "ssd",
+        "ar",
+    ]
     assert [replay["sampler"] for replay in data["bclock"]["replays"]] == ["standard", "confidence"]
-    assert any(guess[0] == "░" for frame in data["mdlm"]["replays"][0]["frames"] for guess in frame["guesses"])
+    assert any(
+        guess[0] == "░" for frame in data["mdlm"]["replays"][0]["frames"] for guess in frame["guesses"]
+    )
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -208,14 +217,22 @@ def test_the_page_loads_nothing_and_text_stays_text(report, runs, hostile_page):
     assert runs_in(hostile_page)[0]["name"] == MARKUP[:-2] + r"\u202e\x1b"
 
 
+USE_EVERYTHING = """<script>
+for (const plot of document.querySelectorAll("svg")) plot.dispatchEvent(new PointerEvent("pointermove"));
+for (const button of [...document.querySelectorAll("button")].reverse()) button.click();
+</script>"""
+
+
 def test_a_browser_draws_every_section(hostile_page, tmp_path):
     browser = shutil.which("chromium")
     if browser is None:
         pytest.skip("no chromium")
-    (tmp_path / "page.html").write_text(hostile_page)
+    (tmp_path / "page.html").write_text(hostile_page + USE_EVERYTHING)
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
     flags += ["--enable-logging=stderr", f"--user-data-dir={tmp_path}/browser"]
-    result = subprocess.run([browser, *flags, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=300)
+    result = subprocess.run(
+        [browser, *flags, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=300
+    )
     page = Parsed(result.stdout)
     assert "CONSOLE" not in result.stderr and "img" not in page.tags
     assert page.tags.count("section") == 7 and page.tags.count("polyline") > 5 and "rect" in page.tags

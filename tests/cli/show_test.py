@@ -17,14 +17,12 @@ from contextlib import contextmanager
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from tests.jobs import sets
+
 TINY = ["model.layers=1", "model.width=32", "model.heads=2", "data.context=96", "train.valid_rows=0"]
 HOSTILE = "\x1b]0;x\x07\x9b2J\u202e\u2066\r"
 SPELT = r"\x1b]0;x\x07\u009b2J\u202e\u2066\x0d"
 CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
-
-
-def sets(*assignments):
-    return [flag for assignment in assignments for flag in ("--set", assignment)]
 
 
 def spelt(text):
@@ -172,7 +170,13 @@ def writes_of(build, *arguments):
 
 @pytest.mark.parametrize("run", ["bytes_run", "pieces_run"])
 @pytest.mark.parametrize(
-    "settings", [[], ["sample.updates=2", "sample.max_tokens=21"], ["sample.sampler=ar"]]
+    "settings",
+    [
+        [],
+        ["sample.updates=2", "sample.max_tokens=21"],
+        ["sample.sampler=ar"],
+        ["sample.sampler=confidence", "sample.threshold=0.02"],
+    ],
 )
 def test_the_stream_is_the_finished_texts(build, request, run, settings):
     command = ["sample", request.getfixturevalue(run), "--prompt", "un", "-n", 24, "--threads", 1]
@@ -223,6 +227,17 @@ def test_guesses_are_shaded_and_become_the_text(terminal, stored_run):
     assert [picture[0].split()[0] for picture in pictures] == [str(i + 1) for i in range(len(pictures))]
     assert pictures[-1][1:] == ["one", "uno"] and any("∎" in picture[2] for picture in pictures)
     assert len(set(re.findall(r"38;5;(\d+)m", output))) > 3
+
+
+def test_drafts_are_accepted_and_rejected(dlm, terminal, stored_run, bytes_run):
+    flags = ["--sampler", "ssd", "--show", "--pace", 0, "--prompt", "one"]
+    with terminal(stored_run, *flags) as session:
+        assert "\x1b[1;32m" in session.read()
+    with terminal(bytes_run, *flags, *sets("sample.temperature=0")) as session:
+        output = session.read()
+    rejected = int(re.findall(r"(\d+) rejected", output)[-1])
+    assert rejected > 0 and "\x1b[9;31m" in output
+    assert dlm("sample", bytes_run, *flags, *sets("sample.temperature=0")).stderr.count("⟨") == rejected
 
 
 def test_no_color_keeps_the_animation(terminal, stored_run):
