@@ -183,8 +183,8 @@ void Animation::draw(const std::vector<Span>& news) const {
   for (int row = first; row < first + shown; ++row) picture += concat("\x1b[K\r\n", body[row]);
   picture += concat("\x1b[J\r", shown > 0 ? concat("\x1b[", shown, "A") : "");
   handle_signals(step_aside);  // every time, for after Ctrl-Z
-  put(picture);
   rows_drawn = shown + 1;
+  put(picture);
 }
 
 void Animation::log(const std::vector<Span>& news) const {
