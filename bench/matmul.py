@@ -1,64 +1,70 @@
-"""Times the large matmuls beside this machine's multiply-add peak and PyTorch, taking turns.
+"""A 12×768 block's four linear layers, in each layout, beside the multiply-add peak and the best library."""
 
-A figure covers a linear layer's three products: forward, and the two of its backward pass.
-"""
+from collections.abc import Callable, Iterator
+from functools import partial
 
-import argparse
-import json
-import os
-import statistics
-import subprocess
-import time
-from collections import defaultdict
-from pathlib import Path
-
+import numpy as np
 import torch
+from torch import Tensor
+
+from bench.harness import Line, Options, Profile, fastest, rounds, seconds_of, take_turns
+
+ROWS, REPEATS = 2048, 3
+LAYERS = [(768, 2304), (768, 768), (768, 3072), (3072, 768)]
+GIGAFLOPS = sum(2e-9 * ROWS * inputs * outputs for inputs, outputs in LAYERS)
+LAYOUTS = ["x·wᵀ", "dy·w", "dyᵀ·x"]
+Product = Callable[[Tensor, Tensor, Tensor], object]
 
 
-def json_lines(*command: object) -> list[dict]:
-    output = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stdout
-    return [json.loads(line) for line in output.splitlines()]
+def our_rates(options: Options, precision: str) -> list[float]:
+    seconds = [0.0] * len(LAYOUTS)
+    for inputs, outputs in LAYERS:
+        flags = f"--shape rows={ROWS},in={inputs},out={outputs} --precision {precision} --repeats {REPEATS}"
+        for line in Profile(options, "matmul", *flags.split(), "--by-shape", "--no-peaks").all("shape"):
+            seconds[0 if "bᵀ" in line["shapes"] else 2 if "aᵀ" in line["shapes"] else 1] += line["seconds"]
+    return [GIGAFLOPS / total for total in seconds]
 
 
-def torch_gflops(shape: str, precision: str) -> float:
-    rows, inputs, outputs = map(int, shape.split("x"))
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    x, w, dy = (
-        torch.randn(size, dtype=dtype) for size in [(rows, inputs), (outputs, inputs), (rows, outputs)]
-    )
-    products = [(a, b, a @ b) for a, b in [(x, w.T), (dy, w), (dy.T, x)]]
-    best, end = float("inf"), time.perf_counter() + 0.5
-    while (start := time.perf_counter()) < end:
-        for a, b, result in products:
-            torch.mm(a, b, out=result)
-        best = min(best, time.perf_counter() - start)
-    return 6e-9 * rows * inputs * outputs / best
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    torch.set_num_threads(options.threads)
-    timing = ["check", "matmul", "--time", "--json", "--device", "cpu", "--threads", options.threads]
-    rounds = defaultdict(list)
-    for _ in range(options.rounds):
-        (peaks,) = json_lines(options.build / "peak", options.threads)
-        for case in json_lines(options.build / "dlm", *timing):
-            if (precision := case["precision"]) in peaks:
-                peer = torch_gflops(case["case"], precision)
-                rounds[precision, case["case"]].append((case["gflops"], peaks[precision], peer))
-    print(f"matmul, GFLOP/s, median of {options.rounds} rounds on {options.threads} threads")
-    for (precision, shape), results in sorted(rounds.items()):
-        ours, peak, peer = map(statistics.median, zip(*results, strict=True))
-        shares = [result[0] / result[1] for result in results]
-        print(
-            f"  {precision} {shape:14} {ours:5.0f}   {statistics.median(shares):.0%} of the peak's {peak:.0f}"
-            f" ({min(shares):.0%} to {max(shares):.0%})   {ours / peer:.2f}× PyTorch's {peer:.0f}"
+def library_rates(product: Product, dtype: torch.dtype) -> list[float]:
+    seconds = [0.0] * len(LAYOUTS)
+    for inputs, outputs in LAYERS:
+        x, w, dy = (
+            torch.rand(size, dtype=dtype) for size in [(ROWS, inputs), (outputs, inputs), (ROWS, outputs)]
         )
+        for layout, (a, b) in enumerate([(x, w.T), (dy, w), (dy.T, x)]):
+            work = partial(product, a, b, a.new_zeros(len(a), b.shape[1]))
+            seconds[layout] += min(seconds_of(work) for _ in range(REPEATS))
+    return [GIGAFLOPS / total for total in seconds]
 
 
-if __name__ == "__main__":
-    main()
+def libraries(precision: str) -> dict[str, Product]:
+    products: dict[str, Product] = {"PyTorch": lambda a, b, y: torch.mm(a, b, out=y)}
+    if precision == "fp32":
+        products["OpenBLAS"] = lambda a, b, y: np.matmul(a.numpy(), b.numpy(), out=y.numpy())
+        if torch.backends.mkldnn.is_available():
+            products["oneDNN"] = lambda a, b, _: torch.ops.mkldnn._linear_pointwise(
+                a, b.T, None, "none", [], ""
+            )
+    return products
+
+
+def lines(options: Options) -> Iterator[Line]:
+    def peak(precision: str) -> list[float]:
+        return [Profile(options, "--peaks")[f"{precision}_gflops"]] * len(LAYOUTS)
+
+    (peaks,) = Profile(options, "--peaks").all("peaks")
+    for precision, dtype in {"fp32": torch.float32, "bf16": torch.bfloat16}.items():
+        if f"{precision}_gflops" not in peaks:
+            continue
+        peers = {
+            name: partial(library_rates, product, dtype) for name, product in libraries(precision).items()
+        }
+        results = take_turns(
+            rounds(options),
+            {"peak": partial(peak, precision), "dlm": partial(our_rates, options, precision), **peers},
+        )
+        for index, layout in enumerate(LAYOUTS):
+            rates = {name: [turn[index] for turn in turns] for name, turns in results.items()}
+            what, ours = f"matmul {layout}, {precision}", rates.pop("dlm")
+            yield Line(what, "GFLOP/s", ours, "peak", rates.pop("peak"), at_least=0.85)
+            yield Line(what, "GFLOP/s", ours, *fastest(rates), at_least=1)

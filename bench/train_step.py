@@ -1,38 +1,37 @@
-"""Times a training step beside the PyTorch twin: the same recipe, rows and precision, taking turns.
+"""Times a training step beside the PyTorch twin: the same recipe, shapes and precision, taking turns.
 
-Run it from the repository's root as `python -m bench.train_step`. The twin gets its best: no padding outside
-attention, batches laid out beforehand, a tuned allocator, fused AdamW, and whichever of its attentions is
-fastest, eager or compiled. Our time is `dlm train`'s own, which includes laying out each batch.
+The twin gets its best: rows that need no padding, batches laid out beforehand, a tuned allocator, fused AdamW,
+and whichever of its attentions is fastest, eager or compiled. Our time includes laying out each batch.
 """
 
-import argparse
-import contextlib
-import ctypes
-import json
-import os
 import random
-import statistics
-import string
-import subprocess
-import tempfile
-import time
-from collections.abc import Callable
-from pathlib import Path
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import accumulate
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
+from bench.harness import (
+    Line,
+    Options,
+    Workload,
+    fastest,
+    full_size,
+    keep_freed_memory,
+    parser_for,
+    print_table,
+    rounds,
+    seconds_of,
+    take_turns,
+    tiny,
+)
+from bench.twins import twin_of, use_attention
 from tests.twin.layout import Layout, Row
-from tests.twin.network import Attention, fused_attention, plain_attention
-from tests.twin.run import Run
-
-FULL_SIZE = """
-model.layers=12 model.width=768 model.heads=12 model.condition=128 model.dropout=0.1 model.tied=false
-clock.window=16 clock.level_features=256 clock.joint_weight=0
-data.vocabulary=50257 data.context=1024 data.pack=true
-"""
-BATCHES = 8  # that the twin cycles through, so that it meets no new shape while it is timed
+from tests.twin.methods import Twin
+from tests.twin.network import Attention
 
 
 def flex_attention() -> Attention:
@@ -52,151 +51,135 @@ def flex_attention() -> Attention:
     return lambda q, k, v, layout: flex.flex_attention(q, k, v, block_mask=block_mask(layout))
 
 
-def keep_freed_memory() -> None:
-    """Stops glibc from returning each large tensor to the system, to fault it in again a moment later."""
-    trim_threshold, mmap_max = -1, -4
-    with contextlib.suppress(OSError, AttributeError):
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
+class TwinTrainer:
+    """Trains on the steps that `dlm profile` times, 1 to `steps`, so it draws the same coins."""
+
+    def __init__(self, workload: Workload, options: Options, steps: int) -> None:
+        self.twin = twin = twin_of(workload, options)
+        self.train = twin.train if isinstance(twin, Twin) else twin.recipe["train"]
+        self.rate = (twin.network.config if isinstance(twin, Twin) else twin.network.model)["dropout"]
+        self.optimizer, self.weights = twin.optimizer(fused=True), list(twin.weights.values())
+        self.average = [weight.detach().clone() for weight in self.weights]
+        draw, length = random.Random(0), workload.prompt + workload.target
+        texts = (draw.choices(range(workload.vocabulary), k=length) for _ in range(self.train["batch"]))
+        rows = [Row(number, tokens, workload.prompt) for number, tokens in enumerate(texts)]
+        self.batches: list[Any] = [twin.training_batch(rows, step) for step in range(1, steps + 1)]
+        self.tokens = steps * len(rows) * workload.target
+        self.precision, self.eager = self.train["precision"], twin.network.forward
+
+    def gradients(self, batch: Any) -> None:
+        def dropout(x: torch.Tensor, *_: object) -> torch.Tensor:
+            return F.dropout(x, self.rate)
+
+        self.optimizer.zero_grad()
+        with torch.autocast(self.twin.device, torch.bfloat16, enabled=self.precision == "bf16"):
+            if isinstance(self.twin, Twin):
+                loss = torch.stack(list(self.twin.losses(batch, 1, dropout).values())).sum()
+            else:
+                loss = self.twin.loss(batch, dropout)
+        loss.backward()
+
+    def update(self) -> None:
+        if isinstance(self.twin, Twin):
+            self.twin.clip(self.optimizer)
+        else:
+            torch.nn.utils.clip_grad_norm_(self.weights, self.train["clip"])
+        self.optimizer.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self.average, self.weights, 1 - self.train["ema"])
+
+    def run(self) -> None:
+        for batch in self.batches:
+            self.gradients(batch)
+            self.update()
+        if self.twin.device == "cuda":
+            torch.cuda.synchronize()
+
+    def first_step_bytes(self) -> int:
+        """The most that tensors hold at once, with the leaner attention. The allocator's waste is left out."""
+        use_attention(self.twin, fused=True)
+        with torch.profiler.profile(profile_memory=True) as profiler:
+            self.gradients(self.batches[0])
+        self.update()
+        events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
+        changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+        return max(accumulate(changes)) + 4 * sum(
+            weight.nbytes for weight in self.weights
+        )  # moments, average
+
+    def variant(self, fused: bool, compiled: bool) -> Callable[[], float]:
+        """Returns a function that trains for a turn, and gives its tokens a second."""
+        twin, forward = self.twin, torch.compile(self.eager, dynamic=True) if compiled else self.eager
+        flex = flex_attention() if compiled and twin.device == "cuda" else None
+
+        def turn() -> float:
+            use_attention(twin, fused)
+            if flex and isinstance(twin, Twin):
+                twin.network.attention = flex
+            twin.network.forward = forward  # type: ignore[method-assign]
+            return self.tokens / seconds_of(self.run)
+
+        if compiled:
+            torch.compiler.reset()
+            turn()
+        return turn
 
 
-class Ours:
-    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
-        self.options, self.done, self.pairs = options, 0, []
-        self.folder, data = scratch / "run", scratch / "data.jsonl"
-        settings = (
-            f"data.valid_share=0 train.samples=0 train.log_every={options.steps} train.batch={options.batch}"
+def compare(workload: Workload, options: Options, is_full_size: bool) -> Iterator[Line]:
+    steps = options.steps or (1 if is_full_size else 12)
+    workload = workload.changed(f"train.batch={options.batch}" if options.batch else "")
+    peer = TwinTrainer(workload, options, steps)
+    peer_bytes = peer.first_step_bytes()
+    peers = {
+        f"PyTorch, {kind} attention": peer.variant(kind == "fused", False) for kind in ("plain", "fused")
+    }
+    if not (options.eager or options.quick):
+        try:
+            peers["PyTorch, compiled"] = peer.variant(False, True)
+        except RuntimeError as error:
+            print(f"torch.compile did not run: {str(error).splitlines()[0]}", file=sys.stderr)
+    profile = partial(workload.profile, options, "--repeats", steps, *["--no-peaks"] * (not is_full_size))
+    results: dict[str, Any] = take_turns(rounds(options, is_full_size), {"dlm": profile, **peers})
+
+    ours, what = results.pop("dlm"), f"training step, {workload.name}, {peer.precision}"
+    speeds = [result.tokens_per_second() for result in ours]
+    yield Line(what, "tokens/s", speeds, *fastest(results), at_least=1.7 if is_full_size else 2.5)
+    if is_full_size:
+        rates = [1e-9 * result.total("flops") / result["seconds"] for result in ours]
+        yield Line(
+            what,
+            "GFLOP/s",
+            rates,
+            "peak",
+            [result[f"{peer.precision}_gflops"] for result in ours],
+            at_least=0.65,
         )
-        if options.size == "tiny":
-            data.write_text(self.dlm("data", "--problems", 4096))
-            self.pairs = [
-                (r["source"], r["targets"][0]) for r in map(json.loads, data.read_text().splitlines())
-            ]
-            columns = ["--source", "source", "--target", "targets"]
-        else:  # time does not depend on the text, so made-up words fill the vocabulary
-            draw = random.Random(0)
-            words = ["".join(draw.choices(string.ascii_lowercase, k=7)) for _ in range(40_000)]
-            data.write_text(
-                "".join(json.dumps({"text": " ".join(draw.choices(words, k=500))}) + "\n" for _ in range(800))
-            )
-            columns, settings = [], f"{settings} {FULL_SIZE}"
-        flags = [flag for setting in [*settings.split(), *options.set] for flag in ("--set", setting)]
-        self.train("clock-tiny", "--data", data, *columns, *flags, "--steps", 10**5, "--out", self.folder)
-        self.run = Run(self.folder)
-
-    def dlm(self, *arguments: object) -> str:
-        result = subprocess.run([self.options.dlm, *map(str, arguments)], capture_output=True, text=True)
-        if result.returncode != 0:
-            raise SystemExit(result.stderr)
-        return result.stdout
-
-    def train(self, *arguments: object) -> None:
-        self.done += self.options.steps
-        self.dlm(
-            "train",
-            *arguments,
-            "--stop-at",
-            self.done,
-            "--device",
-            self.options.device,
-            "--threads",
-            self.options.threads,
-        )
-
-    def tokens_per_second(self) -> float:
-        """Of the steps that follow a resumed run's first."""
-        self.train("--resume", self.folder)
-        return self.run.metrics()[-1]["tokens_per_second"]
-
-    def rows(self, step: int) -> list[Row]:
-        if self.pairs:
-            return self.run.rows_of_step(self.pairs, step)
-        draw, data = random.Random(step), self.run.recipe["data"]
-        texts = (draw.choices(range(256), k=data["context"]) for _ in range(self.options.batch))
-        return [Row(number, tokens, 1, closed=False) for number, tokens in enumerate(texts)]
+        sizes = [ours[0]["peak_bytes"] / 2**20], "PyTorch, fused attention", [peer_bytes / 2**20]
+        yield Line(f"peak training memory, {workload.name}", "MiB", *sizes, at_most=0.5)
 
 
-def twin_timer(ours: Ours, attention: Attention, compiled: bool) -> Callable[[], float]:
-    """Returns a function that trains for a round, and gives its tokens a second."""
-    device, recipe, steps = ours.options.device.split(":")[0], ours.run.recipe, ours.options.steps
-    twin = ours.run.twin(device=device)
-    twin.network.attention = attention
-    if compiled:
-        torch.compiler.reset()
-        twin.network.forward = torch.compile(twin.network.forward, dynamic=True)  # type: ignore[method-assign]
-    optimizer, weights = twin.optimizer(fused=True), list(twin.weights.values())
-    average = [weight.detach().clone() for weight in weights]
-    batches = [twin.training_batch(ours.rows(step), step) for step in range(min(BATCHES, steps))]
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+def tiny_steps(options: Options) -> Iterator[Line]:
+    for method in ("clock", "smoothie"):
+        yield from compare(tiny(method), options, False)
 
-    def dropout(x: Tensor, *_: object) -> Tensor:
-        return F.dropout(x, recipe["model"]["dropout"])
 
-    def train(count: int) -> float:
-        wait()
-        start, tokens = time.perf_counter(), 0
-        for step in range(count):
-            batch = batches[step % len(batches)]
-            with torch.autocast(device, torch.bfloat16, enabled=recipe["train"]["precision"] == "bf16"):
-                losses = twin.losses(batch, step, dropout)
-            torch.stack(list(losses.values())).sum().backward()
-            twin.clip(optimizer)
-            optimizer.step()
-            optimizer.zero_grad()
-            with torch.no_grad():
-                torch._foreach_lerp_(average, weights, 1 - recipe["train"]["ema"])
-            tokens += sum(row.target for row in batch.rows)
-        wait()
-        return tokens / (time.perf_counter() - start)
+def full_clock_step(options: Options) -> Iterator[Line]:
+    return compare(full_size("clock", options), options, True)
 
-    train(len(batches))
-    return lambda: train(steps)
+
+def full_smoothie_step(options: Options) -> Iterator[Line]:
+    return compare(full_size("smoothie", options), options, True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dlm", default="build/dlm")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument(
-        "--size", choices=["tiny", "full"], default="tiny", help="clock-tiny, or 12×768 at 1024"
-    )
-    parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--set", action="append", default=[], help="a recipe key, as dlm train takes it")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--steps", type=int, default=24, help="in a round; at least 2")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes")
+    """One ClockDLM step alone, as `make gpu-check` runs it."""
+    parser = parser_for(__doc__)
+    parser.add_argument("--size", choices=["tiny", "full"], default="tiny")
     options = parser.parse_args()
-    torch.set_num_threads(options.threads)
     keep_freed_memory()
-    variants: list[tuple[str, Attention, bool]] = [
-        ("eager, plain attention", plain_attention, False),
-        ("eager, fused attention", fused_attention, False),
-    ]
-    if not options.eager and options.device.startswith("cuda"):
-        variants.append(("compiled, FlexAttention", flex_attention(), True))
-    elif not options.eager:
-        variants.append(("compiled, plain attention", plain_attention, True))
-
-    with tempfile.TemporaryDirectory() as scratch:
-        ours = Ours(options, Path(scratch))
-        timers = {"dlm": ours.tokens_per_second}
-        for name, attention, compiled in variants:
-            try:
-                timers[f"PyTorch {name}"] = twin_timer(ours, attention, compiled)
-            except RuntimeError as error:
-                print(f"PyTorch {name} did not run: {str(error).splitlines()[0]}")
-        rounds = [{name: timer() for name, timer in timers.items()} for _ in range(options.rounds)]
-
-    setting = f"{ours.run.recipe['train']['precision']}, {options.device}, {options.threads} threads"
-    print(f"training step, {options.size}, {setting}, PyTorch {torch.__version__}")
-    speeds = {name: statistics.median(result[name] for result in rounds) for name in timers}
-    for name, speed in speeds.items():
-        print(f"  {name:36} {speed:9.0f} target tokens/s")
-    best = max((name for name in speeds if name != "dlm"), key=speeds.__getitem__)
-    ratios = [result["dlm"] / result[best] for result in rounds]
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f} in {len(ratios)} rounds"
-    print(f"  dlm is {statistics.median(ratios):.2f}× the best of them ({spread})")
+    print_table(
+        full_clock_step(options) if options.size == "full" else compare(tiny("clock"), options, False)
+    )
 
 
 if __name__ == "__main__":

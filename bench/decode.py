@@ -1,0 +1,261 @@
+"""Sampling at batch 1: beside PyTorch with a KV cache, beside llama.cpp, and a window beside one token."""
+
+import importlib.util
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.harness import (
+    Line,
+    Options,
+    Profile,
+    Workload,
+    fastest,
+    full_size,
+    output_of,
+    rounds,
+    seconds_of,
+    skipped,
+    take_turns,
+    tiny,
+)
+from bench.twins import twin_of, use_attention
+from tests.twin.methods import Twin, alpha_and_sigma
+from tests.twin.network import Network
+
+TOKENS = 32
+SOLVER_STEPS = 10
+
+
+class CachedNetwork(Network):
+    """The twin's DiT, for one text whose earlier keys and values are kept."""
+
+    def __init__(self, twin: Twin, length: int) -> None:
+        super().__init__(twin.weights, twin.network.config)
+        like = self.weights["embedding.weight"]
+        shape = (2, 1, self.heads, length, self.head_size)
+        self.cache = {
+            f"blocks.{layer}.": like.new_zeros(shape).unbind() for layer in range(self.config["layers"])
+        }
+        self.places = torch.arange(length, device=like.device)
+        self.causal = self.places[:, None] >= self.places
+
+    def layout(self, cached: int, clean: Tensor, noisy: int) -> Any:
+        """The new clean tokens, then a window that sees everything."""
+        first, rows = len(clean), len(clean) + noisy
+        mask = self.causal[cached : cached + rows, : cached + rows].clone()
+        mask[first:] = True
+        return SimpleNamespace(
+            position=self.places[cached : cached + rows],
+            token=torch.cat([clean, clean.new_zeros(noisy)]) if noisy else clean,
+            condition=(self.places[:rows] - (first - 1)).clamp(min=0),
+            noisy=self.places[first:rows],
+            outputs=self.places[first if noisy else first - 1 : rows],
+            next_tokens=[],
+            mask=mask,
+        )
+
+    def attend(self, block: str, x: Tensor, layout: Any, cos: Tensor, sin: Tensor) -> Tensor:
+        qk, v = self.linear(block + "qkv", x).view(len(x), -1, self.head_size).split(2 * self.heads, 1)
+        a, b = qk.chunk(2, -1)
+        q, k = torch.cat([a * cos - b * sin, a * sin + b * cos], -1).to(v.dtype).transpose(0, 1).chunk(2)
+        keys, values = (half[:, :, : layout.mask.shape[1]] for half in self.cache[block])
+        keys[0, :, -len(x) :], values[0, :, -len(x) :] = k, v.transpose(0, 1)
+        return self.attention(q[None], keys, values, layout)[0].transpose(0, 1).flatten(1)
+
+
+def write_ar(network: CachedNetwork, prompt: Tensor, length: int) -> list[int]:
+    written, clean, cached = [], prompt, 0
+    for _ in range(length):
+        layout = network.layout(cached, clean, 0)
+        cached += len(clean)
+        clean = network.logits(network.forward(network.embed(layout), None, layout, None)).argmax(1)
+        written.append(int(clean))
+    return written
+
+
+def write_clock(twin: Twin, network: CachedNetwork, prompt: Tensor, length: int, updates: int) -> list[int]:
+    """The standard sampler at temperature 0, as in tests/twin/sampling.py."""
+    size, table = twin.clock["window"], twin.table()
+    gammas = twin.schedule(1 - torch.arange(updates + 1, device=twin.device) / updates)[0]
+    (alpha, sigma), ratio = alpha_and_sigma(gammas), gammas.diff().exp()[:, None]
+    steps = torch.stack(
+        [ratio * alpha[1:] / alpha[:-1], (1 - ratio) * alpha[1:], (1 - ratio).sqrt() * sigma[1:]]
+    )
+    starts = network.places[: length + size] * updates // size
+    z = torch.randn(length + size, table.shape[1], device=twin.device)
+    written: list[int] = []
+    previous, clean, cached, call = torch.zeros_like(z), prompt, 0, 0
+    while len(written) < length:
+        window = slice(len(written), int((starts <= call).sum()))
+        ages = call - starts[window]
+        layout = network.layout(cached, clean, len(ages))
+        _, logits, previous[window] = twin.denoise(layout, z[window], gammas[ages], previous[window], None, 1)
+        chosen, (keep, towards, spread) = logits.argmax(1), steps[:, ages]
+        z[window] = keep * z[window] + towards * table[chosen] + spread * torch.randn_like(z[window])
+        cached, clean, call = cached + len(clean), chosen[ages == updates - 1], call + 1
+        written += clean.tolist()
+    return written
+
+
+def pytorch_samplers(workload: Workload, options: Options, updates: int) -> dict[str, Callable[[], float]]:
+    """For each attention, a function that writes one text and gives its tokens a second."""
+    twin, prompt = twin_of(workload, options), list(range(workload.prompt))
+    is_bf16 = (twin.train if isinstance(twin, Twin) else twin.recipe["train"])["precision"] == "bf16"
+    for name, weight in twin.weights.items():
+        is_linear = (
+            name.endswith(".weight") or name.replace(".bias", ".weight") != name and "norm" not in name
+        )
+        twin.weights[name] = weight.detach().to(torch.bfloat16 if is_bf16 and is_linear else weight.dtype)
+    write: Callable[[], object]
+    if isinstance(twin, Twin):
+        twin.network = network = CachedNetwork(twin, workload.prompt + workload.target + twin.clock["window"])
+        text = network, torch.tensor(prompt, device=twin.device), workload.target
+        write = partial(write_clock, twin, *text, updates) if twin.is_clock else partial(write_ar, *text)
+        if twin.is_clock:
+            twin.table = twin.table().detach  # type: ignore[method-assign]
+    else:
+        write = partial(twin.sample, [prompt], SOLVER_STEPS)
+
+    def turn(fused: bool) -> float:
+        use_attention(twin, fused)
+        with torch.no_grad(), torch.autocast(twin.device, torch.bfloat16, is_bf16):
+            return workload.target / seconds_of(write)
+
+    turn(True)
+    return {f"PyTorch, {kind} attention": partial(turn, kind == "fused") for kind in ("plain", "fused")}
+
+
+def our_text(workload: Workload, options: Options, repeats: int = 1) -> Profile:
+    return workload.profile(options, "--sample", "--repeats", repeats, "--no-peaks")
+
+
+def for_sampling(workload: Workload, updates: int = 16) -> Workload:
+    """Every text gets its full length. Smoothie's is its canvas."""
+    if "smoothie" in workload.recipe:
+        return workload.changed(f"sample.steps={SOLVER_STEPS}")
+    return workload.changed(
+        f"sample.temperature=0 sample.updates={updates} sample.min_tokens={TOKENS}", target=TOKENS
+    )
+
+
+def beside_pytorch(workload: Workload, options: Options, is_full_size: bool) -> Line:
+    workload, repeats = for_sampling(workload), 1 if is_full_size else 8
+
+    def mean_of(turn: Callable[[], float]) -> float:
+        return repeats / sum(1 / turn() for _ in range(repeats))
+
+    def ours() -> float:
+        return workload.target / our_text(workload, options, repeats)["seconds"]
+
+    peers = {name: partial(mean_of, turn) for name, turn in pytorch_samplers(workload, options, 16).items()}
+    rates = take_turns(rounds(options, is_full_size), {"dlm": ours, **peers})
+    what, speeds = f"sampling at batch 1, {workload.name}", rates.pop("dlm")
+    return Line(what, "tokens/s", speeds, *fastest(rates), at_least=2 if is_full_size else 5)
+
+
+def tiny_sampling(options: Options) -> Iterator[Line]:
+    return (beside_pytorch(tiny(method), options, False) for method in ("ar", "clock", "smoothie"))
+
+
+def full_sampling(options: Options) -> Iterator[Line]:
+    return (
+        beside_pytorch(full_size(method, options), options, True) for method in ("ar", "clock", "smoothie")
+    )
+
+
+def write_gguf(path: Path, layers: int, vocabulary: int, precision: str) -> None:
+    """A random Llama with as many weights as our DiT: its MLP has three matrices, so it is narrower."""
+    import gguf
+
+    width, hidden = 768, 2048
+    writer = gguf.GGUFWriter(path, "llama")
+    sizes = {"block_count": layers, "context_length": 1024, "embedding_length": width}
+    sizes |= {"feed_forward_length": hidden, "attention.head_count": 12, "vocab_size": vocabulary}
+    for key, size in sizes.items():
+        writer.add_uint32(f"llama.{key}", size)
+    writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_tokenizer_model("no_vocab")
+    dtype = torch.float16 if precision == "F16" else torch.bfloat16
+    values = ((torch.rand(vocabulary * width) - 0.5) / 16).to(dtype).view(torch.int16).numpy()
+    matrices, gains = {"token_embd": (vocabulary, width), "output": (vocabulary, width)}, ["output_norm"]
+    for block in (f"blk.{layer}." for layer in range(layers)):
+        matrices |= {f"{block}attn_{name}": (width, width) for name in ("q", "k", "v", "output")}
+        matrices |= {f"{block}ffn_{name}": (hidden, width) for name in ("gate", "up")}
+        matrices[f"{block}ffn_down"] = width, hidden
+        gains += [f"{block}attn_norm", f"{block}ffn_norm"]
+    for name, (rows, cols) in matrices.items():
+        kind = gguf.GGMLQuantizationType[precision]
+        writer.add_tensor(f"{name}.weight", values[: rows * cols].reshape(rows, cols), raw_dtype=kind)
+    for name in gains:
+        writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def llama_speed(options: Options, model: Path) -> float:
+    flags = f"-t {options.threads} -p 0 -n {TOKENS} -r 1 -o json"
+    return json.loads(output_of(options.llama_bench, "-m", model, *flags.split()))[0]["avg_ts"]
+
+
+def one_token_and_a_window(options: Options) -> Iterator[Line | str]:
+    """With 16-bit weights. A block clock gives every call a window of 16."""
+    token = for_sampling(full_size("ar", options)).changed("train.precision=bf16")
+    window = for_sampling(full_size("clock", options), 8).changed("train.precision=bf16 clock.kind=block")
+    what = f"one-token decoding, {token.name}, 16 bits"
+    contestants: dict[str, Callable[[], Any]] = {
+        "peaks": partial(Profile, options, "--peaks"),
+        "window": partial(our_text, window, options),
+        "token": partial(our_text, token, options),
+        **pytorch_samplers(token, options, 0),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        if not shutil.which(options.llama_bench):
+            yield skipped(what, "llama.cpp")
+        elif not importlib.util.find_spec("gguf"):
+            yield skipped(what, "the gguf package")
+        else:
+            for precision in ("F16", "BF16"):
+                write_gguf(Path(scratch, precision), options.layers, token.vocabulary, precision)
+                contestants[f"llama.cpp, {precision}"] = partial(
+                    llama_speed, options, Path(scratch, precision)
+                )
+        results = take_turns(rounds(options), contestants)
+
+    speeds = [result.tokens_per_second() for result in results["token"]]
+    for peer, least in {"llama.cpp": 1, "PyTorch": None}.items():
+        if rates := {name: turns for name, turns in results.items() if name.startswith(peer)}:
+            yield Line(what, "tokens/s", speeds, *fastest(rates), at_least=least)
+    traffic = [1e-9 * result.total("bytes") / result["seconds"] for result in results["token"]]
+    yield Line(
+        what, "GB/s", traffic, "a plain copy", [peaks["memory_gbps"] for peaks in results["peaks"]], 0.7
+    )
+    one, sixteen = (
+        [1e3 * result["seconds"] / result.total("calls", "head") for result in results[name]]
+        for name in ("token", "window")
+    )
+    what = f"a call on a window of 16, {window.name}, 16 bits"
+    yield Line(what, "ms", sixteen, "one token", one, at_most=2)
+    peaks = [
+        max(line.get("bf16_gflops", 0), line["fp32_gflops"])
+        for turn in results["peaks"]
+        for line in turn.all("peaks")
+    ]
+    yield Line(
+        what,
+        "GFLOP/s",
+        [1e-9 * result.total("flops") / result["seconds"] for result in results["window"]],
+        "peak",
+        peaks,
+    )

@@ -1,0 +1,67 @@
+"""The PyTorch twin of a workload, with weights of the right shapes."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+
+from bench.harness import Options, Workload, output_of
+from tests.twin import network, smoothie_network
+from tests.twin.methods import Twin
+from tests.twin.run import Run
+from tests.twin.smoothie import SmoothieTwin
+
+AnyTwin = Twin | SmoothieTwin
+VOCABULARY_AXES = {"embedding.weight": 0, "head.weight": 0, "head.bias": 1, "table": 0}
+
+
+def twin_of(workload: Workload, options: Options) -> AnyTwin:
+    """dlm takes one step with one layer and few tokens, and that run's weights are repeated to full size."""
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(options.threads)
+    settings = dict(setting.split("=") for setting in workload.settings.split())
+    small = "train.batch=1 train.samples=0 data.valid_share=0" + " model.layers=1" * (
+        "model.layers" in settings
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        data, folder = Path(scratch, "data.jsonl"), Path(scratch, "run")
+        data.write_text("".join(json.dumps({"a": f"from {i}", "b": f"on to {i}"}) + "\n" for i in range(400)))
+        flags = ["--data", data, "--target", "b", *["--source", "a"] * (workload.prompt > 1), "--stop-at", 1]
+        flags += [
+            "--device",
+            options.device,
+            "--threads",
+            options.threads,
+            *workload.changed(small).set_flags(),
+        ]
+        output_of(options.dlm, "train", workload.recipe, "--out", folder, *flags)
+        recipe, weights = Run(folder).recipe, load_file(folder / "model.safetensors")
+        table = folder / "embeddings.safetensors"
+        width = load_file(table)["embeddings"].shape[1] if table.exists() else 0
+
+    recipe["train"]["batch"] = int(settings.get("train.batch", 32))
+    if "model.layers" in settings:
+        recipe["model"]["layers"] = int(settings["model.layers"])
+        for name in [name for name in weights if name.startswith("blocks.0.")]:
+            weights |= {re.sub(r"\d+", str(i), name): weights[name] for i in range(recipe["model"]["layers"])}
+    tokens, device = torch.arange(workload.vocabulary), options.device.split(":")[0]
+    for name in VOCABULARY_AXES.keys() & weights.keys():
+        axis = VOCABULARY_AXES[name]
+        weights[name] = weights[name].index_select(axis, tokens % weights[name].shape[axis])
+    if not width:
+        return Twin(recipe, weights, device)
+    embeddings = {"embeddings": torch.randn(len(tokens), width), "tokens": tokens}
+    twin = SmoothieTwin(recipe, weights, embeddings, len(tokens) - 1, device)
+    twin.own_noise = True
+    return twin
+
+
+def use_attention(twin: AnyTwin, fused: bool) -> None:
+    if isinstance(twin, Twin):
+        twin.network.attention = network.fused_attention if fused else network.plain_attention
+    else:
+        twin.network.attention = F.scaled_dot_product_attention if fused else smoothie_network.plain_attention
