@@ -42,6 +42,7 @@ def main() -> None:
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_WAIT_POLICY"):
         os.environ.pop(name, None)
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(options.threads)
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # silences PyTorch's profiler
     keep_freed_memory()
     print_table(lines(options))
 

@@ -153,7 +153,8 @@ class Line:
         ours, theirs = (
             f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in map(median, (self.ours, self.theirs))
         )
-        return f"| {self.what} | {self.unit} | {ours} | {self.against} | {theirs} | {ratio:.2f} ({spread}) | {target} |"
+        cells = self.what, self.unit, ours, self.against, theirs, f"{ratio:.2f} ({spread})", target
+        return f"| {' | '.join(cells)} |"
 
 
 def skipped(what: str, missing: str) -> str:

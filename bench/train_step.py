@@ -1,7 +1,7 @@
 """Times a training step beside the PyTorch twin: the same recipe, shapes and precision, taking turns.
 
-The twin gets its best: rows that need no padding, batches laid out beforehand, a tuned allocator, fused AdamW,
-and whichever of its attentions is fastest, eager or compiled. Our time includes laying out each batch.
+The twin gets its best: rows that need no padding, batches laid out beforehand, a tuned allocator, fused
+AdamW, and whichever of its attentions is fastest, eager or compiled. Our time includes laying out each batch.
 """
 
 import random
@@ -96,7 +96,7 @@ class TwinTrainer:
             torch.cuda.synchronize()
 
     def first_step_bytes(self) -> int:
-        """The most that tensors hold at once, with the leaner attention. The allocator's waste is left out."""
+        """The most that tensors hold at once, with the leaner attention and no allocator's waste."""
         use_attention(self.twin, fused=True)
         with torch.profiler.profile(profile_memory=True) as profiler:
             self.gradients(self.batches[0])

@@ -5,6 +5,8 @@
 namespace dlm {
 namespace {
 
+constexpr size_t kLargeParameter = 1 << 18;  // worth filling on several threads
+
 int64_t padded_size(const Parameters::Entry& entry) {
   return round_up(entry.rows * entry.cols, Arena::kAlignment / size_of(DType::kBf16));
 }
@@ -55,6 +57,7 @@ void Parameters::initialise(uint64_t seed) {
     std::vector<float> values = entry.init.values;
     if (values.empty()) {
       values.resize(entry.rows * entry.cols);
+#pragma omp parallel for if (values.size() > kLargeParameter)
       for (int64_t r = 0; r < entry.rows; ++r) {
         RandomBlock random{};
         for (int64_t c = 0; c < entry.cols; ++c) {

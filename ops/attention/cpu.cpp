@@ -1,3 +1,6 @@
+#include <array>
+#include <numeric>
+
 #include "engine/cpu/simd_math.h"
 #include "engine/cpu/thread_scratch.h"
 #include "ops/attention/attention.h"
@@ -52,6 +55,9 @@ class QueryTile {
     return key < lanes(prefix_) ? scores : key < lanes(begin_) ? hidden : key < lanes(end_) ? scores : hidden;
   }
 
+  // One query that sees a run of keys from the first on, as in autoregressive decoding.
+  bool is_lone() const { return count == 1 && any_.end == 0; }
+
   const int32_t row, count, vectors;
 
  private:
@@ -76,21 +82,18 @@ struct ForwardBuffers {
   float *scores, *sums;
 };
 
-void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, const Sequence& sequence,
-                  const QueryTile& tile, int64_t head) {
-  const Tiles tiles(op.q.dtype);
-  const int64_t d = op.head_size, width = round_up(d, kPanel),
-                key_column = head / (op.q.cols / op.k.cols) * d;
-  const float scale = 1 / std::sqrt(static_cast<float>(d));
-  tiles.pack_transposed(op.q.block(tile.row, tile.count, head * d, d), buffers.queries);
+// Each query's running softmax. Both ways to weigh a tile's keys give the same bits; they return the weights
+// [queries, keys], and leave in `shrink` the factor for what was summed before.
+struct Softmax {
   float largest[kPanel], total[kPanel] = {}, shrink[kPanel];
-  std::fill_n(largest, kPanel, kNoScoreYet);
-  bool started = false;
 
-  tile.for_live_keys([&](int32_t first, int32_t keys) {
-    const int64_t key_row = sequence.first_key + first;
-    tiles.multiply(tiles.left(op.k.block(key_row, keys, key_column, d), buffers.spare), buffers.queries, keys,
-                   tile.count, d, buffers.scores, kPanel, false);
+  Softmax() { std::fill_n(largest, kPanel, kNoScoreYet); }
+
+  Left weigh(const Tiles& tiles, const ForwardBuffers& buffers, const QueryTile& tile, const View& k,
+             int32_t first, float scale, std::span<Prefetch> ahead) {
+    tiles.multiply(tiles.left(k, buffers.spare), buffers.queries, k.rows, tile.count, k.cols, buffers.scores,
+                   kPanel, false, ahead);
+    const auto keys = static_cast<int32_t>(k.rows);
     for (int v = 0; v < tile.vectors; ++v) {
       float* scores = buffers.scores + v * kLanes;
       const Floats before = load(largest + v * kLanes);
@@ -111,27 +114,81 @@ void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, con
       store(total + v * kLanes, mass);
       store(shrink + v * kLanes, rescale);
     }
+    return transposed(tiles.panel(buffers.scores, keys, buffers.spare));
+  }
+
+  // A lone query would leave most lanes idle, so here a key takes a lane.
+  Left weigh_lone(const Tiles& tiles, const ForwardBuffers& buffers, const View& q, const View& k,
+                  float scale, std::span<Prefetch> ahead) {
+    float* scores = buffers.scores;
+    tiles.pack_transposed(k, buffers.spare);
+    tiles.multiply(tiles.left(q, buffers.queries), buffers.spare, 1, k.rows, k.cols, scores, 0, false, ahead);
+    Floats tops = splat(largest[0]);
+    for_lanes(k.rows, [&](int64_t j, int count) {
+      const Floats score = lane_numbers() < count ? scale * load(scores + j) : splat(-INFINITY);
+      store(scores + j, score);
+      tops = max(tops, score);
+    });
+    float top = largest[0];
+    for (int lane = 0; lane < kLanes; ++lane) top = std::max(top, tops[lane]);
+    for (int64_t j = 0; j < k.rows; j += kLanes) store(scores + j, exp(load(scores + j) - top));
+    shrink[0] = exp(splat(largest[0] - top))[0];
+    total[0] = std::accumulate(scores, scores + k.rows, shrink[0] * total[0]);
+    largest[0] = top;
+    return tiles.left({scores, 1, k.rows, k.rows}, buffers.spare);
+  }
+};
+
+void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, const Sequence& sequence,
+                  const QueryTile& tile, int64_t head) {
+  const Tiles tiles(op.q.dtype);
+  const int64_t d = op.head_size, width = round_up(d, kPanel),
+                key_column = head / (op.q.cols / op.k.cols) * d;
+  const float scale = 1 / std::sqrt(static_cast<float>(d));
+  const View q = op.q.block(tile.row, tile.count, head * d, d);
+  if (!tile.is_lone()) tiles.pack_transposed(q, buffers.queries);
+  // A sequence's only tile is the first to read its keys, so it fetches the next head's meanwhile.
+  const bool fetches = sequence.queries == tile.count && key_column + d < op.k.cols;
+  Softmax softmax;
+  bool started = false;
+
+  tile.for_live_keys([&](int32_t first, int32_t keys) {
+    const auto part = [&](const View& view, int64_t column) {
+      return view.block(sequence.first_key + first, keys, column, d);
+    };
+    Prefetch next[2];
+    if (fetches) {
+      const int64_t steps =
+          tile.is_lone() ? ceil_div(keys, kPanel) + width / kPanel : ceil_div(keys, kTileRows);
+      next[0] = Prefetch(part(op.k, key_column + d), steps);
+      next[1] = Prefetch(part(op.v, key_column + d), steps);
+    }
+    const std::span ahead(next, fetches ? 2 : 0);
+    const View k = part(op.k, key_column);
+    const Left weights = tile.is_lone() ? softmax.weigh_lone(tiles, buffers, q, k, scale, ahead)
+                                        : softmax.weigh(tiles, buffers, tile, k, first, scale, ahead);
     for (int32_t i = 0; started && i < tile.count; ++i) {
       for (float* sums = buffers.sums + i * width; sums < buffers.sums + i * width + d; sums += kLanes)
-        store(sums, shrink[i] * load(sums));
+        store(sums, softmax.shrink[i] * load(sums));
     }
-    tiles.pack(op.v.block(key_row, keys, key_column, d), buffers.values);
-    tiles.multiply(transposed(tiles.panel(buffers.scores, keys, buffers.spare)), buffers.values, tile.count,
-                   d, keys, buffers.sums, width, started);
+    tiles.pack(part(op.v, key_column), buffers.values);
+    tiles.multiply(weights, buffers.values, tile.count, d, keys, buffers.sums, width, started, ahead);
     started = true;
   });
 
   store_sums(op.y.block(tile.row, tile.count, head * d, d), buffers.sums, width,
-             [&](int64_t i) { return 1 / total[i]; });
-  for (int v = 0; v < tile.vectors; ++v) add_lanes(largest + v * kLanes, log(load(total + v * kLanes)));
-  for (int32_t i = 0; i < tile.count; ++i) op.log_sum.row<float>(tile.row + i)[head] = largest[i];
+             [&](int64_t i) { return 1 / softmax.total[i]; });
+  for (int v = 0; v < tile.vectors; ++v)
+    add_lanes(softmax.largest + v * kLanes, log(load(softmax.total + v * kLanes)));
+  for (int32_t i = 0; i < tile.count; ++i) op.log_sum.row<float>(tile.row + i)[head] = softmax.largest[i];
 }
 
 // A task is one query tile, for a few heads: its mask is worked out once for all of them.
 void forward(Cpu& cpu, const AttentionForward& op) {
   const int64_t d = op.head_size, width = round_up(d, kPanel), heads = op.q.cols / d;
   const ThreadScratch scratch(cpu, [&](Carver& carver) {
-    return ForwardBuffers{carver.take<Word>(d * kPanel), carver.take<Word>(kKeyTile * width),
+    return ForwardBuffers{carver.take<Word>(d * kPanel),
+                          carver.take<Word>(round_up(kKeyTile, kPanel) * width),
                           carver.take<Word>(kKeyTile * width), carver.take<float>(kKeyTile * kPanel),
                           carver.take<float>(kPanel * width)};
   });
@@ -154,7 +211,7 @@ struct BackwardBuffers {
 
 // dk and dv are the sequence's running sums for this key head. The factor 1 / sqrt(d) is applied last.
 void backward_tile(const AttentionBackward& op, const BackwardBuffers& buffers, const Sequence& sequence,
-                   const QueryTile& tile, int64_t head) {
+                   const QueryTile& tile, int64_t head, std::span<Prefetch> ahead) {
   const Tiles tiles(op.q.dtype);
   const int64_t d = op.head_size, width = round_up(d, kPanel),
                 key_column = head / (op.q.cols / op.k.cols) * d;
@@ -179,9 +236,9 @@ void backward_tile(const AttentionBackward& op, const BackwardBuffers& buffers, 
     const View k = op.k.block(sequence.first_key + first, keys, key_column, d),
                v = op.v.block(sequence.first_key + first, keys, key_column, d);
     tiles.multiply(tiles.left(k, buffers.spare), buffers.q_transposed, keys, tile.count, d, buffers.p, kPanel,
-                   false);
+                   false, ahead);
     tiles.multiply(tiles.left(v, buffers.spare), buffers.dy_transposed, keys, tile.count, d, buffers.ds,
-                   kPanel, false);
+                   kPanel, false, ahead);
     for (int vector = 0; vector < tile.vectors; ++vector) {
       const Floats offset = -load(log_sum + vector * kLanes), centre = load(mean + vector * kLanes);
       for (int32_t j = 0; j < keys; ++j) {
@@ -204,6 +261,20 @@ void backward_tile(const AttentionBackward& op, const BackwardBuffers& buffers, 
   store_sums(mine(op.dq), buffers.dq, width, [scale](int64_t) { return scale; });
 }
 
+// What a task reads and writes. A short sequence has too little arithmetic to hide its own misses.
+std::array<Prefetch, 8> operands_of(const AttentionBackward& op, const Sequence& sequence, int64_t key_head) {
+  const int64_t d = op.head_size, shared = op.q.cols / op.k.cols * d,
+                steps = 2 * ceil_div(sequence.keys, kTileRows);
+  const auto queries = [&](const View& view) {
+    return Prefetch(view.block(sequence.first_query, sequence.queries, key_head * shared, shared), steps);
+  };
+  const auto keys = [&](const View& view) {
+    return Prefetch(view.block(sequence.first_key, sequence.keys, key_head * d, d), steps);
+  };
+  return {queries(op.q), queries(op.dy), queries(op.y), queries(op.dq),
+          keys(op.k),    keys(op.v),     keys(op.dk),   keys(op.dv)};
+}
+
 // A task is one key head of one sequence, so it alone sums into those rows of dk and dv.
 void backward(Cpu& cpu, const AttentionBackward& op) {
   const int64_t d = op.head_size, width = round_up(d, kPanel), key_heads = op.k.cols / d,
@@ -224,7 +295,12 @@ void backward(Cpu& cpu, const AttentionBackward& op) {
                            floats(op.mask.most_keys * width),
                            floats(op.mask.most_keys * width)};
   });
-  cpu.parallel_for(op.mask.sequences.rows * key_heads, [&](int64_t task) {
+  const int64_t tasks = op.mask.sequences.rows * key_heads;
+  const bool are_short = std::max(op.mask.most_queries, op.mask.most_keys) <= 2 * kKeyTile;
+  cpu.parallel_for(tasks, [&](int64_t task) {
+    std::array<Prefetch, 8> next;
+    const bool fetches = are_short && task + 1 < tasks;
+    if (fetches) next = operands_of(op, op.mask.sequence((task + 1) / key_heads), (task + 1) % key_heads);
     const Sequence& sequence = op.mask.sequence(task / key_heads);
     const int64_t key_head = task % key_heads;
     const BackwardBuffers buffers = scratch.mine();
@@ -233,7 +309,8 @@ void backward(Cpu& cpu, const AttentionBackward& op) {
     for (int32_t first = 0; first < sequence.queries; first += kPanel) {
       const QueryTile tile(op.mask.rule, sequence, first);
       for (int64_t i = 0; i < sharing; ++i)
-        backward_tile(op, buffers, sequence, tile, key_head * sharing + i);
+        backward_tile(op, buffers, sequence, tile, key_head * sharing + i,
+                      {next.data(), fetches ? next.size() : 0});
     }
     store_sums(op.dk.block(sequence.first_key, sequence.keys, key_head * d, d), buffers.dk, width,
                [scale](int64_t) { return scale; });

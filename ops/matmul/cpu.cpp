@@ -122,19 +122,17 @@ void multiply_rectangle(const Matmul& op, const Buffers& buffers, Span rows, Spa
 // All of A against one panel of a transposed B, while the next panel comes from memory.
 void stream_panel(const Matmul& op, const Tiles& tiles, Left a, Span cols, Word* panel, float* sums) {
   const int64_t rows = op.y.rows, depth = op.depth(), next = cols.first + cols.count;
-  const int64_t steps = ceil_div(depth, kStreamDepth) * (kTileVectors + ceil_div(rows, kTileRows));
-  Prefetch ahead[kTileVectors];
-  for (int64_t v = 0; v < kTileVectors && next + (v + 1) * kLanes <= op.b.rows; ++v)
-    ahead[v] = Prefetch(op.b.row_range(next + v * kLanes, kLanes), steps);
+  Prefetch ahead(op.b.row_range(next, std::min<int64_t>(kPanel, op.b.rows - next)),
+                 ceil_div(depth, kStreamDepth) * (kTileVectors + ceil_div(rows, kTileRows)));
   for (int64_t k = 0; k < depth; k += kStreamDepth) {
     const int64_t count = std::min(kStreamDepth, depth - k);
     for (int64_t c = 0; c < cols.count; c += kLanes) {
-      for (Prefetch& block : ahead) block.step();
+      ahead.step();
       tiles.pack_transposed(op.b.block(cols.first + c, std::min<int64_t>(kLanes, cols.count - c), k, count),
                             panel + c);
     }
     tiles.multiply({a.words + tiles.words(k), a.row_step, 1}, panel, rows, cols.count, count, sums,
-                   kBlockCols, k > 0, ahead);
+                   kBlockCols, k > 0, {&ahead, 1});
   }
 }
 

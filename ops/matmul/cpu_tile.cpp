@@ -242,10 +242,14 @@ template <bool kPairs, bool kWiden>
                                         reinterpret_cast<uintptr_t>(a.data) % sizeof(Word) == 0
                                   : a.dtype == DType::kF32;
   if (whole_words) return {static_cast<const Word*>(a.data), words(a.stride), 1};
+  const View source = a;
+  const bool pairs = kHasPairs && pairs_;
   const int64_t depth = words(a.cols);
-  for (int64_t r = 0; r < a.rows; ++r) {
+  for (int64_t r = 0; r < source.rows; ++r) {
+    const Row row(source, r);
     for_lanes(depth, [&](int64_t k, int count) {
-      store_lanes(spare + r * depth + k, count, load_words(a, r, k, pairs_));
+      store_lanes(spare + r * depth + k, count,
+                  pairs ? load_pairs(source, r, 2 * k) : bits_as<Words>(row.load(k, count)));
     });
   }
   return {spare, depth, 1};

@@ -41,17 +41,23 @@ class Prefetch {
   Prefetch() = default;
   Prefetch(const View& block, int64_t steps)
       : row_(static_cast<const char*>(block.data)),
-        row_bytes_(block.cols * size_of(block.dtype)),
+        row_bytes_(round_up(block.cols * size_of(block.dtype), kLine)),
         stride_bytes_(block.stride * size_of(block.dtype)),
-        lines_left_(block.rows * ceil_div(row_bytes_, kLine)),
-        lines_per_step_(ceil_div(lines_left_, steps)) {}
+        bytes_left_(block.rows * row_bytes_),
+        bytes_per_step_(round_up(ceil_div(bytes_left_, steps), kLine)) {
+    if (block.cols == block.stride) row_bytes_ = bytes_left_;
+  }
 
   DLM_INLINE void step() {
-    for (int64_t lines = std::min(lines_left_, lines_per_step_); lines > 0; --lines, --lines_left_) {
-      __builtin_prefetch(row_ + byte_, 0, 2);
-      byte_ += kLine;
-      if (byte_ < row_bytes_) continue;
-      byte_ = 0;
+    for (int64_t wanted = std::min(bytes_left_, bytes_per_step_); wanted > 0;) {
+      const int64_t bytes = std::min(wanted, row_bytes_ - done_);
+      for (const char *line = row_ + done_, *end = line + bytes; line != end; line += kLine)
+        __builtin_prefetch(line, 0, 2);
+      wanted -= bytes;
+      bytes_left_ -= bytes;
+      done_ += bytes;
+      if (done_ < row_bytes_) return;
+      done_ = 0;
       row_ += stride_bytes_;
     }
   }
@@ -59,7 +65,7 @@ class Prefetch {
  private:
   static constexpr int64_t kLine = 64;
   const char* row_ = nullptr;
-  int64_t byte_ = 0, row_bytes_ = 0, stride_bytes_ = 0, lines_left_ = 0, lines_per_step_ = 0;
+  int64_t done_ = 0, row_bytes_ = 0, stride_bytes_ = 0, bytes_left_ = 0, bytes_per_step_ = 0;
 };
 
 // Products in one precision. Its packing reads fp32 or bf16, and pads with zeros.
