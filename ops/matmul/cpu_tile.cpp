@@ -163,23 +163,27 @@ DLM_INLINE int64_t pack_quads(const View& b, Word* target) {
   return quads * kWords;
 }
 
-// One row against b's first kPanel rows, while the next ones come from memory. They come as several
-// streams of four rows, which draw more bandwidth than one.
+// One row against b's first kPanel rows, while the next ones come from memory. They come as several streams
+// of four rows, which draw more bandwidth than one. Each vector takes a run of words at a time, because long
+// rows all fall into the same few sets of the cache.
+constexpr int kRunWords = 16;
 template <bool kPairs, bool kWiden>
 [[gnu::flatten]] void multiply_quads(const Word* a, const View& b, float* c) {
+  constexpr int kWords = kWiden ? 8 : 4, kQuads = kRunWords / kWords;
   const int64_t row_bytes = b.stride * size_of(b.dtype);
-  const char *quad = static_cast<const char*>(b.data), *ahead = quad + kPanel * row_bytes;
+  const char *run = static_cast<const char*>(b.data), *ahead = run + kPanel * row_bytes;
   Floats sums[kTileVectors] = {};
-  for (const char* end = quad + b.cols * size_of(b.dtype); quad != end;
-       quad += kQuad, ahead += 4 * kQuad, a += kWiden ? 8 : 4) {
-#pragma GCC unroll 4
-    for (int v = 0; v < kTileVectors; ++v) {
+  for (const char* end = run + b.cols * size_of(b.dtype); run != end;
+       run += kQuads * kQuad, ahead += 4 * kQuads * kQuad, a += kRunWords) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kTileVectors * kQuads; ++i) {
+      const int v = i / kQuads, quad = i % kQuads;
 #pragma GCC unroll 4
       for (int row = v * kLanes; row < (v + 1) * kLanes; row += 4)
-        __builtin_prefetch(ahead + row * row_bytes, 0, 2);
-      for_quad_columns<kWiden>(quad + row_bytes * v * kLanes, row_bytes, [&](int k, Words words) {
-        sums[v] = add_product<kPairs>(a + k, words, sums[v]);
-      });
+        __builtin_prefetch(ahead + row * row_bytes + 4 * kQuad * quad, 0, 2);
+      for_quad_columns<kWiden>(
+          run + row_bytes * v * kLanes + quad * kQuad, row_bytes,
+          [&](int k, Words words) { sums[v] = add_product<kPairs>(a + quad * kWords + k, words, sums[v]); });
     }
   }
 #pragma GCC unroll 4
@@ -286,7 +290,7 @@ const Word* Tiles::panel(float* tile, int64_t depth, Word* spare) const {
 
 int64_t Tiles::multiply_row(const Word* a, const View& b, float* c) const {
   const bool half = b.dtype == DType::kBf16;
-  if (b.cols * size_of(b.dtype) % kQuad != 0 || (pairs_ && !half)) return 0;
+  if (b.cols % (pairs_ ? 2 * kRunWords : kRunWords) != 0 || (pairs_ && !half)) return 0;
   const auto kernel = pairs_ ? multiply_quads<kHasPairs, false>
                       : half ? multiply_quads<false, true>
                              : multiply_quads<false, false>;

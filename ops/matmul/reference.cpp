@@ -73,7 +73,7 @@ Case shaped(int64_t rows, int64_t in, int64_t out, int extras = 0,
 std::vector<Case> plain_cases() {
   return {
       shaped(1, 1, 1),
-      shaped(1, 24, 77, kBias),
+      shaped(1, 64, 77, kBias),
       shaped(7, 13, 5, kBias),
       shaped(33, 16, 49, kStrided | kFp32),
       shaped(70, 64, 96, kBias | kResidual),

@@ -88,7 +88,7 @@ TEST_CASE("a row's bits do not depend on the rows beside it") {
 }
 
 TEST_CASE("one row, a window and a batch take different paths to the same bits") {
-  constexpr int64_t kRows = 700, kWidth = 264, kVocabulary = 1001, kFirst = 40;
+  constexpr int64_t kRows = 700, kWidth = 288, kVocabulary = 1001, kFirst = 40;
   const DType dtype = GENERATE(DType::kF32, DType::kBf16);
   for (const std::string& level : cpu_levels()) {
     const auto results = [&](int threads, int64_t first, int64_t rows) {
