@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -61,7 +62,7 @@ std::string shade(const Frame::Guess& guess) {
   return concat(guess.confidence >= 0.9f   ? "1;"
                 : guess.confidence >= 0.5f ? ""
                                            : "2;",
-                "38;5;", kHues[static_cast<int>(noise * (std::size(kHues) - 1) + 0.5f)]);
+                "38;5;", kHues[std::lround(noise * (std::size(kHues) - 1))]);
 }
 
 // Text broken into the rows of a terminal.
