@@ -43,7 +43,7 @@ Tensor log_cosh(const Tensor& x, const Tensor& target) {
   return y;
 }
 
-int main() {
+int main() try {
   constexpr int kPoints = 256, kWidth = 32, kSteps = 1000;
   const std::unique_ptr<Device> device = open_device("cpu");
   add_kernels<forward, backward>(device->kernels());
@@ -73,4 +73,7 @@ int main() {
     optimizer.step(/*learning_rate=*/0.01f);
     if (step % 200 == 0) std::printf("step %4d  loss %.6f\n", step, read<float>(loss)[0]);
   }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }
