@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "cli/data_flags.h"
+#include "cli/held_out.h"
 #include "cli/metric_flags.h"
 #include "cli/sweep.h"
 #include "cli/terminal.h"
@@ -61,7 +61,7 @@ class EvalCommand : public Command {
     std::vector<Outcome> outcomes;
     for (const Setting& setting : expand_sweeps(sweeps_, run_.recipe.model.reads_embeddings()))
       outcomes.push_back({setting, run_.sampling_with(setting.assignments())});
-    Split split = load();
+    Split split = held_out(run_, data_flags_);
     Ranks& ranks = run_.job.ranks();
     expect_agreement(ranks, {{"the number of rows", concat(split.rows->size())},
                              {"-n", concat(limit_.value_or(0))},
@@ -77,34 +77,6 @@ class EvalCommand : public Command {
     for (Outcome& outcome : outcomes) grade(split.pairs, answers, outcome);
     print(outcomes);
     return 0;
-  }
-
-  Split load() {
-    DataOptions& data = run_.recipe.data;
-    if (data_flags_.any() && !data_flags_.has_files())
-      throw InputError("--source and --target go with --data");
-    data_flags_.apply(data);
-    Split split;
-    if (data_flags_.has_files() || data.files.empty()) {
-      split = load_split(data, run_.tokenizer, print_notice);
-    } else {
-      if (!data.valid.empty()) data.files = data.valid;  // then the training files are not needed
-      Dataset dataset = load_dataset(data, run_.tokenizer, print_notice);
-      if (data.valid.empty() && dataset.fingerprint != run_.recipe.run.data_fingerprint) {
-        throw InputError(
-            "the run's data or its settings have changed, so the rows it kept out are unknown; give --data "
-            "FILE");
-      }
-      split = std::move(dataset.valid);
-    }
-    if (!split.rows || split.rows->size() == 0)
-      throw InputError("no rows were kept out of training; give --data FILE");
-    if (run_.recipe.run.conditional == split.pairs.empty()) {
-      throw InputError(run_.recipe.run.conditional
-                           ? "this model was trained on pairs: name the columns with --source and --target"
-                           : "this model was trained on plain text: leave out --source");
-    }
-    return split;
   }
 
   static void report(const Score& score, JsonLine& line, std::string& text) {

@@ -110,6 +110,11 @@ SMALL_RUN = sets(
 RECIPES = {
     "clock": ["clock-tiny", *sets("model.condition=16 model.logit_cap=10")],
     "ar": ["ar-tiny", *sets("model.network=qwen3 model.kv_heads=1")],
+    "block": [
+        "bclock-tiny",
+        *sets("sample.sampler=confidence sample.top_k=20 sample.repetition_penalty=1.2"),
+    ],
+    "bd3lm": ["bd3lm-tiny", *sets("masked.block=4")],
 }
 
 

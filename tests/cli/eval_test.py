@@ -1,0 +1,83 @@
+"""dlm eval's sweeps, and the samplers that they compare, on a run of the built-in task."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.jobs import lines_of, sets
+
+
+@pytest.fixture(scope="module")
+def run(dlm, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    small = sets("model.layers=1 model.width=32 model.heads=2 train.batch=8 train.learning_rate=0.01")
+    quick = sets("train.warmup=5 train.valid_rows=0 train.samples=0 sample.max_tokens=24")
+    dlm("train", "clock-tiny", *small, *quick, "--steps", 120, "--threads", 1, "--out", folder)
+    return folder
+
+
+def evaluate(dlm, run, *flags):
+    return [json.loads(line) for line in dlm("eval", run, "-n", 12, "--json", *flags).stdout.splitlines()]
+
+
+def test_each_row_of_a_sweep_is_what_that_setting_gives_alone(dlm, run):
+    rows = evaluate(dlm, run, "--sampler", "confidence", "--sweep", "eta=0.2, 1", "--sweep", "steps=2,8")
+    assert [(row["sample.threshold"], row["sample.updates"]) for row in rows] == [
+        (0.2, 2),
+        (0.2, 8),
+        (1, 2),
+        (1, 8),
+    ]
+    assert rows[1]["nfe"] < rows[3]["nfe"] > rows[2]["nfe"]
+    (alone,) = evaluate(dlm, run, "--sampler", "confidence", "--eta", 0.2, "--steps", 8)
+    for key in ("perplexity", "bits_per_byte", "pass_at_1", "nfe", "sampler"):
+        assert rows[1][key] == alone[key]
+    assert all(row["tokens_per_second"] > 0 and row["first_token_seconds"] > 0 for row in rows)
+
+
+def test_a_sweep_prints_a_table_and_saves_its_rows(dlm, run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    table = dlm("eval", copy, "-n", 4, "--sweep", "sampler=ssd,ar", "--save").stdout.splitlines()[-3:]
+    assert table[0].split() == [
+        "sample.sampler",
+        "pass_at_1",
+        "nfe",
+        "tokens_per_second",
+        "first_token_seconds",
+    ]
+    saved = lines_of(copy / "evaluations.jsonl")
+    assert [row.split()[:3:2] for row in table[1:]] == [
+        [row["sampler"], f"{row['nfe']:.2f}"] for row in saved
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "message"),
+    [
+        ("eta", "expected KEY=A,B"),
+        ("eta=0.5,", "a value is empty"),
+        ("eta=0.5,7", "--sweep sample.threshold=7: sample.threshold must be a number from 0 to 1"),
+        ("model.width=8,16", "only sample.* keys"),
+        ("topk=1,2", "the nearest is sample.top_k"),
+        ("sampler=ar,ddpm", "the sampler ddpm does not fit the method clock"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_any_work(dlm, run, sweep, message):
+    result = dlm("eval", run, "--sweep", sweep, status=2)
+    assert message in result.stderr and result.stdout == ""
+
+
+def test_on_500_prompts_speculation_writes_the_greedy_text(dlm, run):
+    prompts = "".join(
+        f"Sam has {i} crates with {i % 23} beads in each. {'How many? ' * (i % 4)}\n" for i in range(500)
+    )
+    drafted, plain = (
+        [json.loads(line) for line in dlm("sample", run, "--json", *flags, input=prompts).stdout.splitlines()]
+        for flags in (["--sampler", "ssd", "--batch", 7], ["--sampler", "ar"])
+    )
+    assert len(plain) == 500
+    assert [(row["text"], row["tokens"]) for row in drafted] == [
+        (row["text"], row["tokens"]) for row in plain
+    ]
+    assert sum(row["nfe"] for row in drafted) < sum(row["nfe"] for row in plain)
