@@ -2,10 +2,10 @@
 
 python -m bench.cache_grab RUN [--width 768] [--layers 12] [--precision bf16] [-n 30] [--rounds 3]
 
-RUN is a jointly trained clock-tiny run on the built-in task, such as the demo's. Training 85 million weights takes
-a GPU, so the run's network is embedded in a large one that computes the same function: its residual stream is
-repeated side by side, and the added layers write zeros. The calls and the accuracy are then the small model's, and
-the time is that of a dense model of the large size, since no kernel looks for zeros.
+RUN is a jointly trained clock-tiny run on the built-in task, such as the demo's. Training 85 million weights
+takes a GPU, so the run's network is embedded in a large one that computes the same function: its residual
+stream is repeated side by side, and the added layers write zeros. The calls and the accuracy are then the
+small model's, and the time is that of a dense model of the large size, since no kernel looks for zeros.
 """
 
 import argparse
@@ -98,7 +98,8 @@ def main() -> None:
         ]
         print(
             f"| {rounds[0]['sampler']} | {rounds[0]['pass_at_1']:.1f} | {rounds[0]['nfe']:.1f} | {speed:.0f} "
-            f"| {1000 * wait:.0f} | {statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f}) |"
+            f"| {1000 * wait:.0f} | {statistics.median(ratios):.2f}× "
+            f"({min(ratios):.2f} to {max(ratios):.2f}) |"
         )
 
 

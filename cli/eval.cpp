@@ -41,6 +41,7 @@ class EvalCommand : public Command {
     flags.add_repeated(
         "--sweep", sweeps_,
         "KEY=A,B,…: a row of results for each value of sampler, eta, steps, delta or a sample.* key");
+    flags.add("--copy", copy_, "Score the sources themselves, which is the baseline to beat");
     flags.add("--save", save_, "Also append the results to the run's evaluations.jsonl, for dlm report");
     flags.add("--json", json_, "Print the results as a JSON object, or one for each setting of a sweep");
   }
@@ -58,6 +59,8 @@ class EvalCommand : public Command {
       throw InputError("--programs needs a model that was trained on pairs");
     if (!programs_ && !program_options_.verdicts_path.empty())
       throw InputError("--verdicts goes with --programs");
+    if (copy_ && (!run_.recipe.run.conditional || !sweeps_.empty()))
+      throw InputError("--copy needs a model that was trained on pairs, and takes no --sweep");
     std::vector<Outcome> outcomes;
     for (const Setting& setting : expand_sweeps(sweeps_, run_.recipe.model.reads_embeddings()))
       outcomes.push_back({setting, run_.sampling_with(setting.assignments())});
@@ -67,7 +70,7 @@ class EvalCommand : public Command {
                              {"-n", concat(limit_.value_or(0))},
                              {"--sweep", fmt::format("{}", fmt::join(sweeps_, " "))}});
     results_.integer("step", run_.step);
-    if (!programs_) report_likelihood(*split.rows);
+    if (!programs_ && !copy_) report_likelihood(*split.rows);
     if (limit_ && *limit_ < std::ssize(split.pairs)) split.pairs.resize(*limit_);
     const std::vector<std::string> answers = answers_of(split.pairs);
     for (Outcome& outcome : outcomes) write(split.pairs, outcome, &outcome == outcomes.data());
@@ -138,6 +141,11 @@ class EvalCommand : public Command {
     if (repeats == 0) return;
     std::vector<std::string> prompts(std::max<size_t>(1, pairs.size()));
     std::ranges::transform(pairs, prompts.begin(), &Record::source);
+    if (copy_) {
+      outcome.texts = prompts;
+      outcome.config.sampler = "copy";
+      return;
+    }
     run_.recipe.sample = outcome.config;
     // Or the first setting alone would pay for preparing the weights.
     if (is_first && !sweeps_.empty()) run_.write({prompts.front()}, 1, [](const auto&...) {});
@@ -224,7 +232,7 @@ class EvalCommand : public Command {
   ProgramOptions program_options_;
   std::optional<int64_t> limit_;
   int64_t examples_ = 0;
-  bool programs_ = false, save_ = false, json_ = false;
+  bool programs_ = false, copy_ = false, save_ = false, json_ = false;
   std::vector<std::string> sweeps_;
   JsonLine results_;  // these two hold what no sampler changes
   std::string text_;
