@@ -8,6 +8,7 @@
 #include "cli/training_display.h"
 #include "data/embeddings/prepare.h"
 #include "train/facts.h"
+#include "train/fine_tuning.h"
 
 namespace dlm {
 namespace {
@@ -46,6 +47,7 @@ class TrainCommand : public Command {
     flags.add("recipe", recipe_name_, "A TOML file, or a name from `dlm recipes`");
     flags.add("--out", out_, "The new run's folder");
     flags.add("--resume", resume_, "Continue the run in this folder");
+    flags.add("--init", init_, "Fine-tune: start from this run's weights, and its recipe if none is given");
     data_flags_.declare(flags, "Text, CSV, TSV or JSON lines; folders; shards (default: the built-in task)");
     flags.add("--valid", valid_, "Files for validation, in place of a share of the others");
     flags.add_count("--steps", steps_, 1, INT32_MAX, "The schedule's length");
@@ -69,6 +71,9 @@ class TrainCommand : public Command {
     RunFolder folder(resume_.empty() ? out_ : resume_);
     Recipe recipe = resume_.empty() ? new_recipe(folder) : stored_recipe(folder);
     recipe.check();
+    std::optional<ParentRun> parent;
+    if (resume_.empty() && !recipe.run.init.empty())
+      parent.emplace(recipe.run.init).hand_down(recipe, print_notice);
     recipe.sample.resolved(recipe.model, false);
     expect_work_for(ranks, recipe.train);
     if (ranks.count() > 1 &&
@@ -78,11 +83,19 @@ class TrainCommand : public Command {
     if (recipe.train.precision == "auto")
       recipe.train.precision = compute_type("auto", *device) == DType::kBf16 ? "bf16" : "fp32";
 
-    const Dataset dataset = resume_.empty() ? new_dataset(recipe) : dataset_like(folder, recipe);
+    const Dataset dataset = parent            ? dataset_like(parent->folder(), recipe)
+                            : resume_.empty() ? new_dataset(recipe)
+                                              : dataset_like(folder, recipe);
     if (resume_.empty()) {
-      recipe.run = {dataset.conditional, dataset.fingerprint};
+      recipe.run = {dataset.conditional, dataset.fingerprint,
+                    parent ? std::filesystem::absolute(recipe.run.init).string() : ""};
       make_absolute(recipe.data.files);
       make_absolute(recipe.data.valid);
+    }
+    const TextShape text = recipe.text_shape(dataset.tokenizer, dataset.embeddings);
+    if (parent) {
+      const std::unique_ptr<Device> shapes = job_.device().open(recipe.train.precision, true);
+      parent->expect_fit(recipe, make_model(*shapes, recipe.model, text)->parameters());
     }
     Facts facts = facts_of(recipe, *device, dataset);
     if (!resume_.empty()) expect_same_data(folder, facts, print_notice);
@@ -97,12 +110,20 @@ class TrainCommand : public Command {
     if (dry_run_) return print_plan(plan);
 
     device->arena().reserve(plan.reserve_bytes());
-    Trainer trainer(*device, recipe, recipe.text_shape(dataset.tokenizer, dataset.embeddings), *dataset.train,
-                    ranks);
+    Trainer trainer(*device, recipe, text, *dataset.train, ranks);
     if (writes()) {
-      if (resume_.empty()) folder.create(recipe, dataset);
+      if (resume_.empty()) {
+        // Every rank then loads this checkpoint, as after a kill, and the parent is never needed again.
+        folder.create(recipe, dataset, [&] {
+          if (!parent) return;
+          parent->start(trainer, recipe);
+          save_checkpoint(folder.checkpoint(), trainer, {});
+        });
+      }
       record_start(folder, facts, ranks.count());
     }
+    ranks.most(0);  // waits for the folder
+    parent.reset();
     print_notice(fmt::format(
         "{} parameters, {} tokens in the vocabulary, {} rows; {} steps of {} in {}, {:.1f} MiB at peak; {}{}",
         plan.parameters, dataset.tokenizer.size(), dataset.train->size(), recipe.train.steps,
@@ -114,13 +135,18 @@ class TrainCommand : public Command {
   bool writes() const { return !dry_run_ && job_.ranks().leads(); }
 
   Recipe new_recipe(const RunFolder& folder) const {
-    if (recipe_name_.empty()) throw InputError("give a recipe, such as clock-tiny, or --resume DIR");
+    if (recipe_name_.empty() && init_.empty())
+      throw InputError("give a recipe, such as clock-tiny, or --resume DIR");
     if (out_.empty() && !dry_run_) throw InputError("give --out DIR, a new folder for the run");
     if (steps_ && minutes_) throw InputError("give --steps or --minutes, not both");
     if (minutes_ && !(*minutes_ > 0 && *minutes_ < 1e7))
       throw InputError("--minutes must be a positive number");
-    Recipe recipe = Recipe::load(recipe_name_);
+    Recipe recipe = recipe_name_.empty() ? RunFolder(init_).recipe() : Recipe::load(recipe_name_);
+    if (recipe_name_.empty() && data_flags_.has_files()) recipe.data.valid.clear();
+    // Trained weights expect the whole logit prior, so only --set can make it fade in again.
+    if (!init_.empty()) recipe.model.clock.prior_warmup = 0;
     for (const std::string& assignment : assignments_) recipe.set(assignment);
+    if (!init_.empty()) recipe.run.init = init_;
     data_flags_.apply(recipe.data);
     if (!valid_.empty()) recipe.data.valid = valid_;
     if (steps_) recipe.train.steps = static_cast<int>(*steps_);
@@ -130,8 +156,8 @@ class TrainCommand : public Command {
   }
 
   Recipe stored_recipe(RunFolder& folder) const {
-    if (!recipe_name_.empty() || !out_.empty() || data_flags_.any() || !valid_.empty() || steps_ ||
-        minutes_ || seed_ || !assignments_.empty()) {
+    if (!recipe_name_.empty() || !out_.empty() || !init_.empty() || data_flags_.any() || !valid_.empty() ||
+        steps_ || minutes_ || seed_ || !assignments_.empty()) {
       throw InputError(
           "--resume takes the recipe and the data from the run; leave out the flags that would change them");
     }
@@ -181,7 +207,7 @@ class TrainCommand : public Command {
     return signal == 0 ? 0 : 128 + signal;
   }
 
-  std::string recipe_name_, out_, resume_;
+  std::string recipe_name_, out_, resume_, init_;
   std::vector<std::string> valid_, assignments_;
   std::optional<int64_t> steps_, seed_;
   std::optional<double> minutes_;

@@ -8,8 +8,11 @@ GradientSum::GradientSum(Parameters& parameters, const TrainConfig& config, Rank
     : parameters_(parameters) {
   expect_work_for(ranks, config);
   Device& device = parameters.values().device();
+  // The schedule descends a squared loss, whose gradient grows as exp(-2·γ0). Its group is the last.
+  static_assert(static_cast<int>(Group::kSchedule) == kGroupCount - 1);
   if (config.exact_sum && config.micro_batches() > 1)
-    exact_.emplace(device, parameters.values().cols(), config.micro_batches());
+    exact_.emplace(device, parameters.values().cols(), config.micro_batches(),
+                   parameters.span(Group::kSchedule).count);
   if (ranks.count() > 1) reducer_ = open_reducer(device, ranks);
 }
 

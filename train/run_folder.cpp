@@ -35,23 +35,28 @@ void RunFolder::expect_unused() const {
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
     const fs::path name = entry.path().filename(),
                    whole = name.extension() == ".partial" ? name.stem() : name;
-    const bool is_ours =
-        name == kLockName || whole == "tokenizer.json" || whole == kTableFile || whole == "recipe.toml";
+    const bool is_ours = name == kLockName || whole == "tokenizer.json" || whole == kTableFile ||
+                         whole == "recipe.toml" || whole == fs::path(checkpoint()).filename();
     if (!is_ours || !exists(concat(path_, "/", kLockName)))
       throw InputError(path_ + ": not empty; a run needs a new or empty folder");
   }
   if (error) throw InputError(concat(path_, ": cannot hold a run: ", error.message()));
 }
 
-void RunFolder::create(const Recipe& recipe, const Dataset& dataset) {
+void RunFolder::create(const Recipe& recipe, const Dataset& dataset,
+                       const std::function<void()>& write_checkpoint) {
   std::error_code error;
   fs::create_directories(path_, error);
   if (error) throw InputError(concat(path_, ": cannot create: ", error.message()));
   lock();
   expect_unused();
-  fs::remove(table_path(), error);
+  for (const std::string& stale : {table_path(), checkpoint()}) {
+    fs::remove(stale, error);
+    fs::remove(stale + ".partial", error);
+  }
   write_file(tokenizer_path(), dataset.tokenizer.json());
   if (dataset.embeddings) save_table(table_path(), *dataset.embeddings);
+  write_checkpoint();
   write_file(recipe_path(), recipe.to_toml());
 }
 

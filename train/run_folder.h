@@ -13,9 +13,9 @@ class RunFolder {
 
   // Throws unless the folder is absent, empty, or holds only what a killed `create` left.
   void expect_unused() const;
-  // Takes the lock, and writes the tokenizer and the table. The recipe comes last, and makes the folder a
-  // run.
-  void create(const Recipe& recipe, const Dataset& dataset);
+  // Takes the lock, writes the tokenizer and the table, and calls `write_checkpoint`. The recipe
+  // comes last, and makes the folder a run.
+  void create(const Recipe& recipe, const Dataset& dataset, const std::function<void()>& write_checkpoint);
   // Held for as long as this object lives, or its process. Throws if another has it.
   void lock();
 

@@ -48,6 +48,7 @@ Trainer::Trainer(Device& device, const Recipe& recipe, const TextShape& text, co
 }
 
 void Trainer::restart() {
+  fill_zero(model_->parameters().values());  // a failed step may have left NaN between the parameters
   model_->parameters().initialise(recipe_.train.seed);
   optimizer_.start();
 }

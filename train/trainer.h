@@ -36,6 +36,8 @@ class Trainer {
           Ranks& ranks = Ranks::alone());
   // Goes back to those weights, and forgets what the optimiser has seen.
   void restart();
+  // Takes the present weights as the first.
+  void restart_optimizer() { optimizer_.start(); }
 
   // Queues step `number`, counted from 0, and does not wait for the device.
   void step(int64_t number);

@@ -23,12 +23,16 @@ void add(Cpu& cpu, const FixedAdd& op) {
       totals += __builtin_convertvector(whole, Longs);
       std::memcpy(sums + i, &totals, count * sizeof(int64_t));
     });
-    if (sum(outside) > 0) __atomic_store_n(&op.overflowed.integer(0), 1, __ATOMIC_RELAXED);
+    if (sum(outside) == 0) return;
+    for (int64_t i = 0; i < size; ++i) {
+      if (!(fabsf(values[i]) < op.limit) && !op.add_coarsely(first + i))
+        __atomic_store_n(&op.overflowed.integer(0), 1, __ATOMIC_RELAXED);
+    }
   });
 }
 
 void take(Cpu& cpu, const FixedTake& op) {
-  for_spans(cpu, op.sums.cols, [&](int64_t first, int64_t size) {
+  for_spans(cpu, op.result.cols, [&](int64_t first, int64_t size) {
     const float scale = op.overflowed.integer(0) != 0 ? __builtin_nanf("") : 1 / FixedSum::kScale;
     int64_t* sums = op.sums.row<int64_t>(0) + first;
     float* result = op.result.row<float>(0) + first;
@@ -37,6 +41,7 @@ void take(Cpu& cpu, const FixedTake& op) {
       result[i] = static_cast<float>(sums[i]) * scale;
       sums[i] = 0;
     }
+    for (int64_t i = std::max(first, op.first_wide()); i < first + size; ++i) op.take_coarse(i);
   });
 }
 

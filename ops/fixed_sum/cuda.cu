@@ -36,33 +36,38 @@ __global__ void add_rounded(FixedAdd op) {
   const int64_t col = 8 * thread_in_grid();
   if (col >= op.x.cols) return;
   const Float8 x = load8(op.x, 0, col);
-  EightSums sums = load_sums(op.sums, col);
+  const View fine = op.sums.col_range(0, op.x.cols);
+  EightSums sums = load_sums(fine, col);
   bool overflowed = false;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const bool fits = fabsf(x[i]) < op.limit;  // false for NaN
     if (fits) sums.of[i] += __float2ll_rn(x[i] * FixedSum::kScale);
-    overflowed |= !fits;
+    overflowed |= !fits && !op.add_coarsely(col + i);
   }
-  store_sums(op.sums, col, sums);
+  store_sums(fine, col, sums);
   if (overflowed) atomicOr(&op.overflowed.integer(0), 1);
 }
 
 __global__ void take_and_clear(FixedTake op) {
   const int64_t col = 8 * thread_in_grid();
-  if (col >= op.sums.cols) return;
-  const EightSums sums = load_sums(op.sums, col);
+  if (col >= op.result.cols) return;
+  const View fine = op.sums.col_range(0, op.result.cols);
+  const EightSums sums = load_sums(fine, col);
   const float unit = op.overflowed.integer(0) != 0 ? NAN : 1 / FixedSum::kScale;
   Float8 result;
 #pragma unroll
   for (int i = 0; i < 8; ++i) result[i] = static_cast<float>(sums.of[i]) * unit;
   store8(op.result, 0, col, result);
-  store_sums(op.sums, col, {});
+  store_sums(fine, col, {});
+  for (int64_t i = col; i < col + 8 && i < fine.cols; ++i) {
+    if (i >= op.first_wide()) op.take_coarse(i);
+  }
 }
 
 void add(Cuda& gpu, const FixedAdd& op) { launch_elementwise(gpu, add_rounded, 1, op.x.cols, op); }
 
-void take(Cuda& gpu, const FixedTake& op) { launch_elementwise(gpu, take_and_clear, 1, op.sums.cols, op); }
+void take(Cuda& gpu, const FixedTake& op) { launch_elementwise(gpu, take_and_clear, 1, op.result.cols, op); }
 
 const bool registered = add_kernels<add, take>("cuda");
 

@@ -1,5 +1,7 @@
 #include "engine/reference.h"
 
+#include <utility>
+
 #include "ops/check/cases.h"
 #include "ops/fixed_sum/fixed_sum.h"
 
@@ -8,8 +10,12 @@ namespace {
 
 void add(Reference&, const FixedAdd& op) {
   for (int64_t i = 0; i < op.x.cols; ++i) {
+    const int64_t coarse = i + op.sums.cols - op.x.cols;
     if (std::abs(at(op.x, 0, i)) < op.limit) {
       op.sums.row<int64_t>(0)[i] += std::llrint(at(op.x, 0, i) * FixedSum::kScale);
+    } else if (coarse >= op.x.cols &&
+               std::abs(at(op.x, 0, i)) < op.limit * FixedSum::kScale / FixedSum::kCoarseScale) {
+      op.sums.row<int64_t>(0)[coarse] += std::llrint(at(op.x, 0, i) * FixedSum::kCoarseScale);
     } else {
       op.overflowed.integer(0) = 1;
     }
@@ -17,10 +23,13 @@ void add(Reference&, const FixedAdd& op) {
 }
 
 void take(Reference&, const FixedTake& op) {
-  for (int64_t i = 0; i < op.sums.cols; ++i) {
-    int64_t& sum = op.sums.row<int64_t>(0)[i];
-    at(op.result, 0, i) = op.overflowed.integer(0) != 0 ? NAN : static_cast<double>(sum) / FixedSum::kScale;
-    sum = 0;
+  const auto take_sum = [&op](int64_t i) {
+    return static_cast<double>(std::exchange(op.sums.row<int64_t>(0)[i], 0));
+  };
+  for (int64_t i = 0; i < op.result.cols; ++i) {
+    double sum = take_sum(i) / FixedSum::kScale;
+    if (i >= op.first_wide()) sum += take_sum(i + op.sums.cols - op.result.cols) / FixedSum::kCoarseScale;
+    at(op.result, 0, i) = op.overflowed.integer(0) != 0 ? NAN : sum;
   }
 }
 
@@ -50,8 +59,31 @@ void overflows(Trial& t) {
   t.output("reported", upload(t.device(), reported));
 }
 
+// Each value is shown as a share of its size, so that the large ones hide no error in the others.
+void wide_elements(Trial& t) {
+  FixedSum sum(t.device(), 11, 2, 5);
+  const Tensor result(t.device(), 1, 11);
+  const std::vector<float> values{1, 2, 3, 4, 5, 6, 3e6f, -1e9f, 7, 1e13f, -9e18f};
+  for (const char* name : {"sum", "next sum"}) {
+    for (const float share : {1.f, 1e-3f}) {
+      std::vector<float> term = values;
+      for (float& value : term) value *= share;
+      sum.add(upload(t.device(), term, 11));
+    }
+    sum.take(result);
+    std::vector<float> shares = read<float>(result);
+    for (size_t i = 0; i < shares.size(); ++i) shares[i] /= values[i];
+    t.output(name, upload(t.device(), shares));
+  }
+}
+
 std::vector<Case> cases() {
-  return {shaped(1), shaped(37), shaped(20003), {"overflow", overflows}, shaped(1 << 22, true)};
+  return {shaped(1),
+          shaped(37),
+          shaped(20003),
+          {"overflow", overflows},
+          {"wide elements", wide_elements},
+          shaped(1 << 22, true)};
 }
 
 Case sized(Sizes& sizes) { return shaped(sizes.count("count", 1 << 22, 1, 1 << 30)); }

@@ -1,0 +1,111 @@
+#include "train/fine_tuning.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace dlm {
+namespace {
+
+using Keys = std::initializer_list<std::string_view>;
+
+// With the sizes that 0 stands for.
+std::map<std::string, std::string> values_of(Recipe recipe) {
+  NetworkConfig& network = recipe.model.network;
+  network.kv_heads = network.key_heads();
+  network.head_size = network.head_width();
+  network.hidden = network.hidden_width();
+  return recipe.values();
+}
+
+// "KEY is A, not B" for each key that differs and begins with one of `prefixes`, in the order of those.
+std::vector<std::string> differences(const Recipe& child, const Recipe& parent, Keys prefixes) {
+  const auto wanted = values_of(child), stored = values_of(parent);
+  std::vector<std::string> found;
+  for (const std::string_view prefix : prefixes) {
+    for (const auto& [key, value] : stored) {
+      if (key.starts_with(prefix) && wanted.at(key) != value)
+        found.push_back(concat(key, " is ", value, ", not ", wanted.at(key)));
+    }
+  }
+  return found;
+}
+
+bool share_a_network(const ModelConfig& a, const ModelConfig& b) {
+  return a.method == b.method || (a.is_masked() && b.is_masked()) ||
+         (a.reads_embeddings() && b.reads_embeddings());
+}
+
+// Learned positions follow the context: a shorter one drops rows, and a longer one adds fresh ones.
+bool fits(const StoredTensor& stored, const Parameters::Entry& entry) {
+  return stored.dtype == "F32" && stored.shape.size() == 2 && stored.shape[1] == entry.cols &&
+         (stored.shape[0] == entry.rows || entry.name.ends_with("positions.weight"));
+}
+
+}  // namespace
+
+ParentRun::ParentRun(const std::string& path)
+    : folder_(path), recipe_(folder_.recipe()), weights_(folder_.weights("ema")) {
+  weights_.check_seal();
+}
+
+void ParentRun::hand_down(Recipe& recipe, const Notice& notice) const {
+  const std::vector<std::string> other_shape =
+      share_a_network(recipe.model, recipe_.model)
+          ? differences(recipe, recipe_,
+                        {"model.network", "model.layers", "model.width", "model.heads", "model.kv_heads",
+                         "model.head_size", "model.hidden", "smoothie.pre_norm", "smoothie.rotary"})
+          : differences(recipe, recipe_, {"model.method"});
+  if (!other_shape.empty()) {
+    throw InputError(concat("--init ", folder_.path(), ": another network: its ", other_shape.front(),
+                            "; with no recipe given, the run's own is used"));
+  }
+  const auto overruled = differences(recipe, recipe_, {"data.tokenizer", "data.vocabulary", "embeddings."});
+  if (!overruled.empty()) {
+    notice(fmt::format("the tokenizer{} from {}, so {}",
+                       recipe.model.reads_embeddings() ? " and the table come" : " comes", folder_.path(),
+                       fmt::join(overruled, "; ")));
+  }
+  recipe.data.tokenizer = recipe_.data.tokenizer;
+  recipe.data.vocabulary = recipe_.data.vocabulary;
+  recipe.embeddings = recipe_.embeddings;
+}
+
+void ParentRun::expect_fit(const Recipe& recipe, const Parameters& parameters) const {
+  const auto refuse = [&](const std::string& name, const std::string& fault) {
+    const auto causes =
+        differences(recipe, recipe_,
+                    {"model.method", "model.condition", "model.tied", "clock.latent", "clock.level_features",
+                     "smoothie.encoder_layers", "smoothie.self_conditioning", "run.conditional"});
+    return InputError(fmt::format("--init {}: another network: tensor {} {}{}{}", folder_.path(),
+                                  name.substr(0, 200), fault, causes.empty() ? "" : "; its ",
+                                  fmt::join(causes, "; its ")));
+  };
+  std::map<std::string, const StoredTensor*> unused;
+  for (const StoredTensor& tensor : weights_.tensors()) unused[tensor.name] = &tensor;
+  for (const Parameters::Entry& entry : parameters.entries()) {
+    if (!unused.contains(entry.name)) throw refuse(entry.name, "is missing");
+    const StoredTensor& stored = *unused.extract(entry.name).mapped();
+    if (!fits(stored, entry)) {
+      throw refuse(entry.name, fmt::format("is {} [{}], not F32 [{}, {}]", stored.dtype,
+                                           fmt::join(stored.shape, ", "), entry.rows, entry.cols));
+    }
+  }
+  if (!unused.empty()) throw refuse(unused.begin()->first, "has no place");
+}
+
+void ParentRun::start(Trainer& trainer, const Recipe& recipe) const {
+  Parameters& parameters = trainer.model().parameters();
+  expect_fit(recipe, parameters);
+  for (const Parameters::Entry& entry : parameters.entries()) {
+    std::vector<float> values = read<float>(Parameters::part(parameters.values(), entry));
+    const std::span stored = weights_.at(entry.name).bytes;
+    std::memcpy(values.data(), stored.data(), std::min(stored.size(), values.size() * sizeof(float)));
+    parameters.set(entry, values);
+  }
+  trainer.restart_optimizer();
+}
+
+}  // namespace dlm
