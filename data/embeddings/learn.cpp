@@ -136,13 +136,23 @@ class Glove {
       : words_(std::ssize(pairs), width, random_stream(seed, Purpose::kEmbeddings, 0, kFirstVectors)),
         contexts_(std::ssize(pairs), width, random_stream(seed, Purpose::kEmbeddings, 1, kFirstVectors)) {
     const Stream order = random_stream(seed, Purpose::kEmbeddings, 0, kPairOrder);
+    std::vector<double> weights(pairs.size()), sums(pairs.size());
     for (Token i = 0; i < std::ssize(pairs); ++i) {
       for (const auto [j, count] : pairs[i]) {
         std::vector<Pair>& block = blocks_[i % kParts][j % kParts];
         block.push_back({i, j, std::log(count), std::min(1.0f, std::pow(count / kFullCount, 0.75f))});
+        weights[i] += block.back().weight;
+        sums[i] += block.back().weight * block.back().log_count;
         std::swap(block.back(), block[order.below(static_cast<int>(block.size()), i, j)]);
       }
     }
+    // The biases start at the rows' means, which the vectors would otherwise spend their first passes on.
+    const double mean =
+        std::accumulate(sums.begin(), sums.end(), 0.0) / std::accumulate(weights.begin(), weights.end(), 0.0);
+    for (size_t i = 0; i < pairs.size(); ++i) {
+      if (weights[i] > 0) words_.states[i].bias = static_cast<float>(sums[i] / weights[i] - mean / 2);
+    }
+    contexts_.states = words_.states;
   }
 
   // The blocks of one diagonal share no vector, so threads cannot change the result.
@@ -160,7 +170,7 @@ class Glove {
 
  private:
   static constexpr int kParts = 16, kPasses = 25;
-  static constexpr float kFullCount = 10, kRate = 0.1f, kLargestError = 10;
+  static constexpr float kFullCount = 10, kRate = 0.05f, kLargestError = 10;
 
   struct Pair {
     Token word, context;

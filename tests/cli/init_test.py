@@ -176,7 +176,9 @@ def test_smoothie_keeps_its_table_and_its_positions_in_a_longer_context(dlm, on_
 
 def test_a_steep_schedule_does_not_overflow_the_exact_sum(dlm, build, other_pairs, tmp_path):
     """Its gradient is too large for the fine part of the sum."""
-    steep = sets("clock.gamma0=-14 train.batch=8 train.micro_batch=1 train.beta1=0 train.clip=0")
+    steep = sets(
+        "clock.gamma0=-11 clock.prior_warmup=5000 train.batch=8 train.micro_batch=1 train.beta1=0 train.clip=0"
+    )
     data = ["--data", other_pairs, "--source", "source", "--target", "target"]
     train = ["train", "clock-tiny", *data, *SMALL, *steep, "--steps", 1, "--threads", 1, "--out"]
     dlm(*train, tmp_path / "exact")
@@ -189,3 +191,12 @@ def test_a_steep_schedule_does_not_overflow_the_exact_sum(dlm, build, other_pair
     skip_without_mpi(build / "dlm")
     run("mpirun", "-n", 3, build / "dlm", *train, tmp_path / "ranks")
     assert outcome(tmp_path / "ranks") == outcome(tmp_path / "exact")
+
+
+def test_a_network_gradient_past_the_exact_sums_limit_is_named(dlm, other_pairs, tmp_path):
+    steep = sets("clock.gamma0=-16 clock.prior_warmup=100000000 train.batch=32 train.micro_batch=1")
+    data = ["--data", other_pairs, "--source", "source", "--target", "target"]
+    errors = dlm(
+        "train", "clock-tiny", *data, *SMALL, *steep, "--steps", 1, "--out", tmp_path / "a", status=1
+    ).stderr
+    assert "it began in the sum of the micro-batches" in errors

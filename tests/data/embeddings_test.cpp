@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kClasses = 5, kMembers = 8, kVocabulary = kClasses * kMembers + 1;
 
-// The classes follow each other in a ring, and each is spoken by any of its members. The last token never
-// occurs.
+// The classes mostly follow each other in a ring, and each is spoken by any of its members. The last token
+// never occurs.
 class RingCorpus : public Corpus {
  public:
   explicit RingCorpus(int64_t rows, int length = 20) : rows_(rows), length_(length) {}
@@ -23,8 +23,9 @@ class RingCorpus : public Corpus {
     const Stream stream = random_stream(0, Purpose::kCheck);
     Example example{shape(row), {}};
     for (int i = 0; i < length_; ++i) {
-      example.tokens.push_back(static_cast<Token>((row + i) % kClasses * kMembers) +
-                               stream.below(kMembers, static_cast<uint32_t>(row), i));
+      const uint32_t word = stream.word(static_cast<uint32_t>(row), 0, i);
+      const int64_t spoken = word % 4 == 0 ? word >> 16 : row + i;
+      example.tokens.push_back(static_cast<Token>(spoken % kClasses * kMembers + word / 4 % kMembers));
     }
     return example;
   }
@@ -63,7 +64,7 @@ TEST_CASE("each learner finds the classes of a corpus, with the same bits on any
     CAPTURE(learner);
     const auto learn = [&](int count) {
       omp_set_num_threads(count);
-      return learn_vectors(RingCorpus(500), kVocabulary, {.width = 6, .learner = learner, .window = 1}, 0)
+      return learn_vectors(RingCorpus(4000), kVocabulary, {.width = 6, .learner = learner, .window = 1}, 0)
           .vectors;
     };
     const Matrix vectors = learn(1);
