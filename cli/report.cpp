@@ -173,6 +173,7 @@ class ReportCommand : public Command {
     flags.add("--out", out_, "The page to write, or - for standard output (default: report.html)");
     flags.add("--prompt", options_.prompt, "For the replayed sample (default: one from the run's data)");
     flags.add_count("--seed", options_.seed, 0, INT64_MAX, "Of the replayed sample (default: 0)");
+    flags.add_repeated("--set", options_.assignments, "key=value, for a sample.* key of the replay");
     flags.add("--no-replay", options_.no_replay, "Do not sample");
     flags.add("--no-profile", options_.no_profile, "Do not time a training step");
     device_flags_.declare(flags);
@@ -181,6 +182,10 @@ class ReportCommand : public Command {
   int run() override {
     if (out_.empty()) throw InputError("--out needs a file's name");
     if (out_ != "-") expect_replaceable(out_);
+    for (const std::string& assignment : options_.assignments) {
+      if (!assignment.starts_with("sample."))
+        throw InputError(concat("--set ", assignment, ": only sample.* keys can change in a report"));
+    }
     options_.device = device_flags_.choice();
     // Everything that is quick comes first, so that a mistake shows before the models run.
     Json runs;

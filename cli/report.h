@@ -18,6 +18,7 @@ inline double rounded(double value) { return std::strtod(fmt::format("{:.5g}", v
 struct ReportOptions {
   DeviceChoice device;
   std::optional<std::string> prompt;
+  std::vector<std::string> assignments;  // of sample.* keys
   int64_t seed = 0;
   bool no_replay = false, no_profile = false;
 };

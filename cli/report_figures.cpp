@@ -243,6 +243,8 @@ Json profile_of(const Workload& workload, const DeviceChoice& device) {
 Json model_figures(const RunFolder& folder, const ReportOptions& options) {
   Recipe recipe = folder.recipe();
   if (recipe.train.precision == "bf16") recipe.train.precision = "auto";  // as in dlm sample
+  for (const std::string& assignment : options.assignments) recipe.set(assignment);
+  recipe.check();
   const Tokenizer tokenizer = folder.tokenizer();
   const std::unique_ptr<Device> device = options.device.open(recipe.train.precision);
   const std::unique_ptr<Model> model =

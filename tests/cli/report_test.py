@@ -163,6 +163,12 @@ def test_a_long_run_stays_small_and_keeps_its_spikes(report, copy):
     assert max(most) == 99 and max(means) < 3 and abs(steps[most.index(99)] - 500_050) < 3200
 
 
+def test_a_long_replay_is_thinned(report, runs):
+    [run] = runs_in(report(runs / "smoothie", *sets("sample.steps=1000")))
+    calls = [frame["calls"] for frame in run["replays"][0]["frames"]]
+    assert 50 < len(calls) <= 201 and calls[-1] >= 1000 and len(set(np.diff(calls[:-1]))) == 1
+
+
 def test_an_unfinished_run(report, copy):
     with (copy / "metrics.jsonl").open("a") as log:
         log.write('{"step":4,"lo')
@@ -189,6 +195,7 @@ def test_bad_input_is_named_and_nothing_is_overwritten(dlm, copy, tmp_path):
     recipe = (copy / "recipe.toml").read_text()
     assert "not a report" in refused(copy, "--out", copy / "recipe.toml")
     assert (copy / "recipe.toml").read_text() == recipe
+    assert "only sample.* keys" in refused(copy, "--set", "model.width=8")
     assert "absent: not a run folder" in refused(copy, "absent")
     assert "cannot write" in refused(copy, "--out", "absent/page.html")
     assert list(tmp_path.iterdir()) == [copy]
