@@ -12,7 +12,8 @@ struct RandomBlocks {
 
 DLM_INLINE RandomBlocks random_blocks(const Stream& stream, Words example, Words row, Words index) {
   Words a = index, b = row, c = example, d = Words{} + stream.step;
-  uint32_t key0 = stream.key0, key1 = stream.key1;
+  Words key0 = Words{} + stream.key0, key1 = Words{} + stream.key1;
+#pragma GCC unroll 2
   for (int round = 0; round < kPhiloxRounds; ++round) {
     Words first_high, first_low, second_high, second_low;
     multiply_wide(a, kPhiloxMultiplier0, first_high, first_low);

@@ -9,9 +9,8 @@
 namespace dlm::DLM_SIMD {
 namespace {
 
-constexpr int64_t kBlockDepth = 384;  // words
-// B then fills half the L2 that such processors have.
-constexpr int64_t kBlockCols = kLanes == 16 ? 384 : 192;
+// In words. B then fills about half the L2 that such processors have.
+constexpr int64_t kBlockDepth = kLanes == 16 ? 384 : 256, kBlockCols = kLanes == 16 ? 384 : 288;
 constexpr int64_t kBlockRows = 768;          // rows whose partial sums wait for the next depth
 constexpr int64_t kPackedRows = 2 * kPanel;  // of a transposed A at a time: whole cache lines
 constexpr int64_t kFewRows = 64;
