@@ -83,8 +83,8 @@ Matrix uniform_matrix(int64_t rows, int64_t cols, float range, const Stream& str
 // max(0, log p(j | i) / p(j)), with p(j) ∝ total^0.75 so that rare neighbours count for less (Levy, Goldberg
 // and Dagan, 2015).
 Sparse positive_pmi(Sparse pairs, const std::vector<double>& totals) {
-  std::vector<double> smoothed;
-  for (const double total : totals) smoothed.push_back(std::pow(total, 0.75));
+  std::vector<double> smoothed = totals;
+  for (double& total : smoothed) total = std::pow(total, 0.75);
   const double all = std::accumulate(smoothed.begin(), smoothed.end(), 0.0);
   for (size_t i = 0; i < pairs.size(); ++i) {
     for (Entry& entry : pairs[i])

@@ -177,7 +177,8 @@ def test_smoothie_keeps_its_table_and_its_positions_in_a_longer_context(dlm, on_
 def test_a_steep_schedule_does_not_overflow_the_exact_sum(dlm, build, other_pairs, tmp_path):
     """Its gradient is too large for the fine part of the sum."""
     steep = sets(
-        "clock.gamma0=-11 clock.prior_warmup=5000 train.batch=8 train.micro_batch=1 train.beta1=0 train.clip=0"
+        "clock.gamma0=-11 clock.prior_warmup=5000",
+        "train.batch=8 train.micro_batch=1 train.beta1=0 train.clip=0",
     )
     data = ["--data", other_pairs, "--source", "source", "--target", "target"]
     train = ["train", "clock-tiny", *data, *SMALL, *steep, "--steps", 1, "--threads", 1, "--out"]
