@@ -7,7 +7,7 @@
 #include "cli/device_flags.h"
 #include "cli/terminal.h"
 #include "data/json_line.h"
-#include "engine/cpu_companion.h"
+#include "engine/companion.h"
 #include "engine/reference.h"
 #include "ops/check/roofline.h"
 
@@ -28,8 +28,6 @@ class CheckCommand : public Command {
     const std::vector<OpCases> ops = chosen_ops();
     const std::unique_ptr<Device> device = device_flags_.choice().open("fp32");
     print_notice(device->description());
-    // The CPU stands in for missing kernels, so that a case still checks those that exist.
-    const CpuCompanion companion({[this](const Device&, const char* kernel) { missing_.insert(kernel); }});
     std::string verdicts;
     for (const OpCases& op : ops) verdicts += fmt::format("\n{:14} {}", op.op, run_op(op, *device));
     if (!time_ && !json_) {
@@ -73,30 +71,37 @@ class CheckCommand : public Command {
     }
     for (const auto& [compute, precision] : {std::pair{DType::kF32, "fp32"}, {DType::kBf16, "bf16"}}) {
       if (compute == DType::kBf16 && !op.has_bf16) continue;
-      missing_.clear();
       try {
         if (time_) {
-          const Profiler times = time_case(test, device, compute, {kLeastRepeats, kKernelSeconds});
-          missing_.empty() ? report(op, test, precision, times) : report_missing(op, test, precision);
+          report(op, test, precision, time_case(test, device, compute, {kLeastRepeats, kKernelSeconds}));
         } else {
-          const Worst worst = compare_with_reference(test, device, compute);
-          missing_.empty() || !worst.passes() ? report(op, test, precision, worst)
-                                              : report_missing(op, test, precision);
+          report(op, test, precision, compare_with_reference(test, device, compute));
         }
       } catch (const MissingKernel&) {
-        if (missing_.empty()) throw;
-        report_missing(op, test, precision);
+        run_incomplete_case(op, test, device, compute, precision);
       }
     }
   }
 
-  void report_missing(const OpCases& op, const Case& test, const char* precision) {
+  // The CPU stands in for the missing kernels, which names them all and checks those that exist.
+  void run_incomplete_case(const OpCases& op, const Case& test, Device& device, DType compute,
+                           const char* precision) {
+    std::set<std::string> missing;
+    const CpuCompanion companion({[&missing](const Device&, const char* kernel) { missing.insert(kernel); }});
+    try {
+      if (time_) {
+        time_case(test, device, compute, {});
+      } else if (const Worst worst = compare_with_reference(test, device, compute); !worst.passes()) {
+        return report(op, test, precision, worst);
+      }
+    } catch (const MissingKernel&) {
+      if (missing.empty()) throw;
+    }
     ++incomplete_;
-    missing_in_op_.insert(missing_.begin(), missing_.end());
+    missing_in_op_.insert(missing.begin(), missing.end());
     print_result(
-        json_
-            ? describe(op, test, precision).text("status", "missing").text("missing", listed(missing_)).str()
-            : fmt::format("{} MISSING  {}", label(op, test, precision), listed(missing_)));
+        json_ ? describe(op, test, precision).text("status", "missing").text("missing", listed(missing)).str()
+              : fmt::format("{} MISSING  {}", label(op, test, precision), listed(missing)));
   }
 
   static std::string label(const OpCases& op, const Case& test, const char* precision) {
@@ -145,7 +150,7 @@ class CheckCommand : public Command {
   DeviceFlags device_flags_;
   bool large_ = false, time_ = false, json_ = false;
   int passed_ = 0, failed_ = 0, incomplete_ = 0;
-  std::set<std::string> missing_, missing_in_op_;  // kernels; the first is of the current case
+  std::set<std::string> missing_in_op_;  // kernels
 };
 
 const bool registered =

@@ -5,14 +5,15 @@
 #include <set>
 
 #include "cli/terminal.h"
-#include "engine/cpu_companion.h"
+#include "engine/companion.h"
 
 namespace dlm {
 
 void PortingFlags::declare(Flags& flags) {
   flags.add("--cpu-fallback", fallback_, "Run the ops that the device lacks on the CPU, and list them");
   flags.add("--compare-cpu", compare_, "Run every op on the CPU too, and stop at the first that differs");
-  flags.add("--compare-tolerance", tolerance_, "The error that it allows (default: 0.001, or 0.1 in bf16)");
+  flags.add("--compare-tolerance", tolerance_,
+            "The error that it allows (default: by the op and its precision)");
 }
 
 int PortingFlags::run(const std::function<int()>& body) const {

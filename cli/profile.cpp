@@ -257,9 +257,8 @@ class ProfileCommand : public Command {
     if (precision_) recipe.train.precision = precision();
     data_flags_.apply(recipe.data);
     const bool has_data = is_run || !recipe.data.files.empty();
-    if (!shape_.empty() && (is_run || data_flags_.any()))
-      throw InputError(
-          "--shape is for random rows: give a recipe, such as a run's recipe.toml, and no --data");
+    if (!shape_.empty() && data_flags_.any())
+      throw InputError("give --shape, for random rows, or --data, not both");
     if (!shape_.empty() || !has_data) return random_workload(recipe, Sizes(shape_));
     return is_run ? run_workload(run, print_notice, recipe) : data_workload(recipe, print_notice);
   }

@@ -49,10 +49,10 @@ std::string op_table(const std::vector<OpRow>& rows, double outside_seconds, con
   const auto add_row = [&](const OpRow& row) {
     const auto before = baseline.find({row.op, row.shapes});
     add_line(before == baseline.end() ? "" : figure(before->second / row.seconds, 2, "×"), row.shapes, row.op,
-             figure(row.calls, row.calls == std::floor(row.calls) ? 0 : 1), figure(row.seconds * 1e3, 3),
-             figure(100 * row.seconds / total.seconds, 1, "%"), figure(row.flops / row.seconds / 1e9, 1),
-             figure(row.bytes / row.seconds / 1e9, 1), figure(100 * row.roof_seconds / row.seconds, 0, "%"),
-             row.roof_seconds > 0 ? row.limit() : "");
+             figure(row.calls, std::abs(row.calls - std::round(row.calls)) < 0.05 ? 0 : 1),
+             figure(row.seconds * 1e3, 3), figure(100 * row.seconds / total.seconds, 1, "%"),
+             figure(row.flops / row.seconds / 1e9, 1), figure(row.bytes / row.seconds / 1e9, 1),
+             figure(100 * row.roof_seconds / row.seconds, 0, "%"), row.roof_seconds > 0 ? row.limit() : "");
   };
   add_line(baseline.empty() ? "" : "speed-up", "", "op", "calls", "ms", "share", "GFLOP/s", "GB/s",
            "roofline", "limit");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <csignal>
+#include <sstream>
 
 #include "cli/profile_table.h"
 #include "cli/terminal.h"
@@ -74,8 +75,8 @@ void print_profile(const Profiler& profiler, double seconds) {
   const std::vector<OpRow> rows = op_rows(profiler, peaks, 1, false);
   double outside = seconds - profiler.own_seconds;
   for (const OpRow& row : rows) outside -= row.seconds;
-  print_notice(peaks_text(peaks));
-  print_notice(op_table(rows, outside));
+  std::istringstream table(peaks_text(peaks) + "\n" + op_table(rows, outside));
+  for (std::string line; std::getline(table, line);) print_notice(line);
 }
 
 }  // namespace dlm

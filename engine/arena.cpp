@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/companion.h"
 #include "engine/profiler.h"
 
 namespace dlm {
@@ -40,7 +41,10 @@ void* Arena::take(int64_t bytes) {
     chunk.reached = std::max(chunk.reached, offset + size);
     in_use_ += size;
     void* block = reinterpret_cast<void*>(chunk.base + offset);  // NOLINT(performance-no-int-to-ptr)
-    if (!device_.shape_only()) device_.mark_block(block, bytes, true);
+    if (!device_.shape_only()) {
+      device_.mark_block(block, bytes, true);
+      if (CpuCompanion::of(device_) != nullptr) CpuCompanion::poison(device_, block, bytes);
+    }
     if (device_.profiler != nullptr) device_.profiler->note_block(block, size);
     return block;
   }

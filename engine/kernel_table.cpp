@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "engine/cpu_companion.h"
+#include "engine/companion.h"
 #include "engine/finite_watch.h"
 #include "engine/profiler.h"
 

@@ -33,6 +33,8 @@ struct OpDescription {
   double flops = 0;
   DType arithmetic = DType::kF32;  // of the products among them
 
+  // A softmax of large scores, whose results two right kernels may round far apart.
+  bool amplifies_rounding = false;
   // For an operand in a layout of the device's own. The op that makes it is never run for another device.
   // An op that reads it puts the CPU's layout into the CPU's copy of its struct, and returns that memory.
   bool makes_own_layout = false;

@@ -236,6 +236,7 @@ Profile profile_op(const OpCases& op, OpTrial trial, const DeviceChoice& choice,
   if (options.repeats == 0) repeats = {3, kSecondsOfKernel};
   if (trial.cold) {
     repeats.before_each = cache_evictor(*device);
+    // Its roof is main memory's, whatever its size.
     if (profile.peaks.known()) profile.peaks.bandwidths = {profile.peaks.bandwidths.back()};
   }
   const Profiler profiler = time_case(test, *device, compute, repeats, trial.passes);

@@ -48,7 +48,7 @@ Case shaped(int64_t count, float clip, bool large = false) {
     t.output("ema", state.ema);
     if (state.rounded) t.output("rounded", state.rounded);
   };
-  return {concat(count, " values", clip > 0 ? ", clipped" : ""), run, 0, large};
+  return {concat(count, " values", clip > 0 ? ", clipped" : ""), run, large};
 }
 
 std::vector<Case> cases() {

@@ -85,16 +85,11 @@ enum Kind { kTrained, kCached, kLarge };
 // Lays the sequences out one after another. Cached ones get gaps between their keys, and no backward pass.
 Case shaped(const char* what, Heads heads, MaskRule rule, std::vector<Sequence> list, Kind kind = kTrained) {
   int32_t queries = 0, keys = 0;
-  double pairs = 0;
   for (Sequence& sequence : list) {
     sequence.first_query = queries;
     sequence.first_key = keys;
     queries += sequence.queries;
     keys += sequence.keys + (kind == kCached ? 5 : 0);
-    for (int32_t i = 0; i < sequence.queries; ++i) {
-      const Visible visible = visible_keys(rule, sequence, i);
-      pairs += visible.prefix + visible.end - visible.begin;
-    }
   }
   const auto run = [=](Trial& t) {
     const auto operand = [&](const char* name, int64_t rows, int64_t cols) {
@@ -106,8 +101,7 @@ Case shaped(const char* what, Heads heads, MaskRule rule, std::vector<Sequence> 
     t.output("y", attention(q, kv.col_range(0, width), kv.col_range(width, width),
                             Mask(t.device(), rule, list), heads.size));
   };
-  return {concat(what, ", ", heads.query, "/", heads.key, " heads of ", heads.size), run,
-          (kind == kCached ? 4 : 12) * pairs * heads.query * heads.size, kind == kLarge};
+  return {concat(what, ", ", heads.query, "/", heads.key, " heads of ", heads.size), run, kind == kLarge};
 }
 
 Sequence clean(int32_t queries, int32_t keys) { return {0, queries, 0, keys, keys}; }

@@ -40,7 +40,7 @@ Case shaped(int64_t rows, int64_t cols, Range gammas, bool large = false) {
     t.output("diffusion", terms.diffusion);
     t.output("prior", terms.prior);
   };
-  return {concat(rows, "x", cols), run, 0, large};
+  return {concat(rows, "x", cols), run, large};
 }
 
 std::vector<Case> cases() {

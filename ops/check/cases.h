@@ -42,7 +42,6 @@ class Trial {
 struct Case {
   std::string shape;
   std::function<void(Trial&)> run;
-  double flops = 0;           // of the forward and backward passes, where they dominate
   bool large = false;         // at a full-size model's shape: run only when asked for
   bool true_gradient = true;  // false where the backward pass is deliberately not the derivative
 };

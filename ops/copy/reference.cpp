@@ -18,7 +18,7 @@ Case shaped(int64_t rows, int64_t cols, int64_t skipped, bool large = false) {
     const Tensor x = t.input("x", rows, skipped + cols, DType::kF32).col_range(skipped, cols);
     t.output("y", cast(x, t.compute(), 0.5f));
   };
-  return {concat(rows, "x", cols, skipped > 0 ? " strided" : ""), run, 0, large};
+  return {concat(rows, "x", cols, skipped > 0 ? " strided" : ""), run, large};
 }
 
 std::vector<Case> cases() {

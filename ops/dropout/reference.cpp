@@ -23,7 +23,7 @@ Case shaped(int64_t rows, int64_t cols, bool onto_base, bool large = false) {
     const Tensor base = onto_base ? t.input("base", rows, cols, DType::kF32) : Tensor();
     t.output("y", dropout(x, 0.3f, Trial::stream(), t.row_ids(rows), base));
   };
-  return {concat(rows, "x", cols, onto_base ? " onto a base" : ""), run, 0, large};
+  return {concat(rows, "x", cols, onto_base ? " onto a base" : ""), run, large};
 }
 
 std::vector<Case> cases() {

@@ -32,7 +32,7 @@ Case tokens(int64_t rows, int32_t vocabulary, int64_t cols, bool large = false) 
     const RowIndex index(t.device(), Trial::integers(rows, -1, vocabulary - 1));
     t.output("y", embedding(t.parameter("table", vocabulary, cols, t.compute()), index, DType::kF32));
   };
-  return {concat(rows, " of ", vocabulary, "x", cols), run, 0, large};
+  return {concat(rows, " of ", vocabulary, "x", cols), run, large};
 }
 
 void onto_base(Trial& t) {

@@ -44,7 +44,7 @@ Case shaped(int64_t count, bool large = false) {
       t.output(name, result);
     }
   };
-  return {concat(count, " values"), run, 0, large};
+  return {concat(count, " values"), run, large};
 }
 
 void overflows(Trial& t) {

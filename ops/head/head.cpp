@@ -38,7 +38,8 @@ OpDescription describe_forward(Device&, const HeadForward& op) {
                      {"estimate", op.estimate},
                      {"token", op.token}},
           .flops = product_flops(op.logits),
-          .arithmetic = op.logits.hidden.dtype};
+          .arithmetic = op.logits.hidden.dtype,
+          .amplifies_rounding = true};
 }
 
 OpDescription describe_backward(Device&, const HeadBackward& op) {
@@ -58,7 +59,8 @@ OpDescription describe_backward(Device&, const HeadBackward& op) {
                      {"dquery", op.dquery},
                      {"dtable", op.dtable}},
           .flops = 2 * product_flops(op.logits),
-          .arithmetic = op.logits.hidden.dtype};
+          .arithmetic = op.logits.hidden.dtype,
+          .amplifies_rounding = true};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();

@@ -98,7 +98,7 @@ Case scored(Shape shape, bool large = false) {
     t.output("cross_entropy", prediction.cross_entropy);
     if (prediction.estimate) t.output("estimate", prediction.estimate);
   };
-  return {shape.name(), run, 6.0 * shape.rows * shape.vocabulary * (shape.width + 2 * shape.latent), large};
+  return {shape.name(), run, large};
 }
 
 void untargeted(Trial& t) {

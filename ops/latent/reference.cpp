@@ -54,7 +54,7 @@ Case shaped(int64_t rows, int64_t cols, int64_t features, Range gammas, bool lar
     t.output("level", inputs.level);
     t.output("query", inputs.query);
   };
-  return {concat(rows, "x", cols, ", ", features, " features"), run, 0, large};
+  return {concat(rows, "x", cols, ", ", features, " features"), run, large};
 }
 
 std::vector<Case> cases() {

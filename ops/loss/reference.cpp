@@ -17,7 +17,7 @@ Case shaped(int64_t rows, bool large = false) {
     add_loss(total, values, t.constant(rows, 1, DType::kF32, {0, 0.1f}));
     t.loss("total", total);
   };
-  return {concat(rows, " rows"), run, 0, large};
+  return {concat(rows, " rows"), run, large};
 }
 
 std::vector<Case> cases() { return {shaped(1), shaped(37), shaped(1500), shaped(16384, true)}; }

@@ -67,7 +67,7 @@ Case shaped(int64_t rows, int64_t in, int64_t out, int extras = 0,
        {std::pair{kBias, " bias"}, {kResidual, " residual"}, {kFp32, " to fp32"}, {kStrided, " strided"}}) {
     if ((extras & extra) != 0) shape += word;
   }
-  return {shape, run, 6.0 * rows * in * out, (extras & kLarge) != 0};
+  return {shape, run, (extras & kLarge) != 0};
 }
 
 std::vector<Case> plain_cases() {

@@ -42,7 +42,7 @@ Case shaped(int64_t rows, int64_t cols, int noisy, bool large = false) {
     t.output("gated", add_gated(t.input("base", rows, cols, DType::kF32), branch,
                                 table.col_range(2 * cols, cols), which));
   };
-  return {concat(rows, "x", cols, ", ", noisy, "/5 noisy"), run, 0, large};
+  return {concat(rows, "x", cols, ", ", noisy, "/5 noisy"), run, large};
 }
 
 void partly_constant(Trial& t) {

@@ -40,7 +40,7 @@ Case shaped(int64_t rows, int64_t cols, bool large = false) {
     t.output("z", add_noise(e, t.input("gamma", rows, 1, DType::kF32, {-14, 8}), Trial::stream(),
                             t.row_ids(rows)));
   };
-  return {concat(rows, "x", cols), run, 0, large};
+  return {concat(rows, "x", cols), run, large};
 }
 
 void fixed_levels(Trial& t) {

@@ -55,7 +55,7 @@ Case shaped(int64_t rows, int64_t width, int64_t runs = 1, bool large = false) {
                          : t.input("x", rows, (runs + 1) * width, t.compute()).col_range(width, runs * width);
     t.output("y", kNorm(x, t.parameter("gain", 1, width, DType::kF32), 1e-5f, t.compute()));
   };
-  return {concat(rows, "x", runs, "x", width), run, 0, large};
+  return {concat(rows, "x", runs, "x", width), run, large};
 }
 
 template <auto kNorm>
@@ -93,7 +93,7 @@ std::vector<Case> centred_cases() {
 
 Case unit_rows(int64_t rows, int64_t cols, bool large = false) {
   const auto run = [=](Trial& t) { t.output("y", normalize_rows(t.input("x", rows, cols, DType::kF32))); };
-  return {concat(rows, "x", cols), run, 0, large};
+  return {concat(rows, "x", cols), run, large};
 }
 
 std::vector<Case> unit_cases() {

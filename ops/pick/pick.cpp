@@ -19,7 +19,8 @@ OpDescription describe_pick(Device&, const Pick& op) {
                     {"end_growth", op.filters.end_growth},
                     {"ids", op.draw.ids}},
           .writes = {{"token", op.token}, {"confidence", op.confidence}, {"estimate", op.estimate}},
-          .flops = op.h.size() * (4.0 + 4.0 * op.table.cols)};
+          .flops = op.h.size() * (4.0 + 4.0 * op.table.cols),
+          .amplifies_rounding = true};
 }
 
 const bool described = describe_ops<describe_pick>();

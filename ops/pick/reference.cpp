@@ -87,7 +87,7 @@ Case picked(int rows, int vocabulary, int latent, float temperature, int top_k, 
     t.output("confidence", choice.confidence);
     if (latent > 0) t.output("estimate", choice.estimate);
   };
-  return {concat(rows, "x", vocabulary, ", top ", top_k, ", ", std::lround(top_p * 100), "%"), run, 0, large};
+  return {concat(rows, "x", vocabulary, ", top ", top_k, ", ", std::lround(top_p * 100), "%"), run, large};
 }
 
 std::vector<Case> cases() {

@@ -31,7 +31,7 @@ Case shaped(int64_t rows, int64_t heads, int64_t head_size, bool large = false) 
                   rope_table(t.device(), 100, head_size, 10000));
     t.output("y", x);
   };
-  return {concat(rows, "x", heads, "x", head_size), run, 0, large};
+  return {concat(rows, "x", heads, "x", head_size), run, large};
 }
 
 std::vector<Case> cases() {

@@ -78,7 +78,7 @@ Case shaped(int64_t rows, Range times, bool for_variance, bool large = false) {
     t.output("gamma", levels.gamma);
     t.output("snr_slope", levels.snr_slope);
   };
-  return {concat(rows, " times", for_variance ? ", for variance" : ""), run, 0, large, !for_variance};
+  return {concat(rows, " times", for_variance ? ", for variance" : ""), run, large, !for_variance};
 }
 
 std::vector<Case> cases() {

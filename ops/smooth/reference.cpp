@@ -114,7 +114,6 @@ Case smoothed(Shape shape, const char* mode, int terms, SmoothingOutputs wanted 
 
 Case large(Shape shape, const char* mode, int terms) {
   Case test = smoothed(shape, mode, terms, {.mean = true});
-  test.flops = (terms & kQuery ? 4.0 : 2.0) * shape.rows * shape.vocabulary * shape.width;
   test.large = true;
   return test;
 }

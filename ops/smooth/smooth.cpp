@@ -61,6 +61,7 @@ OpDescription describe_smooth(Device&, const Smooth& op) {
           .updates = {{"state", op.scores.state, op.rows() * op.scores.state.cols}},
           .flops = 2.0 * products * op.rows() * op.table.values.size(),
           .arithmetic = op.table.values.dtype,
+          .amplifies_rounding = true,
           .lay_out_for = pack_for};
 }
 

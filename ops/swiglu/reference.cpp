@@ -29,7 +29,7 @@ Case shaped(int64_t rows, int64_t cols, float spread, bool large = false) {
   const auto run = [=](Trial& t) {
     t.output("y", swiglu(t.input("x", rows, 2 * cols, t.compute(), {-spread, spread})));
   };
-  return {concat(rows, "x", cols), run, 0, large};
+  return {concat(rows, "x", cols), run, large};
 }
 
 std::vector<Case> cases() {

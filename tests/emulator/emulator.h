@@ -36,6 +36,21 @@ template <class... Parts>
   std::abort();
 }
 
+struct Launch;
+
+// Hears of each kernel's memory accesses. Only the program of `make cuda-counts` has one.
+class AccessWatcher {
+ public:
+  virtual ~AccessWatcher() = default;
+  virtual void begin_kernel(const void* kernel, const Launch& launch) = 0;
+  virtual void end_kernel() = 0;
+  // By the running thread. `site` is a place in its code.
+  virtual void access(const void* site, const void* address, size_t bytes, bool is_store) = 0;
+  // Every lane of the running warp has gone as far as it can alone.
+  virtual void lanes_met() = 0;
+};
+inline AccessWatcher* watcher = nullptr;
+
 // What undefined memory holds: a NaN as fp32 and as two bf16, and a wild index as an integer.
 constexpr uint32_t kPoison = 0x7FE57FE5;
 void fill_with_poison(void* start, size_t bytes);

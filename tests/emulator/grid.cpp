@@ -110,6 +110,7 @@ void run_warp(Threads warp, bool reverse) {
       threadIdx = thread.index;
       scheduler.fiber.switch_to(thread.fiber);
     }
+    if (watcher != nullptr) watcher->lanes_met();
     bool waiting = false, progressed = false;
     for (const auto& thread : warp) {
       if (thread->state != Thread::kAtWarpInstruction) continue;

@@ -83,17 +83,22 @@ void ldmatrix_instruction(const WarpOperands& lanes) {
   }
 }
 
-void ldmatrix(WarpInstruction instruction, LdmatrixOperands operands) {
+void ldmatrix(const void* site, WarpInstruction instruction, LdmatrixOperands operands) {
   require_shared("ldmatrix", operands.row, 16);
+  if (watcher != nullptr) watcher->access(site, operands.row, 16, false);
   execute_together(~0U, instruction, &operands);
 }
 
-void cp_async(void* shared, const void* global, int source_bytes, int bytes) {
+void cp_async(const void* site, void* shared, const void* global, int source_bytes, int bytes) {
   require_sm80("cp.async");
   require_shared("cp.async", shared, bytes);
   require_aligned("cp.async", global, bytes);
   if (source_bytes < 0 || source_bytes > bytes) fault("cp.async of ", source_bytes, " bytes out of ", bytes);
   if (source_bytes > 0) check_device_range("cp.async", global, source_bytes);
+  if (watcher != nullptr) {
+    watcher->access(site, global, source_bytes, false);
+    watcher->access(site, shared, bytes, true);
+  }
   start_async_copy(shared, global, source_bytes, bytes);
 }
 
@@ -105,14 +110,18 @@ void mma_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   execute_together(~0U, mma_instruction, &operands);
 }
 
-void ldmatrix_x4(uint32_t (&m)[4], const void* row) { ldmatrix(ldmatrix_instruction<false>, {m, row}); }
-void ldmatrix_x4_trans(uint32_t (&m)[4], const void* row) { ldmatrix(ldmatrix_instruction<true>, {m, row}); }
+void ldmatrix_x4(uint32_t (&m)[4], const void* row) {
+  ldmatrix(__builtin_return_address(0), ldmatrix_instruction<false>, {m, row});
+}
+void ldmatrix_x4_trans(uint32_t (&m)[4], const void* row) {
+  ldmatrix(__builtin_return_address(0), ldmatrix_instruction<true>, {m, row});
+}
 
 void cp_async_16(void* shared, const void* global, int source_bytes) {
-  cp_async(shared, global, source_bytes, 16);
+  cp_async(__builtin_return_address(0), shared, global, source_bytes, 16);
 }
 void cp_async_8(void* shared, const void* global, int source_bytes) {
-  cp_async(shared, global, source_bytes, 8);
+  cp_async(__builtin_return_address(0), shared, global, source_bytes, 8);
 }
 
 void cp_async_commit() {

@@ -300,6 +300,10 @@ cudaError_t dlm::emulator::launch(const cudaLaunchConfig_t& config, const void* 
   ++statistics().launches;
   Launch work{grid, block, config.dynamicSmemBytes, opted_in ? settings().shared_limit : kDefaultSharedLimit,
               std::move(call)};
-  enqueue(config.stream, [work = std::move(work)] { run_grid(work); });
+  enqueue(config.stream, [kernel, work = std::move(work)] {
+    if (watcher != nullptr) watcher->begin_kernel(kernel, work);
+    run_grid(work);
+    if (watcher != nullptr) watcher->end_kernel();
+  });
   return cudaSuccess;
 }

@@ -10,6 +10,17 @@ namespace dlm::emulator {
 
 [[noreturn]] void misaligned_vector(size_t bytes);
 
+// Where accesses are counted, a vector's copy is one, and not one for each member.
+#ifdef DLM_COUNT_ACCESSES
+void count_access(const void* site, const void* address, size_t bytes, bool is_store);
+#define DLM_VECTOR_COPY [[gnu::noinline, gnu::no_sanitize_address]]
+#define DLM_COUNT(vector, is_store) \
+  count_access(__builtin_return_address(0), &(vector), sizeof(vector), is_store)
+#else
+#define DLM_VECTOR_COPY
+#define DLM_COUNT(vector, is_store) (void)0
+#endif
+
 template <class Vector>
 const Vector& aligned(const Vector& vector) {
   auto address = reinterpret_cast<uintptr_t>(&vector);
@@ -24,8 +35,11 @@ struct alignas(2 * sizeof(T)) Vector2 {
 
   Vector2() = default;
   Vector2(T first, T second) : x(first), y(second) {}
-  Vector2(const Vector2& other) : Vector2(aligned(other).x, other.y) {}
-  Vector2& operator=(Vector2 other) {
+  DLM_VECTOR_COPY Vector2(const Vector2& other) : Vector2(aligned(other).x, other.y) {
+    DLM_COUNT(other, false);
+  }
+  DLM_VECTOR_COPY Vector2& operator=(Vector2 other) {
+    DLM_COUNT(*this, true);
     aligned(*this);
     x = other.x, y = other.y;
     return *this;
@@ -38,8 +52,11 @@ struct alignas(4 * sizeof(T)) Vector4 {
 
   Vector4() = default;
   Vector4(T first, T second, T third, T fourth) : x(first), y(second), z(third), w(fourth) {}
-  Vector4(const Vector4& other) : Vector4(aligned(other).x, other.y, other.z, other.w) {}
-  Vector4& operator=(Vector4 other) {
+  DLM_VECTOR_COPY Vector4(const Vector4& other) : Vector4(aligned(other).x, other.y, other.z, other.w) {
+    DLM_COUNT(other, false);
+  }
+  DLM_VECTOR_COPY Vector4& operator=(Vector4 other) {
+    DLM_COUNT(*this, true);
     aligned(*this);
     x = other.x, y = other.y, z = other.z, w = other.w;
     return *this;

@@ -29,6 +29,8 @@ class CpuCompanion {
 
   // For the engine. `kernel` is the device's own, or null.
   static CpuCompanion* of(const Device& device);
+  // Fills a new block with NaNs: it will be copied whole, and a kernel must not depend on what it held.
+  static void poison(Device& device, void* block, int64_t bytes);
   void run(const KernelTable& table, KernelTable::Kernel kernel, Device& device, const char* name,
            const void* op);
 

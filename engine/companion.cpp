@@ -1,4 +1,4 @@
-#include "engine/cpu_companion.h"
+#include "engine/companion.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,8 +8,6 @@
 
 namespace dlm {
 namespace {
-
-constexpr double kFp32Tolerance = 1e-3, kBf16Tolerance = 1e-1;
 
 CpuCompanion* current = nullptr;
 
@@ -77,6 +75,7 @@ double element(const View& view, int64_t r, int64_t c) {
 struct Difference {
   double error = 0, got = 0, expected = 0;
   int64_t row = 0, col = 0;
+  double overall = 0;  // |got - expected| / |change|, as norms over the tensor
 };
 
 // An error is measured against what the op wrote, or added to `before` if that is given, so that a wrong
@@ -96,17 +95,26 @@ Difference largest_difference(const View& got, const View& expected, const View&
   const double last_bits = got.dtype == DType::kBf16 ? 0x1p-6 : 0x1p-21;
   constexpr double kUnderflow = 1e-30;  // a device may flush denormals, or not
   Difference largest;
+  double squared_errors = 0;
   for (int64_t r = 0; r < got.rows; ++r) {
     const double scale = std::sqrt(std::max(mean_squares, row_squares[r])) + kUnderflow;
     for (int64_t c = 0; c < got.cols; ++c) {
       const double ours = element(got, r, c), theirs = element(expected, r, c);
       if (ours == theirs || (std::isnan(ours) && std::isnan(theirs))) continue;
-      if (!is_real(got) || !std::isfinite(ours - theirs)) return {INFINITY, ours, theirs, r, c};
-      const double error = (std::abs(ours - theirs) - last_bits * std::abs(theirs)) / (change(r, c) + scale);
+      if (!is_real(got) || !std::isfinite(ours - theirs)) return {INFINITY, ours, theirs, r, c, INFINITY};
+      const double gap = std::max(0.0, std::abs(ours - theirs) - last_bits * std::abs(theirs)),
+                   error = gap / (change(r, c) + scale);
+      squared_errors += gap * gap;
       if (error > largest.error) largest = {error, ours, theirs, r, c};
     }
   }
+  largest.overall = std::sqrt(squared_errors / got.size()) / (std::sqrt(mean_squares) + kUnderflow);
   return largest;
+}
+
+double tolerance(bool rounds_operands, bool amplifies_rounding) {
+  if (rounds_operands) return amplifies_rounding ? 0.2 : 0.1;
+  return amplifies_rounding ? 1e-2 : 1e-3;
 }
 
 std::string spell(const Difference& difference, double allowed) {
@@ -125,6 +133,13 @@ CpuCompanion::~CpuCompanion() { current = nullptr; }
 CpuCompanion* CpuCompanion::of(const Device& device) {
   const bool has_cpu_types = device.storage(DType::kF32) == DType::kF32;
   return current != nullptr && &device != current->cpu_.get() && has_cpu_types ? current : nullptr;
+}
+
+void CpuCompanion::poison(Device& device, void* block, int64_t bytes) {
+  constexpr int64_t kPiece = 1 << 20;
+  static const std::vector<uint16_t> nans(kPiece / 2, 0x7fc0);  // in bf16, and in pairs as fp32
+  for (int64_t done = 0; done < bytes; done += kPiece)
+    device.upload(static_cast<char*>(block) + done, nans.data(), std::min(kPiece, bytes - done));
 }
 
 void CpuCompanion::run(const KernelTable& table, KernelTable::Kernel kernel, Device& device, const char* name,
@@ -161,15 +176,15 @@ void CpuCompanion::run(const KernelTable& table, KernelTable::Kernel kernel, Dev
   const bool rounds =
       device.options().tf32 || std::any_of(operands.begin(), operands.end(),
                                            [](const Operand& x) { return x.view->dtype == DType::kBf16; });
-  const double allowed = options_.tolerance > 0 ? options_.tolerance
-                         : rounds               ? kBf16Tolerance
-                                                : kFp32Tolerance;
+  const double allowed =
+      options_.tolerance > 0 ? options_.tolerance : tolerance(rounds, description.amplifies_rounding);
   for (size_t i = 0; i < results.size(); ++i) {
     const Operand& result = results[i];
     if (rounds && !is_real(*result.view)) continue;  // of two close tokens, either may rightly win
     const bool in_place = result.view->add || i >= description.writes.size();
-    const Difference difference =
+    Difference difference =
         largest_difference(got.view(result), expected.view(result), in_place ? before.view(result) : View());
+    if (description.amplifies_rounding) difference.error = difference.overall;
     if (difference.error > allowed) {
       throw Error(concat(name, " differs from the CPU at its call ", agreed_[name] + 1, " (",
                          description.shapes(), "): ", result.name, spell(difference, allowed)));
