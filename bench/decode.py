@@ -140,12 +140,10 @@ def our_text(workload: Workload, options: Options, repeats: int = 1) -> Profile:
 
 
 def for_sampling(workload: Workload, updates: int = 16) -> Workload:
-    """Every text gets its full length. Smoothie's is its canvas."""
-    if "smoothie" in workload.recipe:
+    """Random weights seldom end a text, so it gets its full length. Smoothie's is its canvas."""
+    if workload.is_smoothie:
         return workload.changed(f"sample.steps={SOLVER_STEPS}")
-    return workload.changed(
-        f"sample.temperature=0 sample.updates={updates} sample.min_tokens={TOKENS}", target=TOKENS
-    )
+    return workload.changed(f"sample.temperature=0 sample.updates={updates}", target=TOKENS)
 
 
 def beside_pytorch(workload: Workload, options: Options, is_full_size: bool) -> Line:
@@ -155,7 +153,8 @@ def beside_pytorch(workload: Workload, options: Options, is_full_size: bool) -> 
         return repeats / sum(1 / turn() for _ in range(repeats))
 
     def ours() -> float:
-        return workload.target / our_text(workload, options, repeats)["seconds"]
+        profile = our_text(workload, options, repeats)
+        return (workload.target if workload.is_smoothie else profile["tokens"]) / profile["seconds"]
 
     peers = {name: partial(mean_of, turn) for name, turn in pytorch_samplers(workload, options, 16).items()}
     rates = take_turns(rounds(options, is_full_size), {"dlm": ours, **peers})

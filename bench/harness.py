@@ -83,6 +83,10 @@ class Workload:
     vocabulary: int
     settings: str = ""
 
+    @property
+    def is_smoothie(self) -> bool:
+        return "smoothie" in self.name.lower()
+
     def changed(self, settings: str = "", **fields: Any) -> "Workload":
         return replace(self, settings=f"{self.settings} {settings}", **fields)
 
@@ -101,11 +105,13 @@ def tiny(method: str) -> Workload:
 
 
 def full_size(method: str, options: Options) -> Workload:
-    name, settings = f"{options.layers}×768", f"model.layers={options.layers} data.tokenizer="
+    """The papers' sizes: one row of 1,024 GPT-2 tokens, or for Smoothie 32 rows of 80 of BERT's."""
+    name = f"{options.layers}×768"
+    settings = f"model.method={method} model.layers={options.layers} data.tokenizer= train.micro_batch=0"
     if method == "smoothie":
-        settings += " embeddings.table= train.batch=32"
-        return Workload(f"Smoothie {name}", "smoothie-rocstories", 1, 80, 28996, settings)
-    settings += f" model.method={method} train.batch=1 train.micro_batch=0"
+        settings += " train.batch=32 data.pack=false data.context=81"
+        return Workload(f"Smoothie {name}", "clock-openwebtext", 1, 80, 28996, settings)
+    settings += " train.batch=1"
     title = "ClockDLM" if method == "clock" else "AR"
     return Workload(f"{title} {name}", "clock-openwebtext", 1, 1023, 50257, settings)
 

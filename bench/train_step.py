@@ -103,9 +103,10 @@ class TwinTrainer:
         self.update()
         events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
         changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
-        return max(accumulate(changes)) + 4 * sum(
-            weight.nbytes for weight in self.weights
-        )  # moments, average
+        kept = 4 * sum(weight.nbytes for weight in self.weights)  # with two moments and the average
+        return (
+            kept + (0 if isinstance(self.twin, Twin) else self.twin.table.nbytes) + max(accumulate(changes))
+        )
 
     def variant(self, fused: bool, compiled: bool) -> Callable[[], float]:
         """Returns a function that trains for a turn, and gives its tokens a second."""
