@@ -33,7 +33,8 @@ class EvalCommand : public Command {
     flags.add_count(
         "-n", limit_, 1, INT32_MAX,
         "Use at most this many rows and sources; for plain text, also score this many samples' diversity");
-    flags.add_count("--examples", examples_, 0, INT32_MAX, "Show this many outputs beside their sources");
+    flags.add_count("--examples", examples_, 0, INT32_MAX,
+                    "Show this many outputs beside their sources, from a sweep's first setting");
     flags.add("--programs", programs_,
               "Run the outputs as Python, and grade them against the targets' numbers");
     declare_metric_flags(flags, metric_options_);
@@ -77,7 +78,8 @@ class EvalCommand : public Command {
     // Grading may take longer than any rank would wait.
     ranks.leave();
     if (!ranks.leads()) return 0;
-    for (Outcome& outcome : outcomes) grade(split.pairs, answers, outcome);
+    for (Outcome& outcome : outcomes)
+      grade(split.pairs, answers, outcome, &outcome == outcomes.data() ? examples_ : 0);
     print(outcomes);
     return 0;
   }
@@ -169,8 +171,8 @@ class EvalCommand : public Command {
         {"first_token_seconds", waits / count, "the mean, from when a sample takes its place in the batch"}};
   }
 
-  void grade(const std::vector<Record>& pairs, const std::vector<std::string>& answers,
-             Outcome& outcome) const {
+  void grade(const std::vector<Record>& pairs, const std::vector<std::string>& answers, Outcome& outcome,
+             int64_t examples) const {
     const std::vector<std::string>& texts = outcome.texts;
     if (texts.empty()) return;
     std::vector<std::vector<std::string>> references;
@@ -185,7 +187,7 @@ class EvalCommand : public Command {
         shown += result ? fmt::format("= {}, which is {}\n", *result, result == expected ? "right" : "wrong")
                         : "is not a valid program\n";
       }
-      if (i < examples_ && !json_) print_result(shown);
+      if (i < examples && !json_) print_result(shown);
     }
     if (programs_) {
       outcome.quality = {pass_at_1(grade_programs(texts, answers, program_options_))};

@@ -5,7 +5,7 @@ DEMO_MINUTES ?= 3
 demo: $(BUILD)/dlm
 	@rm -rf $(BUILD)/demo
 	$(BUILD)/dlm train clock-tiny --minutes $(DEMO_MINUTES) --set train.samples=1 --out $(BUILD)/demo
-	$(BUILD)/dlm eval $(BUILD)/demo --examples 4
+	$(BUILD)/dlm eval $(BUILD)/demo --examples 3 --sweep sampler=standard,confidence,ssd,ar --save
 
 # Without PYTHON=..., a list of packages gets an environment that every checkout with that list shares. The
 # judges have their own, because transformers needs an older tokenizers than the one we compare with; it

@@ -29,8 +29,8 @@ void backward(Cpu& cpu, const ScheduleBackward& op) {
     const ScheduleCurve curve = curve_of(op);
     ScheduleCurve::Sums sums;
     for (int64_t n = chunk * kChunk; n < std::min(op.u.rows, (chunk + 1) * kChunk); ++n) {
-      curve.add_row(op.u.get(n), op.dgamma.get(n), op.dsnr_slope.get(n), op.losses ? 2 * op.losses.get(n) : 1,
-                    sums);
+      curve.add_row(op.u.get(n), op.dgamma.get(n), op.dsnr_slope.get(n),
+                    op.losses ? op.losses.row<float>(n) : nullptr, sums);
     }
     curve.finish(sums);
     std::copy_n(sums.gradient, partial.cols(), partial.view().row<double>(chunk));

@@ -54,8 +54,8 @@ __global__ void schedule_backward(ScheduleBackward op, Out parts) {
   auto& block = static_shared<BlockSums>();
   ScheduleCurve::Sums& sums = *new (block.of_thread[threadIdx.x].sums.bytes) ScheduleCurve::Sums;
   for (int64_t row = thread_in_grid(); row < op.u.rows; row += threads_in_grid()) {
-    const double shape_weight = op.losses ? 2 * op.losses.get(row) : 1;
-    curve.add_row(op.u.get(row), op.dgamma.get(row), op.dsnr_slope.get(row), shape_weight, sums);
+    const float* loss = op.losses ? op.losses.row<float>(row) : nullptr;
+    curve.add_row(op.u.get(row), op.dgamma.get(row), op.dsnr_slope.get(row), loss, sums);
   }
   curve.finish(sums);
   __syncthreads();

@@ -19,8 +19,8 @@ class ScheduleCurve {
   static constexpr float kLimit = 16;
 
   struct Point {
-    double gamma, snr_slope;  // γ and SNR' = d exp(-γ) / du
-    double g, g_slope;
+    double gamma, snr_slope;    // γ and SNR' = d exp(-γ) / du
+    double g, g_slope, g_bend;  // g, g' and g''
   };
 
   DLM_HOST_DEVICE ScheduleCurve(const float* ends, const float* shape)
@@ -30,15 +30,14 @@ class ScheduleCurve {
       sharpness_[k] = std::exp(double{shape[kUnits + k]});
       bias_[k] = shape[2 * kUnits + k];
     }
-    double slope = 0;
-    bottom_ = network(0, slope);
-    rise_ = network(1, slope) - bottom_;
+    bottom_ = network(0).value;
+    rise_ = network(1).value - bottom_;
   }
 
   DLM_HOST_DEVICE Point at(double u) const {
-    double slope = 0;
-    const double g = (network(u, slope) - bottom_) / rise_, gamma = start_ + range_ * g;
-    return {gamma, -range_ * slope / rise_ * std::exp(-gamma), g, slope / rise_};
+    const Derivatives f = network(u);
+    const double g = (f.value - bottom_) / rise_, gamma = start_ + range_ * g;
+    return {gamma, -range_ * f.slope / rise_ * std::exp(-gamma), g, f.slope / rise_, f.bend / rise_};
   }
 
   // A sum over rows. The normalisation's share is the same for every row, so `finish` adds it once.
@@ -47,8 +46,9 @@ class ScheduleCurve {
     double by_bottom = 0, by_top = 0;  // the gradients of f(0) and f(1)
   };
 
-  // One row's part, given the gradients of its γ and SNR'. The shape's is multiplied by `shape_weight`.
-  DLM_HOST_DEVICE void add_row(double u, double dgamma, double dsnr_slope, double shape_weight,
+  // One row's part, given the gradients of its γ and SNR'. Given its `loss` too, which is proportional to
+  // SNR', the shape descends loss²: see schedule.h.
+  DLM_HOST_DEVICE void add_row(double u, double dgamma, double dsnr_slope, const float* loss,
                                Sums& sums) const {
     const Point point = at(u);
     const double by_gamma = dgamma - dsnr_slope * point.snr_slope;
@@ -56,10 +56,16 @@ class ScheduleCurve {
     const double by_range = by_gamma * point.g + by_gamma_slope * point.g_slope;
     sums.gradient[0] += by_gamma - by_range;
     sums.gradient[1] += by_range;
-    const double scale = shape_weight * range_ / rise_;
-    add_network(u, scale * by_gamma, scale * by_gamma_slope, sums);
-    sums.by_top -= scale * by_range;
-    sums.by_bottom += scale * (by_range - by_gamma);
+
+    double by_g = by_gamma * range_, by_g_slope = by_gamma_slope * range_;
+    if (loss != nullptr) {
+      by_g_slope = dsnr_slope * point.snr_slope * *loss / point.g_slope;
+      by_g = -by_g_slope * point.g_bend / point.g_slope;
+    }
+    const double by_scale = by_g * point.g + by_g_slope * point.g_slope;
+    add_network(u, by_g / rise_, by_g_slope / rise_, sums);
+    sums.by_top -= by_scale / rise_;
+    sums.by_bottom += (by_scale - by_g) / rise_;
   }
 
   DLM_HOST_DEVICE void finish(Sums& sums) const {
@@ -75,15 +81,18 @@ class ScheduleCurve {
     return 1 / (1 + std::exp(-scaled_offset(k, u) - bias_[k]));
   }
 
-  DLM_HOST_DEVICE double network(double u, double& slope) const {
-    double value = u;
-    slope = 1;
+  struct Derivatives {
+    double value, slope, bend;
+  };
+  DLM_HOST_DEVICE Derivatives network(double u) const {
+    Derivatives f{u, 1, 0};
     for (int k = 0; k < kUnits; ++k) {
-      const double s = unit(k, u);
-      value += weight_[k] * s;
-      slope += weight_[k] * sharpness_[k] * s * (1 - s);
+      const double s = unit(k, u), slope = weight_[k] * sharpness_[k] * s * (1 - s);
+      f.value += weight_[k] * s;
+      f.slope += slope;
+      f.bend += slope * sharpness_[k] * (1 - 2 * s);
     }
-    return value;
+    return f;
   }
 
   // Carries the gradients of f(u) and f'(u) to w, a and b.

@@ -21,7 +21,7 @@ std::vector<Number> parameters_of(const Op& op) {
   return parameters;
 }
 
-std::pair<Number, Number> network_and_slope(const std::vector<Number>& parameters, double u) {
+std::pair<Number, Number> network_and_slope(const std::vector<Number>& parameters, Number u) {
   Number value = u, slope = 1;
   for (int k = 0; k < kUnits; ++k) {
     const Number weight = std::exp(parameters[2 + k]), sharpness = std::exp(parameters[2 + kUnits + k]);
@@ -52,6 +52,12 @@ void forward(Reference&, const ScheduleForward& op) {
   });
 }
 
+// f'' / f', which is γ'' / γ'.
+double relative_bend(const std::vector<Number>& parameters, double u) {
+  const Number slope = network_and_slope(parameters, Number(u, kImaginaryStep)).second;
+  return slope.imag() / kImaginaryStep / slope.real();
+}
+
 void backward(Reference&, const ScheduleBackward& op) {
   begin_sums({op.dends, op.dshape});
   for (int i = 0; i < ScheduleCurve::kGradientCount; ++i) {
@@ -60,11 +66,14 @@ void backward(Reference&, const ScheduleBackward& op) {
     for_each_level(parameters, op.u, [&](int64_t n, Number gamma, Number snr_slope) {
       const double part =
           (at(op.dgamma, n) * gamma.imag() + at(op.dsnr_slope, n) * snr_slope.imag()) / kImaginaryStep;
-      if (i < 2) {
-        add_to(op.dends, 0, i, part);
-      } else {
-        add_to(op.dshape, (i - 2) / kUnits, (i - 2) % kUnits, part * (op.losses ? 2 * at(op.losses, n) : 1));
-      }
+      if (i < 2) return add_to(op.dends, 0, i, part);
+      if (!op.losses) return add_to(op.dshape, (i - 2) / kUnits, (i - 2) % kUnits, part);
+      // To stay at its γ, the row's u moves by -δγ / γ'.
+      const Number slope = -snr_slope * std::exp(gamma);
+      const double change = (slope.imag() - relative_bend(parameters_of(op), at(op.u, n)) * gamma.imag()) /
+                            slope.real() / kImaginaryStep;
+      add_to(op.dshape, (i - 2) / kUnits, (i - 2) % kUnits,
+             at(op.dsnr_slope, n) * snr_slope.real() * at(op.losses, n) * change);
     });
   }
 }

@@ -8,8 +8,9 @@ namespace dlm {
 struct NoiseLevels {
   Tensor gamma, snr_slope;  // [N, 1] each
 
-  // Makes the shape descend Σ loss² instead of Σ loss, which lowers the bound's variance: row n's part of
-  // its gradient is multiplied by 2·losses[n]. The ends keep the true gradient.
+  // Makes the shape descend Σ loss² instead of Σ loss, which lowers the bound's variance. Each loss must be
+  // proportional to its SNR'. Row n's part of the gradient is loss²·∂ log γ', taken at its γ rather than at
+  // its u, so time always moves towards the levels that have losses. The ends keep the true gradient.
   void lower_variance_of(const Tensor& losses) const;
 
   std::shared_ptr<Tensor> squared_losses;

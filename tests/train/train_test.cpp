@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "models/clock.h"
 #include "sample/perplexity.h"
 #include "tests/catch.h"
@@ -71,6 +73,55 @@ TEST_CASE("the schedule's ends cannot run away") {
   const ScheduleCurve curve = dynamic_cast<const ClockModel&>(trained.trainer.model()).curve();
   CHECK(std::abs(curve.at(0).gamma) == Approx(16));
   CHECK(std::abs(curve.at(1).gamma) == Approx(16));
+}
+
+TEST_CASE("the schedule's shape descends the mean squared loss, and each row draws time to its own level") {
+  constexpr int kRows = 2000;
+  const float ends[] = {-3, 6};
+  using Shape = std::vector<float>;
+  Shape shape(ScheduleCurve::kShapeCount);
+  for (size_t i = 0; i < shape.size(); ++i) shape[i] = 1 + std::sin(static_cast<float>(i * i));
+  // Mistakes happen only near γ = 1.
+  const auto error = [](double gamma) { return std::exp(-2 * std::pow(gamma - 1, 2)); };
+  const auto gradient = [&](int first, int end) {
+    const ScheduleCurve curve(ends, shape.data());
+    ScheduleCurve::Sums sums;
+    for (int n = first; n < end; ++n) {
+      const ScheduleCurve::Point point = curve.at((n + 0.5) / kRows);
+      const auto loss = static_cast<float>(-point.snr_slope * error(point.gamma));
+      curve.add_row((n + 0.5) / kRows, 0, -error(point.gamma), &loss, sums);
+    }
+    curve.finish(sums);
+    return std::vector(sums.gradient + 2, std::end(sums.gradient));
+  };
+  const auto squares = [&](const Shape& moved) {
+    const ScheduleCurve curve(ends, moved.data());
+    double sum = 0;
+    for (int n = 0; n < kRows; ++n) {
+      const ScheduleCurve::Point point = curve.at((n + 0.5) / kRows);
+      sum += std::pow(point.snr_slope * error(point.gamma), 2);
+    }
+    return sum;
+  };
+  for (const int i : {3, 7, 20, 25, 38, 41}) {
+    Shape up = shape, down = shape;
+    up[i] += 1.f / 128;
+    down[i] -= 1.f / 128;
+    CHECK(gradient(0, kRows)[i] == Approx((squares(up) - squares(down)) * 64).epsilon(1e-3).margin(1e-2));
+  }
+
+  // So no clipping of rows can make the schedule flee from its mistakes.
+  for (const int n : {600, 900, 1200}) {
+    const std::vector<double> own = gradient(n, n + 1);
+    const double norm = std::sqrt(std::inner_product(own.begin(), own.end(), own.begin(), 0.0));
+    Shape moved = shape;
+    for (size_t i = 0; i < own.size(); ++i) moved[i] -= static_cast<float>(0.01 * own[i] / norm);
+    const ScheduleCurve::Point before = ScheduleCurve(ends, shape.data()).at((n + 0.5) / kRows);
+    const ScheduleCurve after(ends, moved.data());
+    double u = (n + 0.5) / kRows;
+    for (int newton = 0; newton < 4; ++newton) u -= (after.at(u).g - before.g) / after.at(u).g_slope;
+    CHECK(after.at(u).g_slope < before.g_slope);
+  }
 }
 
 TEST_CASE("a loss that is not finite names its step") {

@@ -119,19 +119,21 @@ class Twin:
         next_token = not self.is_clock or self.clock["joint_weight"] > 0
         return self.noised(prepared or rows, stream(Purpose.LATENT_NOISE), next_token)
 
-    def schedule(self, times: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """γ, SNR′, and the two tensors through which the shape gets its gradient."""
+    def schedule(self, times: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """γ, SNR′, and a zero whose gradient is that of log γ′ at a fixed γ. The shape learns from that alone."""
         log_weight, log_sharpness, bias = self.weights["schedule.shape"].double()
         start, end = self.weights["schedule.ends"][0].double()
         centres = (torch.arange(len(bias), device=self.device) + 0.5) / len(bias)
-        tracking = torch.is_grad_enabled()
         with torch.enable_grad():
             u = torch.cat([times.double(), times.new_tensor([0, 1])]).requires_grad_()
             f = u + torch.sigmoid(log_sharpness.exp() * (u[:, None] - centres) + bias) @ log_weight.exp()
-            (slope,) = torch.autograd.grad(f.sum(), u, create_graph=tracking)
+            (slope,) = torch.autograd.grad(f.sum(), u, create_graph=True)
+            (bend,) = torch.autograd.grad(slope.sum(), u, retain_graph=True)
         g, g_slope = (f[:-2] - f[-2]) / (f[-1] - f[-2]), slope[:-2] / (f[-1] - f[-2])
-        gamma = start + (end - start) * g
-        return gamma.float(), (-(end - start) * g_slope * torch.exp(-gamma)).float(), [g, g_slope]
+        log_slope = g_slope.log() - (bend[:-2] / slope[:-2] / g_slope).detach() * g
+        gamma = start + (end - start) * g.detach()
+        snr_slope = -(end - start) * g_slope.detach() * torch.exp(-gamma)
+        return gamma.float(), snr_slope.float(), (log_slope - log_slope.detach()).float()
 
     def table(self) -> Tensor:
         return F.normalize(self.weights["table"])
@@ -163,7 +165,7 @@ class Twin:
     def terms(self, batch: Noised, dropout: Dropout | None = None, fade: float = 1) -> dict[str, Tensor]:
         """Each term for each token that it applies to."""
         layout = batch.layout
-        gamma, snr_slope, shape_paths = self.schedule(layout.times)
+        gamma, snr_slope, log_slope = self.schedule(layout.times)
         e = F.embedding(layout.targets, self.table())
         alpha, sigma = alpha_and_sigma(gamma)
         z, previous = alpha * e + sigma * batch.noise, torch.zeros_like(e)
@@ -175,8 +177,7 @@ class Twin:
                 ]
         next_token, logits, estimate = self.denoise(layout, z, gamma, previous, dropout, fade)
         diffusion = -snr_slope * (e - estimate).square().sum(1) / 2
-        for path in shape_paths if torch.is_grad_enabled() else []:
-            path.register_hook(lambda gradient: gradient * 2 * diffusion.detach())
+        diffusion = diffusion + diffusion.detach().square() * log_slope
         alpha, sigma = alpha_and_sigma(self.weights["schedule.ends"][:, 1].double())
         prior = ((alpha * e).square() + sigma**2 - 1 - 2 * sigma.log()).sum(1) / 2
         return {
