@@ -4,7 +4,9 @@
 $(BUILD)/peak: bench/peak.cpp engine/cpu/simd.h $(call objects,engine/profiler.cpp)
 	$(CXX) $(FLAGS) -O2 -march=native $(LINK_FLAGS) $(filter-out %.h,$^) -o $@
 
-# BENCH_FLAGS takes --quick and the names of rows: python -m bench --help lists them.
-bench: $(BUILD)/dlm python
+# BENCH_FLAGS takes --quick and the names of rows, which python -m bench --help lists. Without it, the
+# benchmarks outside that table follow.
+bench: $(BUILD)/dlm $(if $(BENCH_FLAGS),,$(BUILD)/smoothing_bench) python
 	$(PYTHON) -m bench --dlm $(BUILD)/dlm $(BENCH_FLAGS)
+	$(if $(BENCH_FLAGS),,$(PYTHON) -m bench.smoothing --build $(BUILD))
 	$(if $(BENCH_FLAGS),,$(if $(MPI_FOUND),$(PYTHON) -m bench.ranks --dlm $(BUILD)/dlm))

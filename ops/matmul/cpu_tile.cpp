@@ -109,12 +109,14 @@ DLM_INLINE Words load_quads(const char* first, [[maybe_unused]] int64_t row_byte
   const auto quad = [&](int i) {
     return _mm_loadu_si128(reinterpret_cast<const __m128i*>(first + 4 * row_bytes * i));
   };
-  const auto two = [&](int i) { return _mm256_set_m128i(quad(i + 1), quad(i)); };
 #endif
 #if DLM_SIMD_BITS == 512
-  return bits_as<Words>(__builtin_shufflevector(two(0), two(2), 0, 1, 2, 3, 4, 5, 6, 7));
+  __m512i quads{};
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) quads = _mm512_mask_broadcast_i32x4(quads, 0xf << 4 * i, quad(i));
+  return bits_as<Words>(quads);
 #elif DLM_SIMD_BITS == 256
-  return bits_as<Words>(two(0));
+  return bits_as<Words>(_mm256_set_m128i(quad(1), quad(0)));
 #else
   return load_lanes<Words>(first, kLanes);
 #endif
