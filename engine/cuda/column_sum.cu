@@ -10,8 +10,12 @@ namespace {
 
 constexpr int kThreadsAcross = 8, kThreadsDown = 32, kTileCols = 8 * kThreadsAcross;
 
+// Columns are shuffled and rows padded, so that a warp meets each bank once both when its lanes write columns
+// eight apart in four rows, and when they read 32 neighbours.
 struct ThreadSums {
-  alignas(16) float of[kThreadsDown][kTileCols];
+  float of[kThreadsDown][kTileCols + 8];
+
+  __device__ float& at(int row, int col) { return of[row][col % 8 * 8 + col % 8 / 4 * 4 + col / 8]; }
 };
 
 // A block adds 64 columns of one strip of rows into sums[strip]. Each thread adds every 32nd row of its eight
@@ -28,13 +32,13 @@ __global__ void sum_strips(In x, Accum sums) {
     sum += load8(x, row, first_col + across);
   }
 #pragma unroll
-  for (int i = 0; i < 8; ++i) partial.of[down][across + i] = sum[i];
+  for (int i = 0; i < 8; ++i) partial.at(down, across + i) = sum[i];
   __syncthreads();
 
   const int64_t col = first_col + threadIdx.x;
   if (threadIdx.x >= kTileCols || col >= x.cols) return;
   float total = 0;
-  for (const auto& thread_sums : partial.of) total += thread_sums[threadIdx.x];
+  for (int row = 0; row < kThreadsDown; ++row) total += partial.at(row, static_cast<int>(threadIdx.x));
   sums.put(strip, col, total);
 }
 

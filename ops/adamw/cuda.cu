@@ -1,11 +1,12 @@
 #include "engine/cuda/column_sum.h"
-#include "engine/cuda/elementwise.cuh"
+#include "engine/cuda/kernel.cuh"
 #include "ops/adamw/adamw.h"
 
 namespace dlm {
 namespace {
 
 constexpr int kNormThreads = 256, kNormRounds = 4, kNormBlockValues = 8 * kNormThreads * kNormRounds;
+constexpr int kUpdateThreads = 256;
 
 // A block sums the squares of 8192 neighbours into its row of `parts`.
 __global__ void sum_block_squares(In x, Out parts) {
@@ -21,30 +22,29 @@ __global__ void sum_block_squares(In x, Out parts) {
   if (threadIdx.x == 0) parts.put(blockIdx.x, 0, squares);
 }
 
-// A thread takes eight parameters, and starts all five of their loads before it needs any.
+// A thread takes one parameter, so that each of a warp's accesses covers whole sectors, and starts all five
+// of its loads before it needs any.
 __global__ void update_parameters(AdamStep op) {
-  const int64_t col = 8 * thread_in_grid();
-  if (col >= op.gradient.cols) return;
-  const Float8 gradient = load8(op.gradient, 0, col);
-  Float8 first = load8(op.state.first, 0, col), second = load8(op.state.second, 0, col);
-  Float8 values = load8(op.state.values, 0, col), ema = load8(op.state.ema, 0, col);
+  const int64_t i = thread_in_grid();
+  if (i >= op.gradient.cols) return;
+  const auto mine = [i](const View& buffer) -> float& { return buffer.row<float>(0)[i]; };
+  const AdamBuffers<InOut>& state = op.state;
+  const float gradient = mine(op.gradient);
+  float first = mine(state.first), second = mine(state.second), value = mine(state.values),
+        ema = mine(state.ema);
   const AdamSettings& s = op.settings;
-  const float clip_scale = op.clip_scale();
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const float g = clip_scale * gradient[i];
-    first[i] = s.beta1 * first[i] + (1 - s.beta1) * g;
-    second[i] = s.beta2 * second[i] + (1 - s.beta2) * g * g;
-    const float direction = s.first_correction * first[i] / (sqrtf(s.second_correction * second[i]) + s.eps);
-    values[i] -= s.learning_rate * (direction + s.weight_decay * values[i]);
-    if (fabsf(values[i]) > s.limit) values[i] = copysignf(s.limit, values[i]);
-    ema[i] += (1 - s.ema_decay) * (values[i] - ema[i]);
-  }
-  store8(op.state.first, 0, col, first);
-  store8(op.state.second, 0, col, second);
-  store8(op.state.values, 0, col, values);
-  store8(op.state.ema, 0, col, ema);
-  if (op.state.rounded) store8(op.state.rounded, 0, col, values);
+  const float g = op.clip_scale() * gradient;
+  first = s.beta1 * first + (1 - s.beta1) * g;
+  second = s.beta2 * second + (1 - s.beta2) * g * g;
+  const float direction = s.first_correction * first / (sqrtf(s.second_correction * second) + s.eps);
+  value -= s.learning_rate * (direction + s.weight_decay * value);
+  if (fabsf(value) > s.limit) value = copysignf(s.limit, value);
+  ema += (1 - s.ema_decay) * (value - ema);
+  mine(state.first) = first;
+  mine(state.second) = second;
+  mine(state.values) = value;
+  mine(state.ema) = ema;
+  if (state.rounded) state.rounded.put(0, i, value);
 }
 
 void sum_squares(Cuda& gpu, const SquaredNorm& op) {
@@ -54,7 +54,8 @@ void sum_squares(Cuda& gpu, const SquaredNorm& op) {
 }
 
 void step(Cuda& gpu, const AdamStep& op) {
-  launch_elementwise(gpu, update_parameters, 1, op.gradient.cols, op);
+  gpu.launch(update_parameters, Blocks{ceil_div(op.gradient.cols, kUpdateThreads)}, Threads{kUpdateThreads},
+             op);
 }
 
 const bool registered = add_kernels<sum_squares, step>("cuda");

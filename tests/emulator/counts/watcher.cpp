@@ -142,7 +142,10 @@ const bool installed = install();
 }  // namespace
 
 void count_access(const void* site, const void* address, size_t bytes, bool is_store) {
-  if (watcher != nullptr) watcher->access(site, address, bytes, is_store);
+  constexpr size_t kWidestAccess = 16;  // a larger struct is copied in pieces
+  for (size_t done = 0; watcher != nullptr && done < bytes; done += kWidestAccess)
+    watcher->access(site, static_cast<const char*>(address) + done, std::min(kWidestAccess, bytes - done),
+                    is_store);
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
