@@ -1,9 +1,6 @@
 # The benchmarks, each beside its peer.
 .PHONY: bench
 
-$(BUILD)/peak: bench/peak.cpp engine/cpu/simd.h $(call objects,engine/profiler.cpp)
-	$(CXX) $(FLAGS) -O2 -march=native $(LINK_FLAGS) $(filter-out %.h,$^) -o $@
-
 # BENCH_FLAGS takes --quick and the names of rows, which python -m bench --help lists. Without it, the
 # benchmarks outside that table follow.
 bench: $(BUILD)/dlm $(if $(BENCH_FLAGS),,$(BUILD)/smoothing_bench) python

@@ -53,7 +53,7 @@ lint-python: python
 	$(PYTHON) -m mypy $(filter-out %_test.py tests/conftest.py tests/emulator/%,$(call files_named,py))
 
 # SIMD kernels are read at the highest level, and CUDA files as the emulator compiles them.
-tidy_flags = $(if $(filter $(SIMD_SOURCES) bench/peak.cpp,$(1)),$(SIMD_FLAGS_$(lastword $(SIMD_LEVELS)))) \
+tidy_flags = $(if $(filter $(SIMD_SOURCES),$(1)),$(SIMD_FLAGS_$(lastword $(SIMD_LEVELS)))) \
              $(if $(filter %.cu tests/emulator/%,$(1)),-x c++ $(EMULATOR_FLAGS)) \
              $(if $(filter $(MPI_SOURCES),$(1)),$(MPI_FLAGS)) $(if $(filter examples/% tests/library/%,$(1)),-Iinclude)
 $(BUILD)/tidy/%.ok: % .clang-tidy $(call files_named,h cuh) | $(GENERATED)
