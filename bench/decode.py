@@ -156,7 +156,9 @@ def beside_pytorch(workload: Workload, options: Options, is_full_size: bool) -> 
         profile = our_text(workload, options, repeats)
         return (workload.target if workload.is_smoothie else profile["tokens"]) / profile["seconds"]
 
-    peers = {name: partial(mean_of, turn) for name, turn in pytorch_samplers(workload, options, 16).items()}
+    peers: dict[str, Callable[[], float]] = {
+        name: partial(mean_of, turn) for name, turn in pytorch_samplers(workload, options, 16).items()
+    }
     rates = take_turns(rounds(options, is_full_size), {"dlm": ours, **peers})
     what, speeds = f"sampling at batch 1, {workload.name}", rates.pop("dlm")
     return Line(what, "tokens/s", speeds, *fastest(rates), at_least=2 if is_full_size else 5)

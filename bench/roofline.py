@@ -1,6 +1,6 @@
 """The rows that need no peer: ops beside the memory's bandwidth, threads, and growth with size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from bench.harness import Line, Options, Profile, full_size, rounds, take_turns, tiny
@@ -27,7 +27,7 @@ def memory_bound_ops(options: Options) -> Iterator[Line]:
         kernels = [line for line in profile.all("op") if line["op"] != "matmul"]
         return 1e-9 * sum(line["bytes"] for line in kernels) / sum(line["seconds"] for line in kernels)
 
-    ops = {op: partial(bandwidth, op) for op in MEMORY_BOUND}
+    ops: dict[str, Callable[[], float]] = {op: partial(bandwidth, op) for op in MEMORY_BOUND}
     rates = take_turns(
         rounds(options, slow=True), {"peak": lambda: Profile(options, "--peaks")["memory_gbps"], **ops}
     )
