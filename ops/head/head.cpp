@@ -42,6 +42,13 @@ OpDescription describe_forward(Device&, const HeadForward& op) {
           .amplifies_rounding = true};
 }
 
+// What the forward pass saved fits the logits only as that device rounded them, so the CPU makes its own.
+Tensor remake_saved(Device& cpu, void* backward) {
+  const HeadBackward& op = *static_cast<HeadBackward*>(backward);
+  dispatch(cpu, HeadForward{op.logits, {}, {}, op.estimate, op.softmax});
+  return {};
+}
+
 OpDescription describe_backward(Device&, const HeadBackward& op) {
   return {.reads = {{"hidden", op.logits.hidden},
                     {"weight", op.logits.weight},
@@ -60,7 +67,8 @@ OpDescription describe_backward(Device&, const HeadBackward& op) {
                      {"dtable", op.dtable}},
           .flops = 2 * product_flops(op.logits),
           .arithmetic = op.logits.hidden.dtype,
-          .amplifies_rounding = true};
+          .amplifies_rounding = true,
+          .lay_out_for = remake_saved};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();
