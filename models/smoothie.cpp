@@ -100,10 +100,7 @@ int64_t SmoothieModel::training_rows(const RowShape& shape) const {
 // twice the weight.
 int SmoothieModel::training_canvas(const NumberedExample& example, const Stream& coins, float& weight) const {
   const int first = first_canvas(example.shape.prompt), longest = longest_canvas(example.shape.prompt);
-  if (example.shape.target > longest) {
-    throw InputError(concat("a row of ", example.shape.target, " tokens is longer than the canvas of ", longest,
-                            "; with data.pack, leave data.target_length at 0"));
-  }
+  expect(example.shape.target <= longest, "a target is longer than the longest canvas");
   const bool fits = example.shape.target <= first;
   weight = fits ? 1 : 2;
   return fits || coins.below(2, example.number) == 0 ? first : longest;

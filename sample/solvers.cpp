@@ -1,6 +1,7 @@
 #include "sample/solvers.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "models/smoothie.h"
 
@@ -48,7 +49,7 @@ class SolverSampler : public Sampler {
     const Tensor previous = config_.feed_back ? goal_ : zeros(device_, goal_.rows(), goal_.cols());
     const Tensor output = model_.network()(noisy, times, previous, sources_, *rows_, {});
 
-    const SmoothieModel::Estimate estimate = model_.estimate(output, decodes);
+    const SmoothieModel::Estimate estimate = model_.estimate(sharpened(output), decodes);
     if (decodes) entries_ = read<int32_t>(estimate.entries);
     const std::vector<float> confidences =
         setup_.watched ? model_.confidences(output, estimate) : std::vector<float>();
@@ -74,6 +75,26 @@ class SolverSampler : public Sampler {
     const bool draws = name == "ddpm" || (name == "hybrid" && step <= config_.ddpm_share * config_.steps);
     const Solver solver = draws ? Solver::kDdpm : name == "ddim" ? Solver::kDdim : Solver::kRebuild;
     return model_.process().step(solver, time(step - 1), time(step), config_.delta);
+  }
+
+  // An unsure prediction is a short mean of many embeddings, in which the end token's is often the largest
+  // part. Fed back, it would move the end forward at every step. So the end is decided first, and what remains
+  // may be brought to the length that training showed.
+  Tensor sharpened(const Tensor& output) const {
+    if (is_simplex() || (config_.end_threshold == 0 && config_.strength == 0)) return output;
+    const int64_t width = output.cols();
+    const float* end = &model_.text().embeddings->values[model_.entry_of(setup_.end) * width];
+    const auto dot = [width](const float* a, const float* b) { return std::inner_product(a, a + width, b, 1e-20); };
+    const double end_square = dot(end, end);
+    std::vector<float> values = read<float>(output);
+    for (float* row = values.data(); row < values.data() + values.size(); row += width) {
+      const double share = dot(row, end) / end_square;
+      for (int64_t c = 0; config_.end_threshold > 0 && c < width; ++c)
+        row[c] = share > config_.end_threshold ? end[c] : row[c] - share * end[c];
+      const double scale = config_.strength > 0 ? config_.strength * std::sqrt(width / dot(row, row)) : 1;
+      for (int64_t c = 0; c < width; ++c) row[c] *= scale;
+    }
+    return upload(device_, values, width);
   }
 
   // Gives each new draft a canvas, and keeps its source's keys and values.

@@ -33,6 +33,9 @@ std::vector<RecipeKey> smoothie_keys(Recipe& recipe) {
       {"sample.delta", &solver.delta,
        "δ̃, the solvers' noise; -1: 0.1 for a conditional Smoothie model, else 1 (--delta)", -1, 100},
       {"sample.ddpm_share", &solver.ddpm_share, "of the hybrid solver's steps, which come first", 0, 1},
+      {"sample.end_threshold", &solver.end_threshold,
+       "a predicted embedding becomes the end token's if it holds more of it than this, and else loses that part; 0: off", 0, 1},
+      {"sample.strength", &solver.strength, "a predicted embedding is scaled to this RMS; 0: off", 0, 100},
       {"sample.feed_back", &solver.feed_back, "a self-conditioned Smoothie network sees its last prediction"},
   };
   // clang-format on

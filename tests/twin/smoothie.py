@@ -224,6 +224,15 @@ class SmoothieTwin:
         mean = (alpha.sqrt() * (1 - kept_s) * state + signal_s * (1 - alpha) * clean) / (1 - kept_t)
         return mean + self.noise_unit() * ((1 - kept_s) * (1 - alpha) / (1 - kept_t)).sqrt() * noise
 
+    def sharpened(self, output: Tensor) -> Tensor:
+        settings, end = self.recipe["sample"], self.table[self.entry[self.end]]
+        if self.method != "simplex" and settings["end_threshold"]:
+            share = (output @ end / (end @ end))[:, None]
+            output = torch.where(share > settings["end_threshold"], end, output - share * end)
+        if self.method != "simplex" and settings["strength"]:
+            output = settings["strength"] * output / output.square().mean(1, keepdim=True).sqrt()
+        return output
+
     @torch.no_grad()
     def sample(
         self,
@@ -261,7 +270,7 @@ class SmoothieTwin:
                 state = self.solve(kind, state, self.clean(goal, entries), times[step - 1], t, noise)
             previous = goal if settings["feed_back"] else torch.zeros_like(goal)
             inputs = self.network_input(state, t), t.expand(len(prompts)), previous
-            output = self.network.forward(*inputs, sources, texts, None)
+            output = self.sharpened(self.network.forward(*inputs, sources, texts, None))
             if rounds or self.method == "simplex" or step == steps - 1:
                 entries = self.nearest(output).masked_scatter(is_given, given)
             goal = self.table[entries] if rounds or self.method == "simplex" else output

@@ -23,14 +23,22 @@ PAPER = (
     "smoothie.pre_norm=false smoothie.rotary=false smoothie.copying_start=false smoothie.rescale_input=false"
     " smoothie.canvas_margin=0 smoothie.sigma_min=1.5 smoothie.schedule_scale=5"
     " smoothie.self_conditioning=0.5 data.target_length=14 embeddings.width=24 model.dropout=0.1"
-    " sample.estimate=soft"
+    " sample.end_threshold=0 sample.strength=0"
 )
 # The method, whether it is conditional, and settings.
 VARIANTS = {
     "smoothie": ("smoothie", True, f"{PAPER} model.layers=4 train.micro_batch=4"),
-    "smoothie, tiny": ("smoothie", True, "model.kv_heads=1 smoothie.canvas_margin=1 sample.estimate=token"),
+    "smoothie, tiny": (
+        "smoothie",
+        True,
+        "model.kv_heads=1 smoothie.canvas_margin=1 sample.end_threshold=0.2",
+    ),
     "smoothie, plain": ("smoothie", False, f"{PAPER} smoothie.variance=code embeddings.width=17"),
-    "embedding": ("embedding", True, f"{PAPER} smoothie.pre_norm=true sample.feed_back=false"),
+    "embedding": (
+        "embedding",
+        True,
+        f"{PAPER} smoothie.pre_norm=true sample.feed_back=false sample.estimate=token",
+    ),
     "embedding, plain": ("embedding", False, PAPER),
     "simplex": ("simplex", True, f"{PAPER} embeddings.cut=true"),
     "simplex, plain": ("simplex", False, "data.target_length=14 embeddings.width=32"),

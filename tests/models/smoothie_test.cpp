@@ -1,0 +1,177 @@
+#include "models/smoothie.h"
+
+#include "sample/sampler.h"
+#include "tests/catch.h"
+
+namespace dlm {
+namespace {
+
+ModelConfig small(const std::string& method) {
+  ModelConfig config{method, {.layers = 2, .width = 16, .heads = 2}};
+  config.smoothie.encoder_layers = config.smoothie.self_conditioning_layers = 1;
+  return config;
+}
+
+// Its rows are the even tokens'.
+TextShape text_with(std::vector<float> values, int width, bool conditional) {
+  EmbeddingTable table{width, std::move(values)};
+  for (size_t row = 0; row < table.values.size() / width; ++row)
+    table.tokens.push_back(static_cast<Token>(2 * row));
+  return {static_cast<int>(2 * table.rows()),     16, 0, 0, 0, conditional,
+          std::make_shared<EmbeddingTable>(table)};
+}
+
+TextShape random_text(int rows, int width, bool conditional) {
+  std::vector<float> values(int64_t{rows} * width);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = random_stream(1, Purpose::kCheck).normal(0, 0, i);
+  return text_with(values, width, conditional);
+}
+
+void start(Model& model) {
+  model.parameters().allocate(model.device(), DType::kF32, false);
+  model.parameters().initialise(3);
+}
+
+struct Moments {
+  double mean = 0, variance = 0;
+};
+
+Moments column_moments(const Tensor& state, int64_t column) {
+  const std::vector<float> values = read<float>(state);
+  Moments found;
+  for (int64_t n = 0; n < state.rows(); ++n)
+    found.mean += double{values[n * state.cols() + column]} / state.rows();
+  for (int64_t n = 0; n < state.rows(); ++n)
+    found.variance += std::pow(values[n * state.cols() + column] - found.mean, 2) / state.rows();
+  return found;
+}
+
+// The factor on the clean value, and the variance that DDPM and DDIM take, from the papers' formulas.
+Moments stated(const ModelConfig& config, double t, int width) {
+  if (config.method == "embedding") {
+    const double alpha = 1 / std::hypot(1, 5 * std::tan(M_PI * t / 2));
+    return {alpha, 1 - alpha * alpha};
+  }
+  if (config.method == "simplex")
+    return {5 * std::cos(M_PI * t / 2), std::pow(5 * std::sin(M_PI * t / 2), 2)};
+  const double sigma = 198.5 * 2 / M_PI * std::atan(std::sqrt(t / (1 - t)) / 5) + 1.5;
+  return {768 / (width * sigma * sigma),
+          1 - std::pow((config.smoothie.variance == "code" ? 1.5 : 1) / sigma, 4)};
+}
+
+}  // namespace
+
+TEST_CASE("three tokens are smoothed as in the paper") {
+  // Squared distances of 0, 4 and 36 from the first. Column 1 then shows the second's share, and 2 the
+  // third's.
+  constexpr int kWidth = 768;
+  std::vector<float> values(size_t{3} * kWidth);
+  values[kWidth + 1] = 2;
+  values[2 * kWidth + 2] = 6;
+  const auto device = open_device("cpu", {.threads = 1});
+  for (const auto [sigma, second, third] :
+       {std::array{1.5, 0.2913, 0.0002}, {3, 0.4136, 0.0699}, {6, 0.3706, 0.2376}}) {
+    ModelConfig config = small("smoothie");
+    config.smoothie.sigma_min = sigma;
+    config.smoothie.sigma_max = sigma + 1e-6;
+    SmoothieModel model(*device, config, text_with(values, kWidth, false));
+    const TextRows rows(*device, {0}, {1});
+    const std::vector<float> h = read<float>(
+        model.move(model.estimate_of({0}), {model.process().marginal(0.5, 0)}, {0.5}, {{}, rows.ids}, rows));
+    CHECK(std::abs(h[1] / 2 - second) < 1e-4);
+    CHECK(std::abs(h[2] / 6 - third) < 1e-4);
+  }
+}
+
+// Given the true clean value, DDPM and DDIM must carry the process's marginal at t into that at s, and differ
+// in how much of the old noise they keep.
+TEST_CASE("each solver's step has the mean and variance of its process") {
+  constexpr int kRows = 20000, kWidth = 4;
+  constexpr double kDelta = 0.7;
+  const auto device = open_device("cpu", {.threads = 1});
+  const TextShape text = random_text(kWidth, kWidth, false);
+  const std::vector<float>& e = text.embeddings->values;
+  const TextRows rows(*device, {0}, {kRows});
+  for (const std::string name : {"smoothie", "code", "embedding", "simplex"}) {
+    ModelConfig config = small(name == "code" ? "smoothie" : name);
+    if (name == "code") config.smoothie.variance = name;
+    const SmoothieModel model(*device, config, text);
+    const SmoothieModel::Estimate truth = model.estimate_of(std::vector<int32_t>(kRows, 0));
+    double clean = name == "embedding" ? e[1] : name == "simplex" ? -1 : 0;  // of column 1
+    for (int c = 0; config.method == "smoothie" && c < kWidth; ++c)
+      clean -= std::pow(e[c] - e[kWidth + c], 2) / 2;
+    // Smoothie's variance is far from constant only at the very start.
+    const double t = config.method == "smoothie" ? 0.003 : 0.5,
+                 s = config.method == "smoothie" ? 0.0005 : 0.2;
+    const Moments before = stated(config, t, kWidth), after = stated(config, s, kWidth);
+
+    for (const Solver solver : {Solver::kRebuild, Solver::kDdpm, Solver::kDdim}) {
+      INFO(name << ", solver " << static_cast<int>(solver));
+      const Tensor state = zeros(*device, kRows, kWidth);
+      const auto apply = [&](Move move, uint64_t seed) {
+        model.move(truth, {move}, {t}, {random_stream(seed, Purpose::kCheck), rows.ids, state}, rows);
+      };
+      apply({0, before.mean, kDelta * std::sqrt(before.variance)}, 1);
+      const std::vector<float> old = read<float>(state);
+      const Moments drawn = column_moments(state, 1);
+      apply(model.process().step(solver, t, s, kDelta), 2);
+      const std::vector<float> fresh = read<float>(state);
+
+      const double variance =
+          kDelta * kDelta * (solver == Solver::kRebuild && name == "smoothie" ? 1 : after.variance);
+      const Moments found = column_moments(state, 1);
+      CHECK(std::abs(found.mean - after.mean * clean) < 4 * std::sqrt(variance / kRows));
+      CHECK(std::abs(found.variance / variance - 1) < 0.04);
+      double covariance = 0;
+      for (int64_t n = 0; n < kRows; ++n)
+        covariance += (old[n * kWidth + 1] - drawn.mean) * (fresh[n * kWidth + 1] - found.mean) / kRows;
+      // A Markov chain's x_t is x_s times the ratio of their signals, plus new noise.
+      const double chained = before.mean / after.mean * std::sqrt(after.variance / before.variance);
+      const double correlation = solver == Solver::kRebuild ? 0 : solver == Solver::kDdim ? 1 : chained;
+      CHECK(std::abs(covariance / std::sqrt(found.variance * drawn.variance) - correlation) < 0.03);
+    }
+  }
+}
+
+TEST_CASE("a solver's samples ignore the batch, the threads and any watcher") {
+  for (const std::string method : {"smoothie", "embedding", "simplex"}) {
+    for (const bool conditional : {false, true}) {
+      INFO(method << (conditional ? ", conditional" : ""));
+      ModelConfig config = small(method);
+      config.smoothie.canvas_margin = 1;
+      int64_t watched = 0, retried = 0;
+      const auto write = [&](int batch, int threads, bool watches) {
+        const auto device = open_device("cpu", {.threads = threads});
+        SmoothieModel model(*device, config, random_text(40, 12, conditional));
+        start(model);
+        // The odd tokens have no row.
+        SampleRequest request{
+            12, [](int64_t i) { return std::vector<Token>(2 + i % 4, static_cast<Token>(i + 1)); }, 0, 5,
+            batch};
+        const auto watch = [&](const Draft& draft) {
+          for (const Guess& guess : draft.guesses) {
+            REQUIRE((guess.token % 2 == 0 && guess.confidence >= 0 && guess.confidence <= 1));
+            REQUIRE(guess.noise == 1 - draft.calls % 4 / 4.f);
+            ++watched;
+          }
+        };
+        if (watches) request.watch = watch;
+        std::vector<std::vector<Token>> texts;
+        const SampleConfig sampling{.sampler = "hybrid", .solver = {.steps = 4, .delta = 1}};
+        generate(model, sampling.resolved(config, conditional), request, [&](int64_t, const Sample& sample) {
+          texts.push_back(sample.tokens);
+          retried += sample.calls == 8 ? 1 : 0;
+        });
+        return texts;
+      };
+      const auto alone = write(1, 1, false);
+      CHECK(alone != decltype(alone)(12));
+      CHECK(write(5, 3, false) == alone);
+      CHECK(write(12, 1, true) == alone);
+      CHECK(watched > 0);
+      CHECK((retried > 0) == conditional);
+    }
+  }
+}
+
+}  // namespace dlm
