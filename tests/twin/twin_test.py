@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from tests.jobs import sets
 from tests.twin.network import same_dropout
 from tests.twin.run import Run
 from tests.twin.sampling import sample
@@ -32,7 +33,7 @@ VARIANTS = {
 def train(dlm, pairs_file, tmp_path):
     def start(settings, stop_at):
         common = "train.precision=fp32 train.log_every=1 train.warmup=5 train.samples=0 data.valid_share=0"
-        flags = [flag for setting in f"{common} {settings}".split() for flag in ("--set", setting)]
+        flags = sets(common, settings)
         data = ["--data", pairs_file, "--source", "source", "--target", "target"]
         dlm(
             "train", "clock-tiny", *data, *flags, "--seed", 2**40 + 3, "--stop-at", stop_at, "--out", tmp_path
