@@ -205,7 +205,7 @@ void resolve_solver(SampleConfig& config, const ModelConfig& model, bool conditi
     throw InputError(concat("the sampler ", name, " does not go with the method ", model.method,
                             "; choose rebuild, ddpm, ddim or hybrid"));
   }
-  if (config.solver.delta < 0) config.solver.delta = conditional && model.method == "smoothie" ? 0.1 : 1;
+  if (config.solver.delta < 0) config.solver.delta = conditional ? 0.1 : 1;
   if (config.estimate == "auto") config.estimate = "soft";
 }
 

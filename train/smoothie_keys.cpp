@@ -31,7 +31,7 @@ std::vector<RecipeKey> smoothie_keys(Recipe& recipe) {
 
       {"sample.steps", &solver.steps, "of Smoothie's solvers (--steps)", 1, kWidest},
       {"sample.delta", &solver.delta,
-       "δ̃, the solvers' noise; -1: 0.1 for a conditional Smoothie model, else 1 (--delta)", -1, 100},
+       "δ̃, the solvers' noise; -1: 0.1 if conditional, else 1 (--delta)", -1, 100},
       {"sample.ddpm_share", &solver.ddpm_share, "of the hybrid solver's steps, which come first", 0, 1},
       {"sample.end_threshold", &solver.end_threshold,
        "a predicted embedding becomes the end token's if it holds more of it than this, and else loses that part; 0: off", 0, 1},
