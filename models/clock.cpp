@@ -193,8 +193,10 @@ void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& t
     for (int i = 0; i < row.size(); ++i) {
       const int rank = (i + row.shift) % window;
       if (!reconstructs && (i == 0 || rank == 0)) {
+        const int index = (i + row.shift) / window;
+        const bool is_level = times.uniform(example.number, index, window) < config_.shared_time;
         for (size_t j = 0; j < group.size(); ++j)
-          group[j] = times.uniform(example.number, (i + row.shift) / window, j);
+          group[j] = times.uniform(example.number, index, is_level ? 0 : j);
         std::sort(group.begin(), group.end());
       }
       row.times[i] = reconstructs ? 0 : group[rank % group.size()];

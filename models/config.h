@@ -25,7 +25,7 @@ struct ClockConfig {
   std::string kind = "sliding";
   int window = 16, latent = 16, level_features = 256;
   double gamma0 = -3, gamma1 = 6;
-  double reconstruction_share = 0.125, self_conditioning = 0.25, joint_weight = 0;
+  double reconstruction_share = 0.125, self_conditioning = 0.25, joint_weight = 0, shared_time = 0;
   int prior_warmup = 5000;
 };
 

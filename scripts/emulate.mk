@@ -48,4 +48,4 @@ debug: $(filter-out $(BUILD)/debug/%,$(DEBUG_OBJECTS))
 # Best with SANITIZE=1, which also catches the faults that leave no trace in a result.
 test-emulated: $(EMULATED_PROGRAMS)
 	DLM_BUILD=$(BUILD) SANITIZE=$(SANITIZE) CXX_IS_CLANG=$(CXX_IS_CLANG) \
-	  $(PYTHON) -m pytest -q tests/emulator/checks.py tests/emulator/ranks_checks.py $(PYTEST_FLAGS)
+	  $(PYTHON) -m pytest -q tests/emulator/*checks.py $(PYTEST_FLAGS)

@@ -44,6 +44,7 @@ files_named = $(sort $(shell find $(FOLDERS) $(call named,$(1))))
 TIDY_SOURCES := $(filter-out scripts/cuda_probe.cu $(if $(MPI_FOUND),,$(MPI_SOURCES)),$(call files_named,cpp cu))
 TIDY_STAMPS := $(TIDY_SOURCES:%=$(BUILD)/tidy/%.ok)
 
+CLANG_TIDY ?= clang-tidy
 lint: lint-cpp lint-python
 lint-cpp: $(TIDY_STAMPS)
 	@clang-format --dry-run --Werror $(call files_named,h cpp cu cuh)
@@ -59,5 +60,5 @@ tidy_flags = $(if $(filter $(SIMD_SOURCES),$(1)),$(SIMD_FLAGS_$(lastword $(SIMD_
 $(BUILD)/tidy/%.ok: % .clang-tidy $(call files_named,h cuh) | $(GENERATED)
 	@mkdir -p $(@D)
 	@echo "  tidy    $<"
-	@clang-tidy --quiet $< -- $(call tidy_flags,$<) $(FLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@$(CLANG_TIDY) --quiet $< -- $(call tidy_flags,$<) $(FLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@

@@ -44,6 +44,8 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
        "of the examples, which train the read-out at u = 0", 0.001, 0.999},
       {"clock.self_conditioning", &clock.self_conditioning,
        "the share of examples that see a first estimate; 0 turns it off everywhere", 0, 1},
+      {"clock.shared_time", &clock.shared_time,
+       "the share of sliding groups that train with one time for all, as early commits leave them", 0, 1},
       {"clock.joint_weight", &clock.joint_weight, "of the next-token loss on the clean tokens", 0, 1e3},
       {"clock.prior_warmup", &clock.prior_warmup, "steps over which the logit prior fades in", 0, kMost},
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,8 @@ class Twin:
             row.reconstructs = math.floor((seen + 1) * share) > math.floor(seen * share)
             draw = stream(Purpose.SELF_CONDITIONING).uniform(row.number)
             row.self_conditioned = bool(draw < self.clock["self_conditioning"])
-            times = stream(Purpose.TIME).uniform(row.number, np.array(row.groups)[:, None], ranks_in_group)
+            draw_time = partial(stream(Purpose.TIME).uniform, row.number, np.array(row.groups)[:, None])
+            times = draw_time(ranks_in_group * (draw_time(self.window) >= self.clock["shared_time"]))
             row.times = (np.sort(times)[np.arange(len(ranks)), ranks] * (not row.reconstructs)).tolist()
             prepared.append(row)
         next_token = not self.is_clock or self.clock["joint_weight"] > 0

@@ -18,7 +18,7 @@ VARIANTS = {
     "clock-tiny": "",
     "adaln": f"{SMALL} model.condition=24 model.tied=false model.dropout=0.2 train.micro_batch=5",
     "qwen3": f"{SMALL} model.network=qwen3 model.heads=4 model.kv_heads=2 model.head_size=16",
-    "diffusion only": f"{SMALL} clock.joint_weight=0 model.logit_cap=2 model.dropout=0",
+    "diffusion only": f"{SMALL} clock.joint_weight=0 model.logit_cap=2 model.dropout=0 clock.shared_time=0.5",
     "autoregressive": f"{SMALL} model.method=ar",
     "block": f"{SMALL} clock.kind=block clock.joint_weight=0 model.condition=24",
     "full": f"{SMALL} clock.kind=full clock.joint_weight=0 data.target_length=20",
