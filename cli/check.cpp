@@ -31,8 +31,9 @@ class CheckCommand : public Command {
     std::string verdicts;
     for (const OpCases& op : ops) verdicts += fmt::format("\n{:14} {}", op.op, run_op(op, *device));
     if (!time_ && !json_) {
-      print_result(fmt::format("{}\n\n{} passed, {} failed{}", verdicts, passed_, failed_,
-                               incomplete_ > 0 ? concat(", ", incomplete_, " lack a kernel") : ""));
+      print_result(
+          fmt::format("{}\n\n{} passed, {} failed{}", verdicts, passed_, failed_ + incomplete_,
+                      incomplete_ > 0 ? concat(", ", incomplete_, " of them for a missing kernel") : ""));
     }
     return failed_ + incomplete_ > 0 ? 1 : 0;
   }
@@ -101,7 +102,7 @@ class CheckCommand : public Command {
     missing_in_op_.insert(missing.begin(), missing.end());
     print_result(
         json_ ? describe(op, test, precision).text("status", "missing").text("missing", listed(missing)).str()
-              : fmt::format("{} MISSING  {}", label(op, test, precision), listed(missing)));
+              : fmt::format("{} MISSING: {}", label(op, test, precision), listed(missing)));
   }
 
   static std::string label(const OpCases& op, const Case& test, const char* precision) {

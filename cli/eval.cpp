@@ -22,7 +22,7 @@ struct Outcome {
   Setting setting;
   SampleConfig config;
   std::vector<std::string> texts;
-  std::vector<Score> quality, cost;
+  std::vector<Score> calls, quality, speed;
 };
 
 class EvalCommand : public Command {
@@ -86,9 +86,11 @@ class EvalCommand : public Command {
 
   static void report(const Score& score, JsonLine& line, std::string& text) {
     line.number(score.key, score.value).text(score.key + "_protocol", score.protocol);
-    text += fmt::format("{:19} {:8.{}f}  {}\n", score.key, score.value, decimals(score), score.protocol);
+    text += fmt::format("{:11} {:8.{}f}  {}\n", score.key, score.value, decimals(score), score.protocol);
   }
-  static int decimals(const Score& score) { return std::abs(score.value) < 1 ? 4 : 2; }
+  static int decimals(const Score& score) {
+    return score.key == "bits_per_byte" || score.key == "first_token_seconds" ? 4 : 2;
+  }
 
   void report_likelihood(const Corpus& rows) {
     const Perplexity result = measure_perplexity(*run_.model, rows, limit_.value_or(INT64_MAX),
@@ -111,7 +113,7 @@ class EvalCommand : public Command {
     const int64_t bytes = scored_bytes(rows, result.rows, run_.tokenizer);
     report({"bits_per_byte", nats.total() * result.tokens / (M_LN2 * bytes),
             concat(kind, ", over the ", bytes, " bytes of UTF-8 that those targets decode to")},
-           results_, text_);
+           results_, per_byte_);
     results_.boolean("perplexity_is_bound", is_bound)
         .number("nats", nats.total())
         .number("nats_standard_error", result.standard_error)
@@ -162,10 +164,10 @@ class EvalCommand : public Command {
     });
     const double seconds = now() - start;
     const size_t count = outcome.texts.size();
-    outcome.cost = {
-        {"nfe", calls / count,
-         concat("forward passes for each of ", count, " samples, with the ", outcome.config.sampler,
-                " sampler")},
+    outcome.calls = {{"nfe", calls / count,
+                      concat("forward passes for each of ", count, " samples, with the ",
+                             outcome.config.sampler, " sampler")}};
+    outcome.speed = {
         {"tokens_per_second", tokens / seconds,
          concat("written, end tokens included, with --batch ", run_.batch)},
         {"first_token_seconds", waits / count, "the mean, from when a sample takes its place in the batch"}};
@@ -208,7 +210,7 @@ class EvalCommand : public Command {
       if (!outcome.texts.empty()) line.text("sampler", outcome.config.sampler).integer("batch", run_.batch);
       outcome.setting.add_to(line);
       table.push_back(outcome.setting.values);
-      for (const std::vector<Score>* scores : {&outcome.quality, &outcome.cost}) {
+      for (const std::vector<Score>* scores : {&outcome.calls, &outcome.quality, &outcome.speed}) {
         for (const Score& score : *scores) {
           report(score, line, listed);
           if (table.size() == 2) table.front().push_back(score.key);
@@ -218,7 +220,9 @@ class EvalCommand : public Command {
       lines += line.str() + '\n';
     }
     std::string output =
-        json_ ? lines : text_ + (sweeps_.empty() ? listed : "\n" + format_table(table, sweeps_.size()));
+        json_ ? lines
+              : text_ + (sweeps_.empty() ? listed + per_byte_
+                                         : per_byte_ + "\n" + format_table(table, sweeps_.size()));
     output.pop_back();
     print_result(output);
     if (!save_) return;
@@ -236,8 +240,8 @@ class EvalCommand : public Command {
   int64_t examples_ = 0;
   bool programs_ = false, copy_ = false, save_ = false, json_ = false;
   std::vector<std::string> sweeps_;
-  JsonLine results_;  // these two hold what no sampler changes
-  std::string text_;
+  JsonLine results_;  // these hold what no sampler changes
+  std::string text_, per_byte_;
 };
 
 const bool registered =

@@ -17,7 +17,8 @@ void TrainedRun::declare(Flags& flags) {
   flags.add_count("--steps", steps_, 1, 65536,
                   "Smoothie's solver steps, or N, the calls that see each token");
   flags.add("--delta", delta_, "δ̃, the noise of Smoothie's solvers");
-  flags.add("--eta", eta_, "η, the top probability at which the confidence sampler commits");
+  flags.add("--eta", eta_,
+            "η, the top probability at which the confidence sampler commits; it makes that the default");
   flags.add_count("--seed", seed, 0, INT64_MAX, "Decides every random number (default: 0)");
   flags.add_count("--batch", batch, 1, 65536, "Texts in one forward pass (default: 32)");
   flags.add_repeated("--set", assignments_, "key=value, for a sample.* or data.* key or train.precision");
@@ -40,8 +41,6 @@ void TrainedRun::open() {
   if (!sampler_.empty()) recipe.set("sample.sampler=" + sampler_);
   if (steps_)
     recipe.set(concat(recipe.model.reads_embeddings() ? "sample.steps=" : "sample.updates=", *steps_));
-  if (delta_) recipe.set(fmt::format("sample.delta={}", *delta_));
-  if (eta_) recipe.set(fmt::format("sample.threshold={}", *eta_));
   recipe.check();
   unresolved_ = recipe.sample;
   recipe.sample = sampling_with({});
@@ -61,7 +60,20 @@ void TrainedRun::open() {
 SampleConfig TrainedRun::sampling_with(const std::vector<std::string>& assignments) const {
   Recipe changed = recipe;
   changed.sample = unresolved_;
-  for (const std::string& assignment : assignments) changed.set(assignment, "--sweep");
+  bool names_eta = false;
+  const auto apply = [&](const std::string& assignment, const char* flag) {
+    changed.set(assignment, flag);
+    const std::string key = assignment.substr(0, assignment.find('='));
+    names_eta = names_eta || key == "sample.threshold";
+    if (recipe.model.reads_embeddings() ? key == "sample.threshold" || key == "sample.updates"
+                                        : key == "sample.delta" || key == "sample.steps") {
+      throw InputError(concat(flag, ": ", key, " has no effect on the method ", recipe.model.method));
+    }
+  };
+  if (delta_) apply(fmt::format("sample.delta={}", *delta_), "--delta");
+  if (eta_) apply(fmt::format("sample.threshold={}", *eta_), "--eta");
+  for (const std::string& assignment : assignments) apply(assignment, "--sweep");
+  if (names_eta && changed.sample.sampler == "auto") changed.sample.sampler = "confidence";
   return changed.sample.resolved(recipe.model, recipe.run.conditional);
 }
 

@@ -61,7 +61,8 @@ SmoothieModel::SmoothieModel(Device& device, const ModelConfig& config, const Te
   for (size_t i = 0; config_.rescale_input && i < table.values.size(); ++i)
     mean_[i % table.width] += double{table.values[i]} / table.rows();
   if (const int width = config.network.width; process_.kind() == Process::kSimplex)
-    head_ = Linear(parameters_, "head", width, static_cast<int>(table.rows()), Linear::usual_spread(width), true);
+    head_ =
+        Linear(parameters_, "head", width, static_cast<int>(table.rows()), Linear::usual_spread(width), true);
 }
 
 int32_t SmoothieModel::entry_of(Token token) const {
@@ -87,8 +88,9 @@ int SmoothieModel::longest_canvas(int prompt) const {
 // A prompt is the begin token, the source and the separator, whose place the target's end token takes.
 int SmoothieModel::first_canvas(int prompt) const {
   const int longest = longest_canvas(prompt);
-  return text_.conditional && config_.canvas_margin > 0 ? std::min(longest, prompt - 1 + config_.canvas_margin)
-                                                        : longest;
+  return text_.conditional && config_.canvas_margin > 0
+             ? std::min(longest, prompt - 1 + config_.canvas_margin)
+             : longest;
 }
 
 int64_t SmoothieModel::training_rows(const RowShape& shape) const {
@@ -123,8 +125,9 @@ Tensor SmoothieModel::move(const Estimate& clean, const std::vector<Move>& moves
   if (process_.kind() == Process::kEmbedding) {
     constexpr float kPureNoise = 80;  // a γ at which α is nil and σ is 1
     const Tensor nothing = zeros(device_, count, width);
-    Tensor x = add_scaled(nothing, add_noise(nothing, filled(device_, count, kPureNoise), noise.stream, noise.ids),
-                          moves, &Move::spread, rows);
+    Tensor x =
+        add_scaled(nothing, add_noise(nothing, filled(device_, count, kPureNoise), noise.stream, noise.ids),
+                   moves, &Move::spread, rows);
     x = add_scaled(x, clean.embeddings, moves, &Move::weight, rows);
     if (noise.state) {
       x = add_scaled(x, noise.state, moves, &Move::keep, rows);
@@ -142,10 +145,11 @@ Tensor SmoothieModel::move(const Estimate& clean, const std::vector<Move>& moves
     }
   }
   const bool is_simplex = process_.kind() == Process::kSimplex;
-  const Smoothed smoothed = smooth(table(),
-                                   {upload(device_, mix, kMixColumns), is_simplex ? Tensor() : clean.embeddings,
-                                    is_simplex ? clean.entries : Tensor(), noise.stream, noise.ids, noise.state},
-                                   {.mean = true, .token = top_entries != nullptr});
+  const Smoothed smoothed =
+      smooth(table(),
+             {upload(device_, mix, kMixColumns), is_simplex ? Tensor() : clean.embeddings,
+              is_simplex ? clean.entries : Tensor(), noise.stream, noise.ids, noise.state},
+             {.mean = true, .token = top_entries != nullptr});
   if (top_entries != nullptr) *top_entries = smoothed.token;
   if (is_simplex || !config_.rescale_input) return smoothed.mean;
 
@@ -155,7 +159,8 @@ Tensor SmoothieModel::move(const Estimate& clean, const std::vector<Move>& moves
     scales.insert(scales.end(), width, static_cast<float>(gain - 1));
     for (const double mean : mean_) shifts.push_back(static_cast<float>(-gain * mean));
   }
-  return modulate(smoothed.mean, upload(device_, scales, width), upload(device_, shifts, width), rows.text.index);
+  return modulate(smoothed.mean, upload(device_, scales, width), upload(device_, shifts, width),
+                  rows.text.index);
 }
 
 Logits SmoothieModel::logits(const Tensor& output) const {
@@ -164,7 +169,8 @@ Logits SmoothieModel::logits(const Tensor& output) const {
 }
 
 SmoothieModel::Estimate SmoothieModel::estimate(const Tensor& output, bool decodes) const {
-  if (process_.kind() != Process::kSimplex) return {output, decodes ? nearest_tokens(table(), output) : Tensor()};
+  if (process_.kind() != Process::kSimplex)
+    return {output, decodes ? nearest_tokens(table(), output) : Tensor()};
   RowIndex chosen;
   chosen.index = choose_tokens(logits(output), {}).token;
   return {embedding(embeddings_, chosen), chosen.index};
@@ -183,7 +189,8 @@ std::vector<float> SmoothieModel::confidences(const Tensor& output, const Estima
   std::vector<float> shares;
   for (const int32_t entry : read<int32_t>(estimate.entries)) {
     const float *e = &text_.embeddings->values[entry * width], *own = &predicted[shares.size() * width];
-    const float share = std::inner_product(e, e + width, own, 0.f) / std::inner_product(e, e + width, e, 1e-20f);
+    const float share =
+        std::inner_product(e, e + width, own, 0.f) / std::inner_product(e, e + width, e, 1e-20f);
     shares.push_back(std::clamp(share, 0.f, 1.f));
   }
   return shares;
@@ -201,7 +208,8 @@ SmoothieModel::Corrupted SmoothieModel::corrupt(Examples examples, const Pass& p
     float weight = 1;
     lengths.push_back(training_canvas(example, stream(Purpose::kGroupShift), weight));
     for (int place = 0; place < lengths.back(); ++place) {
-      const Token token = place < example.shape.target ? example.tokens[example.shape.prompt + place] : text_.end;
+      const Token token =
+          place < example.shape.target ? example.tokens[example.shape.prompt + place] : text_.end;
       batch.entries.push_back(entry_of(token));
       batch.weights.push_back(batch.entries.back() < 0 ? 0 : weight);
     }
@@ -283,8 +291,9 @@ std::vector<Likelihood> SmoothieModel::likelihoods(Examples examples, uint64_t s
 
 std::vector<SmoothieModel::Probe> SmoothieModel::probe(Examples examples, double t, uint64_t seed) const {
   const Corrupted batch = corrupt(examples, {false, seed}, t);
-  const Tensor output = network_(batch.noisy, batch.times, zeros(device_, batch.noisy.rows(), batch.noisy.cols()),
-                                 batch.sources, *batch.rows, {});
+  const Tensor output =
+      network_(batch.noisy, batch.times, zeros(device_, batch.noisy.rows(), batch.noisy.cols()),
+               batch.sources, *batch.rows, {});
   const std::vector<float> each = read<float>(losses(output, batch));
   const std::vector<int32_t> noisy = read<int32_t>(batch.top_entries),
                              predicted = read<int32_t>(estimate(output, true).entries);
@@ -301,7 +310,7 @@ std::vector<SmoothieModel::Probe> SmoothieModel::probe(Examples examples, double
 }
 
 std::unique_ptr<Model> make_smoothie_model(Device& device, const ModelConfig& config, const TextShape& text) {
- return std::make_unique<SmoothieModel>(device, config, text);
+  return std::make_unique<SmoothieModel>(device, config, text);
 }
 
 }  // namespace dlm

@@ -31,8 +31,8 @@ struct SourceKeys {
   std::vector<Extent> extents;  // of the source of each text that attends to them
 };
 
-// Smoothie's denoiser: BERT blocks with U-Net skips, each of which adds its own projections of the time and of
-// the encoded last prediction, and attends to the encoded source. The residual stream is fp32.
+// Smoothie's denoiser: BERT blocks with U-Net skips, each of which adds its own projections of the time and
+// of the encoded last prediction, and attends to the encoded source. The residual stream is fp32.
 class SmoothieNetwork {
  public:
   // How one forward pass runs.

@@ -77,7 +77,9 @@ class Process {
       return std::pow((config_.variance == "code" ? config_.sigma_min : 1) / nominal_sigma(t), 4);
     if (kind_ == kEmbedding)
       return 1 / (1 + std::pow(config_.schedule_scale * std::tan(clipped(t) * M_PI / 2), 2));
-    const auto cosine = [](double u) { return std::cos((u + kCosineOffset) / (1 + kCosineOffset) * M_PI / 2); };
+    const auto cosine = [](double u) {
+      return std::cos((u + kCosineOffset) / (1 + kCosineOffset) * M_PI / 2);
+    };
     return std::pow(cosine(clipped(t)) / cosine(0), 2);
   }
 

@@ -78,13 +78,15 @@ class SolverSampler : public Sampler {
   }
 
   // An unsure prediction is a short mean of many embeddings, in which the end token's is often the largest
-  // part. Fed back, it would move the end forward at every step. So the end is decided first, and what remains
-  // may be brought to the length that training showed.
+  // part. Fed back, it would move the end forward at every step. So the end is decided first, and what
+  // remains may be brought to the length that training showed.
   Tensor sharpened(const Tensor& output) const {
     if (is_simplex() || (config_.end_threshold == 0 && config_.strength == 0)) return output;
     const int64_t width = output.cols();
     const float* end = &model_.text().embeddings->values[model_.entry_of(setup_.end) * width];
-    const auto dot = [width](const float* a, const float* b) { return std::inner_product(a, a + width, b, 1e-20); };
+    const auto dot = [width](const float* a, const float* b) {
+      return std::inner_product(a, a + width, b, 1e-20);
+    };
     const double end_square = dot(end, end);
     std::vector<float> values = read<float>(output);
     for (float* row = values.data(); row < values.data() + values.size(); row += width) {

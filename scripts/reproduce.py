@@ -41,6 +41,11 @@ def short_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
 
 
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
+
+
 def refuse(message: str) -> NoReturn:
     print(f"reproduce: {message}", file=sys.stderr)
     sys.exit(2)
@@ -115,6 +120,8 @@ class Reproduction:
             for name in ("table", "scale", "data", "valid", "source", "target", "set")
         }
         plan["budget"] = self.budget
+        files = [Path(name) for name in [*(options.data or []), *(options.valid or [])]]
+        plan["data's hashes"] = [file_hash(file) for file in files if file.is_file()]
         if any(options.out.glob("*/recipe.toml")) and path.exists():
             for name, value in json.loads(path.read_text()).items():
                 if plan.get(name) != value:
@@ -240,6 +247,8 @@ def main() -> None:
         return
     if any(name in os.environ for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")):
         refuse("each run is a job of its own, so give the launcher as --launch='mpirun -n N'")
+    if options.human and options.eval:
+        refuse("--eval does not reach the judged samples; with --human, give --set sample.KEY=VALUE instead")
     if not options.out:
         refuse("give --out DIR, a folder for the table's runs")
     for path in [*(options.data or []), *(options.valid or []), *([options.human] if options.human else [])]:

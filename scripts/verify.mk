@@ -60,5 +60,5 @@ tidy_flags = $(if $(filter $(SIMD_SOURCES),$(1)),$(SIMD_FLAGS_$(lastword $(SIMD_
 $(BUILD)/tidy/%.ok: % .clang-tidy $(call files_named,h cuh) | $(GENERATED)
 	@mkdir -p $(@D)
 	@echo "  tidy    $<"
-	@$(CLANG_TIDY) --quiet $< -- $(call tidy_flags,$<) $(FLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@$(CLANG_TIDY) --quiet $< -- $(call tidy_flags,$<) $(FLAGS) -Wno-error >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@

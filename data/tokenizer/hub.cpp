@@ -73,8 +73,8 @@ bool is_offline() {
 
 // The last line that speaks of an error: the client adds hints, and old ones a traceback.
 std::string complaint_in(std::FILE* log, const std::string& file) {
-  std::rewind(log);
   std::string complaint = "the client left no " + file + " in the cache";
+  if (std::fseek(log, 0, SEEK_SET) != 0) return complaint;
   for (char line[400]; std::fgets(line, sizeof line, log) != nullptr;) {
     if (std::strstr(line, "Error") != nullptr) complaint.assign(line, std::strcspn(line, "\r\n"));
   }

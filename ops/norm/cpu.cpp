@@ -23,7 +23,7 @@ void forward(Cpu& cpu, const NormForward& op) {
       const float r = 1 / std::sqrt(sum(squares) * share + op.form.eps), scale = r * op.form.scale;
       for_lanes(width, [&](int64_t c, int count) {
         const Floats scaled = (x.load(c, count) - mean) * scale * gain.load_or(1, c, count);
- y.store(c, count, bias ? scaled + bias.load(c, count) : scaled);
+        y.store(c, count, bias ? scaled + bias.load(c, count) : scaled);
       });
       float* moments = op.moments.row<float>(row * runs + run);
       moments[0] = mean;
@@ -49,7 +49,7 @@ void backward(Cpu& cpu, const NormBackward& op) {
         total_g += g;
         total_gn = fma(g, n, total_gn);
         add_lanes(sums + c, scaled * n);
- if (op.dbias) add_lanes(sums + bias_sums + c, dy.load(c, count));
+        if (op.dbias) add_lanes(sums + bias_sums + c, dy.load(c, count));
       });
       const float mean_g = op.form.centred ? sum(total_g) * share : 0, mean_gn = sum(total_gn) * share;
       for_lanes(width, [&](int64_t c, int count) {

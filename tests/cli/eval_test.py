@@ -22,7 +22,7 @@ def evaluate(dlm, run, *flags):
 
 
 def test_each_row_of_a_sweep_is_what_that_setting_gives_alone(dlm, run):
-    rows = evaluate(dlm, run, "--sampler", "confidence", "--sweep", "eta=0.2, 1", "--sweep", "steps=2,8")
+    rows = evaluate(dlm, run, "--sweep", "eta=0.2, 1", "--sweep", "steps=2,8")
     assert [(row["sample.threshold"], row["sample.updates"]) for row in rows] == [
         (0.2, 2),
         (0.2, 8),
@@ -41,15 +41,13 @@ def test_a_sweep_prints_a_table_and_saves_its_rows(dlm, run, tmp_path):
     table = dlm("eval", copy, "-n", 4, "--sweep", "sampler=ssd,ar", "--save").stdout.splitlines()[-3:]
     assert table[0].split() == [
         "sample.sampler",
-        "pass_at_1",
         "nfe",
+        "pass_at_1",
         "tokens_per_second",
         "first_token_seconds",
     ]
     saved = lines_of(copy / "evaluations.jsonl")
-    assert [row.split()[:3:2] for row in table[1:]] == [
-        [row["sampler"], f"{row['nfe']:.2f}"] for row in saved
-    ]
+    assert [row.split()[:2] for row in table[1:]] == [[row["sampler"], f"{row['nfe']:.2f}"] for row in saved]
 
 
 @pytest.mark.parametrize(
@@ -58,6 +56,7 @@ def test_a_sweep_prints_a_table_and_saves_its_rows(dlm, run, tmp_path):
         ("eta", "expected KEY=A,B"),
         ("eta=0.5,", "a value is empty"),
         ("eta=0.5,7", "--sweep sample.threshold=7: sample.threshold must be a number from 0 to 1"),
+        ("delta=0.1,1", "sample.delta has no effect on the method clock"),
         ("model.width=8,16", "only sample.* keys"),
         ("topk=1,2", "the nearest is sample.top_k"),
         ("sampler=ar,ddpm", "the sampler ddpm does not fit the method clock"),

@@ -47,7 +47,7 @@ def test_check_gives_each_op_a_verdict(ported):
     assert found.pop("copy") == found.pop("rope") == "passing"
     assert found["attention"] == "missing attention, attention_backward"
     assert all(verdict.startswith("missing ") for verdict in found.values()), found
-    assert ", 0 failed, " in result
+    assert re.search(r", (\d+) failed, \1 of them for a missing kernel", result)
 
 
 def test_check_names_a_failing_op_and_in_json_the_missing_kernels(ported):

@@ -122,7 +122,7 @@ class Twin:
         return self.noised(prepared or rows, stream(Purpose.LATENT_NOISE), next_token)
 
     def schedule(self, times: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """γ, SNR′, and a zero whose gradient is that of log γ′ at a fixed γ. The shape learns from that alone."""
+        """γ, SNR′, and a zero with the gradient of log γ′ at a fixed γ, which alone trains the shape."""
         log_weight, log_sharpness, bias = self.weights["schedule.shape"].double()
         start, end = self.weights["schedule.ends"][0].double()
         centres = (torch.arange(len(bias), device=self.device) + 0.5) / len(bias)

@@ -18,7 +18,7 @@ VARIANTS = {
     "clock-tiny": "",
     "adaln": f"{SMALL} model.condition=24 model.tied=false model.dropout=0.2 train.micro_batch=5",
     "qwen3": f"{SMALL} model.network=qwen3 model.heads=4 model.kv_heads=2 model.head_size=16",
-    "diffusion only": f"{SMALL} clock.joint_weight=0 model.logit_cap=2 model.dropout=0 clock.shared_time=0.5",
+    "diffusion only": f"{SMALL} clock.joint_weight=0 model.logit_cap=2 model.dropout=0 clock.shared_time=0",
     "autoregressive": f"{SMALL} model.method=ar",
     "block": f"{SMALL} clock.kind=block clock.joint_weight=0 model.condition=24",
     "full": f"{SMALL} clock.kind=full clock.joint_weight=0 data.target_length=20",
@@ -129,7 +129,7 @@ def test_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
         (8, 0, 0.5, 0.3),
     ]:
         settings = f"updates={updates} temperature={heat} noise_temperature={tau} threshold={eta}"
-        settings += " sampler=confidence" if eta < 1 else ""
+        settings += " sampler=confidence stagger=true" if eta < 1 else ""
         expected = partial(sample, twin, updates=updates, temperature=heat, tau=tau, seed=9, threshold=eta)
         check_sample(dlm, run, pairs[0][0], settings, expected)
 

@@ -26,7 +26,7 @@ const Vector& aligned(const Vector& vector) {
   auto address = reinterpret_cast<uintptr_t>(&vector);
   asm("" : "+r"(address));  // or the compiler would take the alignment for granted
   if (address % sizeof(Vector) != 0) misaligned_vector(sizeof(Vector));
-  return vector;
+  return vector;  // NOLINT(bugprone-return-const-ref-from-parameter): no caller keeps it
 }
 
 template <class T>
@@ -38,6 +38,7 @@ struct alignas(2 * sizeof(T)) Vector2 {
   DLM_VECTOR_COPY Vector2(const Vector2& other) : Vector2(aligned(other).x, other.y) {
     DLM_COUNT(other, false);
   }
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the copy is the checked load
   DLM_VECTOR_COPY Vector2& operator=(Vector2 other) {
     DLM_COUNT(*this, true);
     aligned(*this);
@@ -55,6 +56,7 @@ struct alignas(4 * sizeof(T)) Vector4 {
   DLM_VECTOR_COPY Vector4(const Vector4& other) : Vector4(aligned(other).x, other.y, other.z, other.w) {
     DLM_COUNT(other, false);
   }
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the copy is the checked load
   DLM_VECTOR_COPY Vector4& operator=(Vector4 other) {
     DLM_COUNT(*this, true);
     aligned(*this);
