@@ -5,4 +5,5 @@
 #include <catch2/catch.hpp>
 #endif
 
+// NOLINTNEXTLINE(bugprone-exception-escape): one that Catch lets out should end the tests
 int main(int argc, char** argv) { return Catch::Session().run(argc, argv); }

@@ -268,7 +268,8 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int valu
 void dlm::emulator::reject_host_addresses(const void* words, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     char* pointer = nullptr;
-    std::memcpy(&pointer, static_cast<const char*>(words) + i * sizeof pointer, sizeof pointer);
+    std::memcpy(static_cast<void*>(&pointer), static_cast<const char*>(words) + i * sizeof pointer,
+                sizeof pointer);
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     if (address >> 46 == 0 || is_device_memory(pointer, 0) || is_pinned_memory(pointer, 0)) continue;
     if (msync(pointer - address % page_bytes(), 1, MS_ASYNC) == 0) {
