@@ -195,7 +195,9 @@ def test_a_steep_schedule_does_not_overflow_the_exact_sum(dlm, build, other_pair
 
 
 def test_a_network_gradient_past_the_exact_sums_limit_is_named(dlm, other_pairs, tmp_path):
-    steep = sets("clock.gamma0=-16 clock.prior_warmup=1000000 train.batch=8 train.micro_batch=1")
+    steep = sets(
+        "clock.gamma0=-16 clock.prior_warmup=1000000 clock.shared_time=0 train.batch=8 train.micro_batch=1"
+    )
     data = ["--data", other_pairs, "--source", "source", "--target", "target"]
     errors = dlm(
         "train", "clock-tiny", *data, *SMALL, *steep, "--steps", 1, "--out", tmp_path / "a", status=1
