@@ -9,6 +9,7 @@
 #include "cli/sweep.h"
 #include "cli/terminal.h"
 #include "cli/trained_run.h"
+#include "data/files.h"
 #include "data/word_problems.h"
 #include "engine/profiler.h"
 #include "sample/perplexity.h"
@@ -44,6 +45,8 @@ class EvalCommand : public Command {
         "KEY=A,B,…: a row of results for each value of sampler, eta, steps, delta or a sample.* key");
     flags.add("--copy", copy_, "Score the sources themselves, which is the baseline to beat");
     flags.add("--save", save_, "Also append the results to the run's evaluations.jsonl, for dlm report");
+    flags.add("--outputs", outputs_path_,
+              "Write the texts to this file, as JSON lines with text and setting");
     flags.add("--json", json_, "Print the results as a JSON object, or one for each setting of a sweep");
   }
 
@@ -70,6 +73,8 @@ class EvalCommand : public Command {
     expect_agreement(ranks, {{"the number of rows", concat(split.rows->size())},
                              {"-n", concat(limit_.value_or(0))},
                              {"--sweep", fmt::format("{}", fmt::join(sweeps_, " "))}});
+    std::optional<AtomicFile> outputs;  // opened now, so that a bad path costs no sampling
+    if (!outputs_path_.empty() && ranks.leads()) outputs.emplace(outputs_path_);
     results_.integer("step", run_.step);
     if (!programs_ && !copy_) report_likelihood(*split.rows);
     if (limit_ && *limit_ < std::ssize(split.pairs)) split.pairs.resize(*limit_);
@@ -78,10 +83,19 @@ class EvalCommand : public Command {
     // Grading may take longer than any rank would wait.
     ranks.leave();
     if (!ranks.leads()) return 0;
+    if (outputs) keep_texts(outcomes, *outputs);
     for (Outcome& outcome : outcomes)
       grade(split.pairs, answers, outcome, &outcome == outcomes.data() ? examples_ : 0);
     print(outcomes);
     return 0;
+  }
+
+  static void keep_texts(const std::vector<Outcome>& outcomes, AtomicFile& file) {
+    for (int64_t setting = 0; setting < std::ssize(outcomes); ++setting) {
+      for (const std::string& text : outcomes[setting].texts)
+        file.write(JsonLine().text("text", text).integer("setting", setting).str() + '\n');
+    }
+    file.commit();
   }
 
   static void report(const Score& score, JsonLine& line, std::string& text) {
@@ -151,7 +165,7 @@ class EvalCommand : public Command {
       return;
     }
     run_.recipe.sample = outcome.config;
-    // Or the first setting alone would pay for preparing the weights.
+    // Warms the caches and the arena, or the first setting alone would pay for that.
     if (is_first && !sweeps_.empty()) run_.write({prompts.front()}, 1, [](const auto&...) {});
 
     double calls = 0, tokens = 0, waits = 0;
@@ -240,6 +254,7 @@ class EvalCommand : public Command {
   int64_t examples_ = 0;
   bool programs_ = false, copy_ = false, save_ = false, json_ = false;
   std::vector<std::string> sweeps_;
+  std::string outputs_path_;
   JsonLine results_;  // these hold what no sampler changes
   std::string text_, per_byte_;
 };

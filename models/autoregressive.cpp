@@ -7,7 +7,7 @@ namespace dlm {
 Tensor AutoregressiveModel::token_losses(Examples examples, const Pass& pass) const {
   std::vector<Segment> segments;
   for (const NumberedExample& example : examples) segments.push_back(teacher_forced(example));
-  const Batch batch(device_, {}, segments);
+  const Batch batch = batch_of({}, segments);
   return next_token_losses(network_(network_.embed(batch), {}, batch, pass), examples);
 }
 

@@ -14,9 +14,10 @@ Column pick(const Column& values, const Column& rows, int width) {
 
 }  // namespace
 
-Batch::Batch(Device& device, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size) {
+Batch::Batch(Device& device, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size,
+             bool aligned) {
   std::vector<Sequence> sequences;
-  Column position, token, latent, cache_row, ids, condition, predicting, noisy, predicted, denoised;
+  Column rotation, side, token, latent, cache_row, ids, condition, predicting, noisy, predicted, denoised;
   for (const Segment& segment : segments) {
     const auto first_row = static_cast<int32_t>(token.size()),
                clean = static_cast<int32_t>(segment.clean.size());
@@ -28,7 +29,9 @@ Batch::Batch(Device& device, const MaskRule& rule, std::span<const Segment> segm
                          segment.noisy_start, segment.shift});
     for (int32_t i = 0; i < rows; ++i) {
       const bool is_noisy = i >= clean;
-      position.push_back(is_noisy ? segment.noisy_start + i - clean : segment.cached + i);
+      const int32_t position = is_noisy ? segment.noisy_start + i - clean : segment.cached + i;
+      side.push_back(aligned && position >= segment.prompt - 1 ? 1 : 0);
+      rotation.push_back(position - side.back() * (segment.prompt - 1));
       token.push_back(!is_noisy               ? segment.clean[i]
                       : segment.shown.empty() ? kNoToken
                                               : segment.shown[i - clean]);
@@ -36,13 +39,13 @@ Batch::Batch(Device& device, const MaskRule& rule, std::span<const Segment> segm
       latent.push_back(is_latent ? static_cast<int32_t>(noisy.size()) : -1);
       condition.push_back(latent.back() + 1);
       cache_row.push_back(first_key + segment.cached + i);
-      ids.insert(ids.end(), {segment.example, 2 * position.back() + (is_noisy ? 1 : 0)});
+      ids.insert(ids.end(), {segment.example, 2 * position + (is_noisy ? 1 : 0)});
       if (is_latent) {
         noisy.push_back(first_row + i);
-        denoised.insert(denoised.end(), {segment.example, position.back()});
+        denoised.insert(denoised.end(), {segment.example, position});
       } else if (!is_noisy && i >= clean - segment.predictions) {
         predicting.push_back(first_row + i);
-        predicted.insert(predicted.end(), {segment.example, position.back() + 1});
+        predicted.insert(predicted.end(), {segment.example, position + 1});
       }
     }
   }
@@ -50,7 +53,8 @@ Batch::Batch(Device& device, const MaskRule& rule, std::span<const Segment> segm
   kept.insert(kept.end(), noisy.begin(), noisy.end());
 
   mask = Mask(device, rule, sequences);
-  positions = upload(device, position);
+  positions = upload(device, rotation);
+  if (aligned) sides = RowIndex(device, side);
   tokens = RowIndex(device, token);
   if (!noisy.empty()) latents = RowIndex(device, latent);
   outputs = RowIndex(device, kept);

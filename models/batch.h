@@ -18,6 +18,7 @@ struct Segment {
   int32_t cached = 0;                             // clean tokens before these, whose keys are in the cache
   int32_t slot = 0;                               // which part of the cache
   std::span<const Token> shown;  // if given, each noisy row is one of these tokens, or a latent for kNoToken
+  int32_t prompt = 1;            // the tokens before the target
 };
 
 // What the ops need to know about each of a tensor's rows.
@@ -29,13 +30,16 @@ struct RowTags {
 // Segments laid end to end, as the index tensors of one forward pass. The network's output keeps only the
 // rows that are read: every segment's predicting rows, then every segment's latents.
 struct Batch {
-  // `slot_size` is the KV cache's, or 0 without one.
-  Batch(Device& device, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0);
+  // `slot_size` is the KV cache's, or 0 without one. If `aligned`, a prompt's separator takes the position
+  // of its begin token, so that target token i lies beside source token i.
+  Batch(Device& device, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0,
+        bool aligned = false);
 
   Mask mask;
   Tensor positions;
   RowIndex tokens;   // each row's token, or -1
   RowIndex latents;  // each row's latent, or -1
+  RowIndex sides;    // if aligned: 0 before the separator, and 1 from it on
   RowIndex outputs, cache_rows;
   RowTags all_rows, output_rows;
   Tensor prediction_ids, latent_ids;  // the example, and the position of the token in question

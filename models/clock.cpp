@@ -137,7 +137,7 @@ ClockModel::Denoised ClockModel::run(const std::vector<Noised>& rows, const Forw
     for (int i = 0; i < row.size(); ++i) targets.push_back(filled_token(example, i));
     times.insert(times.end(), row.times.begin(), row.times.end());
   }
-  const Batch batch(device_, mask_rule(), segments);
+  const Batch batch = batch_of(mask_rule(), segments);
   const RowIndex tokens(device_, targets);
   const NoiseLevels levels = noise_schedule(upload(device_, times), ends_, shape_);
   const Tensor e = embedding(forward.table, tokens);

@@ -13,7 +13,7 @@ struct NetworkConfig {
   int kv_heads = 0, head_size = 0, hidden = 0;  // 0: what the others imply
   int condition = 128;
   double dropout = 0.1, rope_base = 10000, logit_cap = 30;
-  bool tied = false;
+  bool tied = false, aligned = false;
 
   bool is_qwen() const { return network == "qwen3"; }
   int key_heads() const { return kv_heads > 0 ? kv_heads : heads; }

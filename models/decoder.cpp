@@ -6,7 +6,10 @@ namespace dlm {
 
 // The last token is only ever predicted, never read.
 Segment DecoderModel::teacher_forced(const NumberedExample& example) {
-  return {example.number, std::span(example.tokens).first(example.tokens.size() - 1), example.shape.target};
+  return {.example = example.number,
+          .clean = std::span(example.tokens).first(example.tokens.size() - 1),
+          .predictions = example.shape.target,
+          .prompt = example.shape.prompt};
 }
 
 Tensor DecoderModel::next_token_losses(const Tensor& hidden, Examples examples) const {

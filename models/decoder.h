@@ -11,6 +11,9 @@ class DecoderModel : public Model {
   // The adaLN input of a batch with no noisy rows. Absent without adaLN.
   virtual Tensor clean_conditions() const { return {}; }
   const Transformer& network() const { return network_; }
+  Batch batch_of(const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0) const {
+    return {device_, rule, segments, slot_size, network_.is_aligned() && text_.conditional};
+  }
 
  protected:
   // `overhang` is how far past the context a sequence's positions may reach.

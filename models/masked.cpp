@@ -77,9 +77,10 @@ Tensor MaskedModel::masked_losses(const std::vector<Masked>& rows, const Pass& p
                         .clean = std::span(example.tokens).first(clock_.clean_rows(example.shape)),
                         .noisy = static_cast<int32_t>(shown.size()),
                         .noisy_start = example.shape.prompt,
-                        .shown = shown});
+                        .shown = shown,
+                        .prompt = example.shape.prompt});
   }
-  return cross_entropy(unmask(Batch(device_, clock_.mask_rule(), segments), pass), upload(device_, targets));
+  return cross_entropy(unmask(batch_of(clock_.mask_rule(), segments), pass), upload(device_, targets));
 }
 
 void MaskedModel::add_losses(Examples examples, const Step& step, const Tensor& totals) const {

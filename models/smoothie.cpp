@@ -23,6 +23,26 @@ const EmbeddingTable& checked_table(const ModelConfig& config, const TextShape& 
   return *text.embeddings;
 }
 
+// With a copying start, a logit begins as the token's embedding times the two in the residual stream, over
+// sqrt(d). A random head would have to learn each token before it could copy it.
+Linear simplex_head(Parameters& parameters, const ModelConfig& config, const EmbeddingTable& table) {
+  const int width = config.network.width, rows = static_cast<int>(table.rows());
+  if (!config.smoothie.copying_start)
+    return {parameters, "head", width, rows, Linear::usual_spread(width), true};
+  const int copied = std::min(table.width, width);
+  std::vector<float> weights(int64_t{rows} * width);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const int first : {0, width - copied}) {
+      for (int c = 0; c < copied; ++c)
+        weights[row * width + first + c] +=
+            table.values[row * table.width + c] * Linear::usual_spread(copied);
+    }
+  }
+  Linear head(parameters, "head", width, rows, weights);
+  head.bias = &parameters.declare("head.bias", 1, rows, Group::kVectors, {});
+  return head;
+}
+
 Tensor filled(Device& device, int64_t rows, float value) {
   return upload(device, std::vector<float>(rows, value));
 }
@@ -60,9 +80,7 @@ SmoothieModel::SmoothieModel(Device& device, const ModelConfig& config, const Te
   if (entry_of(text.end) < 0) throw InputError("the table of embeddings has no row for the end token");
   for (size_t i = 0; config_.rescale_input && i < table.values.size(); ++i)
     mean_[i % table.width] += double{table.values[i]} / table.rows();
-  if (const int width = config.network.width; process_.kind() == Process::kSimplex)
-    head_ =
-        Linear(parameters_, "head", width, static_cast<int>(table.rows()), Linear::usual_spread(width), true);
+  if (process_.kind() == Process::kSimplex) head_ = simplex_head(parameters_, config, table);
 }
 
 int32_t SmoothieModel::entry_of(Token token) const {

@@ -100,10 +100,7 @@ class SmoothieNetwork::Builder {
   // A dense layer or, with a copying start, a faint one on top of these paths.
   Linear copier(const std::string& name, int in, int out, const std::vector<Path>& paths) const {
     if (!smoothie_.copying_start) return dense(name, in, out);
-    const Stream stream = random_stream(0, Purpose::kInit, 0, parameters_.entries().size());
-    std::vector<float> weights(int64_t{out} * in), biases(out);
-    for (size_t i = 0; i < weights.size(); ++i)
-      weights[i] = Linear::usual_spread(in) * (stream.uniform(0, 0, i) - 0.5f) / 2;
+    std::vector<float> weights = Linear::faint_weights(parameters_, in, out), biases(out);
     for (const Path& path : paths) {
       for (int64_t i = 0; i < path.count; ++i) {
         // A narrow output gathers, and a wide one repeats.
@@ -112,8 +109,7 @@ class SmoothieNetwork::Builder {
         biases[row] = path.bias;
       }
     }
-    Linear made;
-    made.weight = &parameters_.declare(name + ".weight", out, in, Group::kMatrices, {.values = weights});
+    Linear made(parameters_, name, in, out, weights);
     made.bias = &parameters_.declare(name + ".bias", 1, out, Group::kVectors, {.values = biases});
     return made;
   }

@@ -12,6 +12,28 @@ namespace {
 constexpr float kLayerNormEps = 1e-5f, kRmsNormEps = 1e-6f;
 constexpr float kQwenSpread = 0.0346f;  // a standard deviation of 0.02
 
+// An aligned network starts with larger embeddings, and with attention that matches rows which are alike and
+// near, and passes them on. A tied head then copies the source from the first step.
+constexpr float kAlignedEmbedding = 3, kMatching = 0.7f, kPassing = 0.5f;
+
+struct Diagonal {
+  int rows;
+  float gain;
+};
+
+// Faint weights, and on top of them one diagonal below another.
+Linear diagonals(Parameters& parameters, const std::string& name, int in,
+                 const std::vector<Diagonal>& parts) {
+  int out = 0;
+  for (const Diagonal& part : parts) out += part.rows;
+  std::vector<float> weights = Linear::faint_weights(parameters, in, out);
+  float* row = weights.data();
+  for (const Diagonal& part : parts) {
+    for (int i = 0; i < part.rows; ++i, row += in) row[i % in] += part.gain;
+  }
+  return {parameters, name, in, out, weights};
+}
+
 }  // namespace
 
 Transformer::Transformer(Parameters& parameters, Device& device, const NetworkConfig& config, int vocabulary,
@@ -32,15 +54,21 @@ Transformer::Transformer(Parameters& parameters, Device& device, const NetworkCo
     return condition > 0 ? Linear(parameters, name, condition, count * width, 0, true) : Linear();
   };
 
-  embedding_ =
-      &parameters.declare("embedding.weight", vocabulary, width, Group::kMatrices, {0, spread(width)});
+  const int queries = config.heads * d, keys = config.key_heads() * d;
+  const Init embeddings{0, (config.aligned ? kAlignedEmbedding : 1) * spread(width)};
+  embedding_ = &parameters.declare("embedding.weight", vocabulary, width, Group::kMatrices, embeddings);
+  if (config.aligned) sides_ = &parameters.declare("sides.bias", 2, width, Group::kVectors, embeddings);
   for (int layer = 0; layer < config.layers; ++layer) {
     const std::string name = concat("blocks.", layer, ".");
+    const bool copies = config.aligned && layer > 0;
     blocks_.push_back({gain(name + "attention_norm", width), gain(name + "mlp_norm", width),
                        qwen ? gain(name + "q_norm", d) : nullptr, qwen ? gain(name + "k_norm", d) : nullptr,
                        modulation(name + "modulation", 6),
-                       dense(name + "qkv", width, (config.heads + 2 * config.key_heads()) * d, false),
-                       dense(name + "out", config.heads * d, width, false),
+                       copies ? diagonals(parameters, name + "qkv", width,
+                                          {{queries, kMatching}, {keys, kMatching}, {keys, kPassing}})
+                              : dense(name + "qkv", width, queries + 2 * keys, false),
+                       copies ? diagonals(parameters, name + "out", queries, {{width, kPassing}})
+                              : dense(name + "out", queries, width, false),
                        dense(name + "up", width, qwen ? 2 * hidden : hidden, !qwen),
                        dense(name + "down", hidden, width, !qwen)});
   }
@@ -52,7 +80,8 @@ Transformer::Transformer(Parameters& parameters, Device& device, const NetworkCo
 }
 
 Tensor Transformer::embed(const Batch& batch) const {
-  return embedding(*embedding_, batch.tokens, DType::kF32);
+  const Tensor x = embedding(*embedding_, batch.tokens, DType::kF32);
+  return batch.sides.index ? embedding(*sides_, batch.sides, x) : x;
 }
 
 Tensor Transformer::operator()(Tensor x, const Tensor& conditions, const Batch& batch,

@@ -35,12 +35,13 @@ class Transformer {
   Transformer(Parameters& parameters, Device& device, const NetworkConfig& config, int vocabulary,
               int positions, int condition);
 
-  // The clean rows' embeddings, and zeros in the noisy rows.
+  // The clean rows' embeddings, and zeros in the noisy rows. If aligned, each row's side is added.
   Tensor embed(const Batch& batch) const;
   // From all the batch's rows to its output rows. Row j of `conditions` serves the rows whose tag is j.
   Tensor operator()(Tensor x, const Tensor& conditions, const Batch& batch, const Pass& pass) const;
   Logits logits(const Tensor& hidden) const;
 
+  bool is_aligned() const { return config_.aligned; }
   KvCache make_cache(int slots) const;
 
  private:
@@ -59,7 +60,7 @@ class Transformer {
   const Parameters& parameters_;
   NetworkConfig config_;
   Tensor angles_;
-  const Tensor *embedding_, *final_gain_;
+  const Tensor *embedding_, *final_gain_, *sides_ = nullptr;
   std::vector<Block> blocks_;
   Linear final_modulation_, head_;
 };

@@ -20,7 +20,7 @@ class AutoregressiveSampler : public Sampler {
       segments.emplace_back(draft.take_uncached()).predictions = 1;
       sites.push_back({draft.tokens, draft.prompt, draft.length()});
     }
-    const Batch batch(model_.device(), {}, segments, cache_.slot_size);
+    const Batch batch = model_.batch_of({}, segments, cache_.slot_size);
     const Transformer& network = model_.network();
     const Tensor hidden = network(network.embed(batch), conditions_, batch, {.cache = &cache_});
     const std::vector<Token> tokens = choose_(network.logits(hidden), batch.prediction_ids, sites).tokens;

@@ -35,7 +35,7 @@ class MaskedSampler : public Sampler {
         if (block[j] == kNoToken) sites.push_back({draft.tokens, draft.prompt, draft.length() + j});
       }
     }
-    const Batch batch(model_.device(), clock.mask_rule(), segments, cache_.slot_size);
+    const Batch batch = model_.batch_of(clock.mask_rule(), segments, cache_.slot_size);
     const Chosen chosen = choose_(model_.unmask(batch, {.cache = &cache_}), batch.latent_ids, sites);
 
     size_t first = 0;

@@ -129,8 +129,11 @@ SampleConfig SampleConfig::resolved(const ModelConfig& model, bool conditional) 
 }
 
 Segment Draft::take_uncached() {
-  const Segment segment{
-      .example = number, .clean = std::span(tokens).subspan(cached), .cached = cached, .slot = slot};
+  const Segment segment{.example = number,
+                        .clean = std::span(tokens).subspan(cached),
+                        .cached = cached,
+                        .slot = slot,
+                        .prompt = prompt};
   cached = length();
   ++calls;
   return segment;

@@ -14,7 +14,7 @@ namespace dlm {
 struct SampleConfig {
   std::string sampler = "auto", estimate = "auto";
   int updates = 0, max_tokens = 0;
-  double temperature = -1, noise_temperature = 1;
+  double temperature = -1, noise_temperature = 1, greedy_noise = 1;
   double threshold = 0.9;
   bool stagger = true;
   int top_k = 0, min_tokens = 0, length_penalty_start = 0;

@@ -20,6 +20,7 @@ Windows::Windows(const ClockModel& model, const SamplerSetup& setup, bool looks_
       looks_ahead_(looks_ahead),
       choose_(setup),
       cache_(model.network().make_cache(setup.slots)),
+      noise_scale_(config_.temperature == 0 ? config_.greedy_noise : 1),
       width_(model.config().latent),
       table_(model.table()),
       windows_(setup.slots) {
@@ -52,7 +53,8 @@ void Windows::open(Draft& draft, Segment& segment) {
        (looks_ahead_ || has_started(draft, position));
        ++position) {
     Latent& latent = window.latents.emplace_back(Latent{.estimate = std::vector<float>(width_)});
-    for (int d = 0; d < width_; ++d) latent.z.push_back(noise_[0].normal(draft.number, position, d));
+    for (int d = 0; d < width_; ++d)
+      latent.z.push_back(static_cast<float>(noise_scale_ * noise_[0].normal(draft.number, position, d)));
   }
   segment.noisy = static_cast<int32_t>(window.latents.size());
   segment.noisy_start = draft.length();
@@ -74,7 +76,7 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::span<const 
     }
   }
   Device& device = model_.device();
-  const Batch batch(device, model_.mask_rule(), segments, cache_.slot_size);
+  const Batch batch = model_.batch_of(model_.mask_rule(), segments, cache_.slot_size);
   ClockModel::Latents latents;
   if (!noisy.empty())
     latents = {upload(device, z, width_), upload(device, gamma), upload(device, previous, width_)};
@@ -109,7 +111,7 @@ void Windows::update(Latent& latent, int32_t example, int position, const float*
   const PosteriorStep& step = steps_[latent.age - 1];
   for (int d = 0; d < width_; ++d) {
     latent.z[d] = step.keep * latent.z[d] + step.towards * goal[d] +
-                  step.spread * noise_[latent.age].normal(example, position, d);
+                  noise_scale_ * step.spread * noise_[latent.age].normal(example, position, d);
   }
 }
 

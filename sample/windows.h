@@ -52,6 +52,7 @@ class Windows {
   bool looks_ahead_;
   Chooser choose_;
   KvCache cache_;
+  double noise_scale_;
   int width_;
   Tensor table_;
   std::vector<float> host_table_;

@@ -7,10 +7,12 @@ It needs the packages in requirements-judge.txt, beside this file. Each metric i
 """
 
 import argparse
+import hashlib
 import json
 import math
 import shlex
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
@@ -87,41 +89,77 @@ def batches(texts: list[str], tokenizer: Any, model: Any, options: argparse.Name
         yield encoded.to(options.device)
 
 
-def perplexity(texts: list[str], options: argparse.Namespace) -> Scores:
-    from torch.nn.functional import cross_entropy
+class Reader:
+    """One pass of a language model over some texts serves both perplexity and MAUVE."""
 
-    tokenizer, model = load(options.judge, "AutoModelForCausalLM", options)
-    loss, count = 0.0, 0
-    for batch in batches(without_blanks(texts, "--hyp"), tokenizer, model, options):
-        scored = batch.attention_mask[:, 1:].bool()
-        logits = model(**batch).logits[:, :-1][scored].float()
-        loss += cross_entropy(logits, batch.input_ids[:, 1:][scored], reduction="sum").item()
-        count += len(logits)
+    def __init__(self, options: argparse.Namespace, head: str = "AutoModelForCausalLM") -> None:
+        self.options = options
+        self.tokenizer, self.model = load(options.judge, head, options)
+
+    def read(self, texts: list[str], scores: bool = True) -> tuple[Any, list[tuple[float, int]]]:
+        """Each text's last state, and if asked its nats and the number of tokens that they are for."""
+        import torch
+        from torch.nn.functional import cross_entropy
+
+        order = sorted(range(len(texts)), key=lambda i: len(texts[i]))  # for less padding
+        states, losses = [], []
+        for batch in batches([texts[i] for i in order], self.tokenizer, self.model, self.options):
+            lengths = batch.attention_mask.sum(1).tolist()
+            if scores:
+                output = self.model(**batch, output_hidden_states=True)
+                for ids, logits, length in zip(batch.input_ids, output.logits, lengths, strict=True):
+                    nats = cross_entropy(logits[: length - 1].float(), ids[1:length], reduction="sum")
+                    losses.append((nats.item(), length - 1))
+            else:
+                output = self.model.base_model(**batch, output_hidden_states=True)
+            states += [rows[length - 1].float().cpu() for rows, length in zip(output.hidden_states[-1], lengths, strict=True)]
+        return torch.stack(states)[torch.tensor(order).argsort()].numpy(), losses
+
+
+def perplexity_of(losses: list[tuple[float, int]], options: argparse.Namespace) -> Scores:
+    count = sum(tokens for _, tokens in losses)
     if count == 0:
         raise InputError("--hyp: no text has two tokens")
-    protocol = f"under {options.judge}, over {count} tokens: all but each text's first"
-    return {"generative_perplexity": math.exp(loss / count)}, protocol
+    nats = sum(total for total, _ in losses) / count
+    error = math.hypot(*(total - nats * tokens for total, tokens in losses)) / count  # texts are independent
+    values = {"generative_perplexity": math.exp(nats), "generative_perplexity_error": math.exp(nats) * error}
+    return values, f"under {options.judge}, over {count} tokens: all but each text's first"
+
+
+def mauve_of(ours: Any, theirs: Any, options: argparse.Namespace) -> Scores:
+    """From the package's own features, for any judge and device: it accepts only GPT-2 and BERT by name."""
+    from mauve import compute_mauve
+
+    protocol = f"under {options.judge}, {len(ours)} samples against {len(theirs)} references"
+    return {"mauve": 100 * float(compute_mauve(p_features=ours, q_features=theirs).mauve)}, protocol
+
+
+def perplexity(texts: list[str], options: argparse.Namespace) -> Scores:
+    return perplexity_of(Reader(options).read(without_blanks(texts, "--hyp"))[1], options)
 
 
 def mauve(texts: list[str], options: argparse.Namespace) -> Scores:
-    import torch
-    from mauve import compute_mauve
-
     references = without_blanks(read_texts(options.ref), "--ref")
-    texts = without_blanks(texts, "--hyp")
-    tokenizer, model = load(options.judge, "AutoModel", options)
+    texts, reader = without_blanks(texts, "--hyp"), Reader(options, "AutoModel")
+    return mauve_of(reader.read(texts, False)[0], reader.read(references, False)[0], options)
 
-    def last_states(corpus: list[str]) -> Any:
-        """The package's own features, for any judge and device: it accepts only GPT-2 and BERT by name."""
-        states = []
-        for batch in batches(corpus, tokenizer, model, options):
-            last = batch.attention_mask.sum(1) - 1
-            states.append(model(**batch).last_hidden_state[range(len(last)), last])
-        return torch.cat(states).float().cpu().numpy()
 
-    result = compute_mauve(p_features=last_states(texts), q_features=last_states(references))
-    protocol = f"under {options.judge}, {len(texts)} samples against {len(references)} references"
-    return {"mauve": 100 * float(result.mauve)}, protocol
+def generation(texts: list[str], options: argparse.Namespace) -> Scores:
+    import numpy
+
+    references = without_blanks(read_texts(options.ref), "--ref")[: options.n]
+    texts, reader = without_blanks(texts, "--hyp"), Reader(options)
+    name = hashlib.sha256(json.dumps([options.judge, references]).encode()).hexdigest()[:16]
+    kept = options.cache and options.cache / f"{name}.npy"
+    theirs = numpy.load(kept) if kept and kept.exists() else reader.read(references, False)[0]
+    if kept and not kept.exists():
+        options.cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=options.cache, delete=False) as file:
+            numpy.save(file, theirs)
+        Path(file.name).replace(kept)
+    ours, losses = reader.read(texts)
+    values, protocol = mauve_of(ours, theirs, options)
+    return values | perplexity_of(losses, options)[0], protocol
 
 
 def bertscore(texts: list[str], options: argparse.Namespace) -> Scores:
@@ -227,6 +265,10 @@ def parse_arguments() -> argparse.Namespace:
     add(perplexity, "generative perplexity", judge="openai-community/gpt2-large")
     command = add(mauve, "MAUVE against human text", judge="openai-community/gpt2-large")
     command.add_argument("--ref", required=True, help="human text, about as much as --hyp")
+    command = add(generation, "both, in one pass", judge="openai-community/gpt2-large")
+    command.add_argument("--ref", required=True, help="human text")
+    command.add_argument("-n", type=positive, help="use only the first references")
+    command.add_argument("--cache", type=Path, help="a folder that keeps the references' features")
     command = add(bertscore, "BERTScore F1", judge="microsoft/deberta-xlarge-mnli")
     command.add_argument("--ref", required=True, nargs="+", help="references, line for line")
     command.add_argument("--layer", type=positive, help="the judge's layer (bert-score's choice)")

@@ -11,18 +11,20 @@ import hashlib
 import json
 import os
 import shlex
-import signal
 import statistics
-import subprocess
 import sys
 import tomllib
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
+
+from workers import Rank, Workers, refuse
 
 HERE = Path(__file__).resolve().parent
 CATALOGUE = tomllib.loads((HERE / "tables.toml").read_text())
-LAPTOP_MINUTES, JUDGED_SAMPLES = 60, 1000
+LAPTOP_MINUTES = 60
+JUDGED_SAMPLES = {"rehearsal": 2, "laptop": 128, "paper": 1000}
 REHEARSAL = "model.layers=1 train.batch=2 train.valid_rows=2 train.samples=0 sample.max_tokens=8"
 Result = dict[str, Any]
 
@@ -32,46 +34,36 @@ class Training:
     recipe: str
     keys: tuple[str, ...]
     seed: int
+    share: float  # of the budget
 
     def name(self) -> str:
-        return f"{self.recipe}-{short_hash(self.keys)}-seed{self.seed}"
+        share = "" if self.share == 1 else f"-share{self.share}"
+        return f"{self.recipe}-{short_hash(self.keys)}{share}-seed{self.seed}"
 
 
 def short_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
 
 
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
+def file_hashes(names: list[str]) -> list[str]:
+    def digest(path: Path) -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:8]
 
-
-def refuse(message: str) -> NoReturn:
-    print(f"reproduce: {message}", file=sys.stderr)
-    sys.exit(2)
-
-
-def run(*words: object) -> str:
-    """A failing command has said why, so we only pass its status on."""
-    command = list(map(str, words))
-    print("+", shlex.join(command), file=sys.stderr)
-    try:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-    except OSError as error:
-        refuse(f"{command[0]}: {error.strerror}")
-    # Ctrl-C reaches the command too, which must have the time to save. Other requests to stop are passed on.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    for number in (signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, lambda received, _: process.send_signal(received))
-    output = process.communicate()[0]
-    if process.returncode != 0:
-        sys.exit(process.returncode if process.returncode > 0 else 128 - process.returncode)
-    return output
+    return [digest(Path(name)) for name in names if os.path.isfile(name)]
 
 
 def write_whole(path: Path, text: str) -> None:
-    path.with_suffix(".partial").write_text(text)
+    path.with_suffix(".partial").write_text(text, encoding="utf-8")
     path.with_suffix(".partial").replace(path)
+
+
+def parsed(lines: str) -> list[Result]:
+    return [json.loads(line) for line in lines.split("\n") if line]
+
+
+def json_lines(objects: list[Result]) -> str:
+    return "".join(json.dumps(value) + "\n" for value in objects)
 
 
 def flags(**values: Any) -> list[str]:
@@ -80,17 +72,35 @@ def flags(**values: Any) -> list[str]:
     return [word for name, items in lists.items() for word in [f"--{name}", *map(str, items)]]
 
 
+def aligned_pairs(paths: list[str]) -> list[Result]:
+    """From a file of sources and files of references, line for line."""
+    columns = []
+    for path in paths:
+        try:
+            columns.append(Path(path).read_text(encoding="utf-8-sig").removesuffix("\n").split("\n"))
+        except (OSError, UnicodeError) as error:
+            refuse(f"{path}: {error}")
+        if len(columns[-1]) != len(columns[0]):
+            refuse(f"{path} has {len(columns[-1])} lines but {paths[0]} has {len(columns[0])}")
+    names = ["source", *(f"target{i}" for i in range(1, len(paths)))]
+    return [dict(zip(names, lines, strict=True)) for lines in zip(*columns, strict=True)]
+
+
 class Reproduction:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.table = options, CATALOGUE["tables"][options.table]
+    def __init__(self, options: argparse.Namespace, rank: Rank) -> None:
+        self.options, self.rank, self.table = options, rank, CATALOGUE["tables"][options.table]
+        self.workers = Workers(options.jobs, options.out / "locks")
         self.is_full = options.scale == "paper"
         if self.is_full and "recipe" not in self.table:
             refuse(f"the table {options.table} has no paper scale")
         self.rows = [row for row in self.table["rows"] if not (self.is_full and row.get("small"))]
         self.dlm = [*shlex.split(options.launch), options.dlm]
-        self.machine = flags(device=options.device, threads=options.threads)
+        self.is_judged = bool(self.table.get("judged") and options.human)
+        is_counted = options.scale == "rehearsal" or (self.table.get("judged") and not options.source)
+        self.count = options.n or (JUDGED_SAMPLES[options.scale] if is_counted else 0)
+        self.test_flags: list[str] = []
         # Every row counts, chosen or not, so that a table filled in parts has one budget.
-        runs = len({self.training(row, 0) for row in self.rows}) * options.seeds
+        runs = sum(run.share for run in {self.training(row, 0) for row in self.rows}) * options.seeds
         self.budget = (
             flags(steps=options.steps, minutes=options.minutes)
             or {
@@ -107,80 +117,136 @@ class Reproduction:
 
     def training(self, row: Result, seed: int) -> Training:
         method = CATALOGUE["methods"][row["method"]]
-        keys = [part.get(kind, "") for part in (method, row) for kind in ["set", "paper"][: 1 + self.is_full]]
+        kinds = ["set", "paper" if self.is_full else "tiny_set"]
+        keys = [part.get(kind, "") for part in (method, row) for kind in kinds]
         keys += [REHEARSAL] if self.options.scale == "rehearsal" else []
         recipe = self.table["recipe"] if self.is_full else method["tiny"]
-        return Training(recipe, (*" ".join(keys).split(), *self.options.set), seed)
+        return Training(recipe, (*" ".join(keys).split(), *self.options.set), seed, row.get("share", 1))
+
+    def budget_of(self, training: Training) -> list[str]:
+        if training.share == 1:
+            return self.budget
+        flag, amount = self.budget or [
+            "--steps",
+            tomllib.loads(self.workers.run(self.options.dlm, "recipes", training.recipe))["train"]["steps"],
+        ]
+        part = float(amount) * training.share
+        return [flag, str(max(1, round(part)) if flag == "--steps" else part)]
+
+    def machine(self, worker: int) -> list[str]:
+        """The workers on one machine share out its cores and its GPUs."""
+        options, sharing = self.options, self.options.jobs * self.rank.local_count
+        device, threads = options.device, options.threads
+        if sharing > 1:
+            threads = threads or max(1, (os.cpu_count() or 1) // sharing)
+        if sharing > 1 and not device and not options.launch:
+            listed = parsed(self.workers.run(options.dlm, "info", "--json"))
+            if gpus := [one["device"] for one in listed if one["usable"] and one["device"].startswith("cuda:")]:
+                device = gpus[(self.rank.local_number * options.jobs + worker) % len(gpus)]
+        return flags(device=device, threads=threads)
 
     def claim_folder(self) -> None:
-        """Runs of another budget or other data must not end up in one table."""
+        """Runs of another budget or other data must not end up in one table. Tables may share a folder."""
         options, path = self.options, self.options.out / "table.json"
-        plan = {
-            name: getattr(options, name)
-            for name in ("table", "scale", "data", "valid", "source", "target", "set")
-        }
+        plan = {name: getattr(options, name) for name in ("scale", "data", "valid", "source", "target", "set")}
         plan["budget"] = self.budget
-        files = [Path(name) for name in [*(options.data or []), *(options.valid or [])]]
-        plan["data's hashes"] = [file_hash(file) for file in files if file.is_file()]
-        if any(options.out.glob("*/recipe.toml")) and path.exists():
-            for name, value in json.loads(path.read_text()).items():
-                if plan.get(name) != value:
-                    refuse(f"{options.out}: was started with the {name} {value}, not {plan.get(name)}")
-            return
-        if (
-            not path.exists()
-            and options.out.exists()
-            and (options.out.is_file() or any(options.out.iterdir()))
-        ):
+        plan["data's hashes"] = file_hashes([*(options.data or []), *(options.valid or [])])
+        pairs = aligned_pairs(options.test) if options.test else []
+        is_used = options.out.is_file() or any(options.out.glob("*"))
+        if is_used and not path.exists() and not self.workers.locks.exists():
             refuse(f"{options.out}: not empty; a table needs a new or empty folder")
-        options.out.mkdir(parents=True, exist_ok=True)
-        write_whole(path, json.dumps(plan))
+        with self.workers.lock("folder"):
+            if any(options.out.glob("*/recipe.toml")) and path.exists():
+                started = json.loads(path.read_text())
+                for name, value in plan.items():
+                    if started[name] != value:
+                        refuse(f"{options.out}: was started with the {name} {started[name]}, not {value}")
+            else:
+                write_whole(path, json.dumps(plan))
+            if pairs:
+                test = options.out / f"test-{short_hash(pairs)}.jsonl"
+                write_whole(test, json_lines(pairs))
+                self.test_flags = flags(data=test, source="source", target=list(pairs[0])[1:])
 
-    def trained(self, training: Training) -> Path:
+    def trained(self, training: Training, machine: list[str]) -> Path:
         options, folder = self.options, self.options.out / training.name()
         if (folder / "finished").exists():
             return folder
         if (folder / "recipe.toml").exists():
             start = ["--resume", str(folder)]
         else:
-            start = [training.recipe, "--out", str(folder), "--seed", str(training.seed), *self.budget]
+            start = [training.recipe, "--out", str(folder), "--seed", str(training.seed)]
+            start += self.budget_of(training)
             start += flags(
                 data=options.data, valid=options.valid, source=options.source, target=options.target
             )
             start += [word for key in training.keys for word in ("--set", key)]
-        result = json.loads(run(*self.dlm, "train", *start, *self.machine, "--json"))
-        if result["step"] < result["steps"]:  # a launcher may hide the status of a signal
-            sys.exit(1)
+        finished = self.workers.attempt(*self.dlm, "train", *start, *machine, "--json")
+        if not finished.output:
+            sys.exit(finished.status or 1)
+        result = json.loads(finished.output)
+        with (folder / "sittings.jsonl").open("a") as file:
+            file.write(json_lines([{"seconds": result["seconds"], "cpu_seconds": finished.cpu_seconds}]))
+        if result["step"] < result["steps"]:
+            sys.exit(finished.status or 1)  # a launcher may hide the status of a signal
         write_whole(folder / "finished", json.dumps(result))
         return folder
 
-    def judged(self, folder: Path, sampling: list[str], count: int, stem: Path) -> Result:
-        options, samples = self.options, stem.with_suffix(".samples.jsonl")
-        write_whole(
-            samples, run(*self.dlm, "sample", folder, *sampling, "-n", count, *self.machine, "--json")
+    def judged(self, texts: Path) -> Result:
+        options = self.options
+        words = ["--hyp", texts, "--ref", options.human, "-n", self.count, "--cache", options.out / "judged"]
+        scores: Result = json.loads(
+            self.workers.run(options.judge_python, HERE / "judge.py", "generation", *words, *flags(judge=options.judge))
         )
-        judge = [options.judge_python, HERE / "judge.py"]
-        common = ["--hyp", samples, *flags(judge=options.judge)]
-        scores = json.loads(run(*judge, "mauve", *common, "--ref", options.human))
-        return {**scores, **json.loads(run(*judge, "perplexity", *common))}
+        return scores
 
-    def evaluated(self, row: Result, seed: int) -> list[Result]:
-        options, folder = self.options, self.trained(self.training(row, seed))
-        sampling = f"{self.table.get('eval', '')} {row.get('eval', '')}".split()
-        is_judged = self.table.get("judged", False)
-        count = options.n or (2 if options.scale == "rehearsal" else JUDGED_SAMPLES if is_judged else 0)
-        words = [*sampling, *shlex.split(options.eval), *(["-n", str(count)] if count else [])]
-        path = folder / f"result-{short_hash([words, options.human, options.judge])}.json"
+    def evaluated(self, row: Result, folder: Path, machine: list[str]) -> list[Result]:
+        """A result for each setting of the row's sweep. The texts stay beside it."""
+        options = self.options
+        words = [*f"{self.table.get('eval', '')} {row.get('eval', '')}".split(), *shlex.split(options.eval)]
+        words += [*self.test_flags, *(["-n", str(self.count)] if self.count else [])]
+        path = folder / f"result-{short_hash([words, *file_hashes(words)])}.json"
+        outputs = path.with_suffix(".outputs.jsonl")
         if not path.exists():
-            output = run(*self.dlm, "eval", folder, *words, *self.machine, "--json")
-            results = [json.loads(line) for line in output.splitlines()]
-            if is_judged and options.human:
-                results[0] |= self.judged(folder, sampling, count, path)
-            write_whole(path, json.dumps(results))
-        return [{"name": row["name"], "seed": seed, **result} for result in json.loads(path.read_text())]
+            output = self.workers.run(*self.dlm, "eval", folder, *words, "--outputs", outputs, *machine, "--json")
+            write_whole(path, json.dumps(parsed(output)))
+        results: list[Result] = json.loads(path.read_text())
+        for setting, result in enumerate(results if self.is_judged else []):
+            key = short_hash([setting, options.judge, *file_hashes([options.human])])
+            if not (scores := path.with_suffix(f".judged-{key}.json")).exists():
+                texts = [one for one in parsed(outputs.read_text("utf-8")) if one["setting"] == setting]
+                write_whole(scores.with_suffix(".jsonl"), json_lines(texts))
+                write_whole(scores, json.dumps(self.judged(scores.with_suffix(".jsonl"))))
+            result |= json.loads(scores.read_text())
+        return results
+
+    def results_of(self, row: Result, seed: int, machine: list[str]) -> list[Result]:
+        folder = self.trained(self.training(row, seed), machine)
+        facts = {"name": row["name"], "seed": seed}
+        if (folder / "sittings.jsonl").exists():
+            sittings = parsed((folder / "sittings.jsonl").read_text())
+            for prefix in ("", "cpu_"):
+                facts[f"{prefix}minutes"] = sum(sitting[f"{prefix}seconds"] for sitting in sittings) / 60
+        return [facts | result for result in self.evaluated(row, folder, machine)]
+
+    def results(self) -> list[list[list[Result]]]:
+        """By row, then by seed, then by setting. Only the first rank has them."""
+        seeds, machines = range(self.options.seeds), [self.machine(i) for i in range(self.options.jobs)]
+
+        def fill(training: Training, worker: int) -> None:
+            for row in self.rows:
+                if self.training(row, training.seed) == training:
+                    self.results_of(row, training.seed, machines[worker])
+
+        def awaited(row: Result, seed: int) -> list[Result]:
+            with self.workers.lock(self.training(row, seed).name()):
+                return self.results_of(row, seed, machines[0])
+
+        trainings = [self.training(row, seed) for seed in seeds for row in self.rows]
+        self.workers.share({training.name(): partial(fill, training) for training in trainings})
+        return [[awaited(row, seed) for seed in seeds] for row in self.rows if self.rank.number == 0]
 
     def markdown(self, results: list[list[list[Result]]]) -> str:
-        """`results` is by row, then by seed, then by setting."""
         first = [result for by_seed in results for result in by_seed[0]]
         columns = [key for key in self.table["columns"] if any(key in result for result in first)]
         lines = [["row", "steps", *columns], ["---", *["--:"] * (1 + len(columns))]]
@@ -228,11 +294,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--seeds", type=positive, default=1, help="runs of each row (1)")
     add("--rows", nargs="+", help="only the rows with these names")
     add("--eval", default="", help="more flags for dlm eval, such as --eval='--data test.tsv'")
+    add("--test", nargs="+", metavar="FILE", help="evaluate on these sources, then references, line for line")
     add("-n", type=positive, help="rows or samples to evaluate")
     add("--human", help="human texts, a line each; with it, samples of plain text are judged")
     add("--judge", help="the judge's name or folder (the papers': gpt2-large)")
     add("--judge-python", default=sys.executable, help="a Python that has the judges' packages")
     add("--launch", default="", help="what starts dlm, such as --launch='mpirun -n 8'")
+    add("--jobs", type=positive, default=1, help="runs at once, which share the cores and GPUs (1)")
     add("--dlm", default=str(HERE.parent / "build" / "dlm"))
     add("--device")
     add("--threads")
@@ -245,20 +313,22 @@ def main() -> None:
     if not options.table:
         print("\n".join(f"{name:17} {table['about']}" for name, table in CATALOGUE["tables"].items()))
         return
-    if any(name in os.environ for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")):
-        refuse("each run is a job of its own, so give the launcher as --launch='mpirun -n N'")
-    if options.human and options.eval:
-        refuse("--eval does not reach the judged samples; with --human, give --set sample.KEY=VALUE instead")
+    rank = Rank.take_from_environment()
+    if rank.count > 1 and options.launch:
+        refuse("under mpirun the ranks share out the runs; for several ranks in each run, give --launch alone")
+    if options.test and len(options.test) < 2:
+        refuse("--test takes a file of sources, then one or more of references")
     if not options.out:
         refuse("give --out DIR, a folder for the table's runs")
     for path in [*(options.data or []), *(options.valid or []), *([options.human] if options.human else [])]:
         if not Path(path).exists():
             refuse(f"{path}: no such file")
-    job = Reproduction(options)
+    job = Reproduction(options, rank)
     job.claim_folder()
-    results = [[job.evaluated(row, seed) for seed in range(options.seeds)] for row in job.rows]
+    if not (results := job.results()):
+        return
     if options.json:
-        print("\n".join(json.dumps(result) for row in results for seed in row for result in seed))
+        print(json_lines([result for row in results for seed in row for result in seed]), end="")
     else:
         print(job.markdown(results))
 

@@ -62,6 +62,10 @@ void ParentRun::hand_down(Recipe& recipe, const Notice& notice) const {
     throw InputError(concat("--init ", folder_.path(), ": another network: its ", other_shape.front(),
                             "; with no recipe given, the run's own is used"));
   }
+  if (bool& aligned = recipe.model.network.aligned; aligned != recipe_.model.network.aligned) {
+    aligned = !aligned;
+    notice(fmt::format("model.aligned is {}, as the weights of {} expect", aligned, folder_.path()));
+  }
   const auto overruled = differences(recipe, recipe_, {"data.tokenizer", "data.vocabulary", "embeddings."});
   if (!overruled.empty()) {
     notice(fmt::format("the tokenizer{} from {}, so {}",

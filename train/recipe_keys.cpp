@@ -33,6 +33,8 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
       {"model.rope_base", &network.rope_base, "of the rotary positions", 1, 1e12},
       {"model.logit_cap", &network.logit_cap, "logits are cap·tanh(h / cap); 0: no cap", 0, 1e4},
       {"model.tied", &network.tied, "the head shares the input embedding"},
+      {"model.aligned", &network.aligned,
+       "a target's positions start again beside its source's, and attention starts by copying; not for Smoothie's network"},
 
       {"clock.kind", &clock.kind, "the clock of ClockDLM, B-ClockDLM or RePlaid", 0, 0, {"sliding", "block", "full"}},
       {"clock.window", &clock.window, "S, the latents that are denoised together; a full clock takes the whole target", 1, 4096},
@@ -109,6 +111,7 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
        "a latent moves towards the mean embedding or, at temperature 0, the top token's; auto: that if it can", 0, 0,
        {"auto", "soft", "token"}},
       {"sample.noise_temperature", &sample.noise_temperature, "τ; below 1 sharpens the latents' steps", 0.1, 10},
+      {"sample.greedy_noise", &sample.greedy_noise, "at temperature 0, the factor on the latents' noise", 0, 1},
       {"sample.threshold", &sample.threshold, "η, the top probability at which the confidence sampler commits (--eta)", 0, 1},
       {"sample.stagger", &sample.stagger, "after an early commit, new latents start one by one; false: together"},
       {"sample.top_k", &sample.top_k, "only the k most probable tokens are kept; 0: all", 0, 1 << 24},
