@@ -35,6 +35,8 @@ LINK = @echo "  link    $@"; $(CXX) -fopenmp $(SANITIZERS) $(LINK_FLAGS) $(LDFLA
 MACHINE := $(firstword $(subst -, ,$(shell $(CXX) -dumpmachine)))
 SIMD_LEVELS := portable $(if $(filter x86_64,$(MACHINE)),avx2 avx512 avx512_bf16) \
                         $(if $(filter aarch64 arm64,$(MACHINE)),neon)
+# GCC must be told to lift the tests of a row's type out of a kernel's loops.
+KERNEL_FLAGS := $(if $(CXX_IS_CLANG)$(SANITIZE),,-funswitch-loops --param=max-unswitch-insns=100)
 SIMD_FLAGS_portable := -DDLM_SIMD_PORTABLE
 SIMD_FLAGS_avx2 := -mavx2 -mfma
 SIMD_FLAGS_avx512 := $(SIMD_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
@@ -89,7 +91,7 @@ define simd_rule
 $(BUILD)/obj/%.cpp.$(1).o: %.cpp $(BUILD)/settings
 	@mkdir -p $$(@D)
 	@echo "  compile $$< ($(1))"
-	@$$(COMPILE) $(SIMD_FLAGS_$(1))
+	@$$(COMPILE) $(KERNEL_FLAGS) $(SIMD_FLAGS_$(1))
 endef
 $(foreach level,$(SIMD_LEVELS),$(eval $(call simd_rule,$(level))))
 

@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+import tomllib
 from pathlib import Path
 
 import torch
@@ -43,7 +44,8 @@ def twin_of(workload: Workload, options: Options) -> AnyTwin:
         table = folder / "embeddings.safetensors"
         width = load_file(table)["embeddings"].shape[1] if table.exists() else 0
 
-    recipe["train"]["batch"] = int(settings.get("train.batch", 32))
+    own = tomllib.loads(output_of(options.dlm, "recipes", workload.recipe))
+    recipe["train"]["batch"] = int(settings.get("train.batch", own["train"]["batch"]))
     if "model.layers" in settings:
         recipe["model"]["layers"] = int(settings["model.layers"])
         for name in [name for name in weights if name.startswith("blocks.0.")]:

@@ -25,6 +25,13 @@ class Row {
     return *this ? load(c, count) : splat(absent);
   }
 
+  // For a row that is due next, or a kernel that is busy computing would leave the memory idle. No address
+  // can fault, so an absent row needs no test.
+  DLM_INLINE void prefetch(int64_t c) const {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(data_) + c * (half_ ? 2 : 4);
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  }
+
   // Honours `add`, and does nothing for an absent view.
   DLM_INLINE void store(int64_t c, int count, Floats values) const {
     if (!*this) return;
@@ -41,12 +48,31 @@ class Row {
   bool half_, add_;
 };
 
+DLM_INLINE Row row_after(const View& view, int64_t r, int64_t first_col = 0) {
+  return {view, std::min(r + 1, view.rows - 1), first_col};
+}
+
 // Calls body(c, count) for each vector of a row; `count` is kLanes for all but the last.
 template <class Body>
 DLM_INLINE void for_lanes(int64_t cols, const Body& body) {
   int64_t c = 0;
   for (; c + kLanes <= cols; c += kLanes) body(c, kLanes);
   if (c < cols) body(c, static_cast<int>(cols - c));
+}
+
+// The sum over a row, where add(c, count, total) returns `total` with one more vector in it. Four
+// totals take turns, since each addition waits for the one before.
+template <class Add>
+DLM_INLINE float sum_lanes(int64_t cols, const Add& add) {
+  constexpr int64_t kTotals = 4;
+  Floats totals[kTotals] = {};
+  int64_t c = 0;
+  for (; c + kTotals * kLanes <= cols; c += kTotals * kLanes) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kTotals; ++i) totals[i] = add(c + i * kLanes, kLanes, totals[i]);
+  }
+  for_lanes(cols - c, [&](int64_t rest, int count) { totals[0] = add(c + rest, count, totals[0]); });
+  return sum((totals[0] + totals[1]) + (totals[2] + totals[3]));
 }
 
 DLM_INLINE void add_lanes(float* sums, Floats values) { store(sums, load(sums) + values); }

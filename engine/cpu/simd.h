@@ -170,6 +170,12 @@ DLM_INLINE Floats min(Floats a, Floats b) {
 #endif
 }
 
+// The even lanes of a, and the odd ones of b.
+template <int... kLane>
+DLM_INLINE Words alternate(Words a, Words b, std::integer_sequence<int, kLane...>) {
+  return __builtin_shufflevector(a, b, (kLane + kLane % 2 * kLanes)...);
+}
+
 // The upper and lower halves of each 64-bit product.
 DLM_INLINE void multiply_wide(Words a, uint32_t factor, Words& high, Words& low) {
 #if DLM_SIMD_BITS > 128
@@ -182,7 +188,8 @@ DLM_INLINE void multiply_wide(Words a, uint32_t factor, Words& high, Words& low)
 #endif
   };
   const Longs even = times_factor(bits_as<Longs>(a)), odd = times_factor(bits_as<Longs>(a) >> 32);
-  high = bits_as<Words>(even >> 32 | (odd & 0xffffffff00000000));
+  constexpr auto kAll = std::make_integer_sequence<int, kLanes>();
+  high = alternate(bits_as<Words>(even >> 32), bits_as<Words>(odd), kAll);
 #else
   for (int lane = 0; lane < kLanes; ++lane)
     high[lane] = static_cast<uint32_t>(uint64_t{a[lane]} * factor >> 32);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "engine/cpu/simd_math.h"
 #include "engine/random.h"
 
@@ -10,29 +12,50 @@ struct RandomBlocks {
   Words word[4];
 };
 
-DLM_INLINE RandomBlocks random_blocks(const Stream& stream, Words example, Words row, Words index) {
-  Words a = index, b = row, c = example, d = Words{} + stream.step;
+// Turns counters into random words. A round waits for the one before, so two sets take little longer than
+// one.
+template <size_t kSets>
+DLM_INLINE void scramble(const Stream& stream, std::array<RandomBlocks, kSets>& sets) {
   Words key0 = Words{} + stream.key0, key1 = Words{} + stream.key1;
 #pragma GCC unroll 2
   for (int round = 0; round < kPhiloxRounds; ++round) {
-    Words first_high, first_low, second_high, second_low;
-    multiply_wide(a, kPhiloxMultiplier0, first_high, first_low);
-    multiply_wide(c, kPhiloxMultiplier1, second_high, second_low);
-    a = second_high ^ b ^ key0;
-    b = second_low;
-    c = first_high ^ d ^ key1;
-    d = first_low;
+#pragma GCC unroll 2
+    for (RandomBlocks& set : sets) {
+      const auto [a, b, c, d] = set.word;
+      Words first_high, first_low, second_high, second_low;
+      multiply_wide(a, kPhiloxMultiplier0, first_high, first_low);
+      multiply_wide(c, kPhiloxMultiplier1, second_high, second_low);
+      set = {{second_high ^ b ^ key0, second_low, first_high ^ d ^ key1, first_low}};
+    }
     key0 += kPhiloxKeyStep0;
     key1 += kPhiloxKeyStep1;
   }
-  return {{a, b, c, d}};
 }
 
-// kLanes consecutive blocks, from `first` on, of the row that ids[n] names.
-DLM_INLINE RandomBlocks random_blocks(const Stream& stream, const In& ids, int64_t n, int64_t first) {
+DLM_INLINE RandomBlocks random_blocks(const Stream& stream, Words example, Words row, Words index) {
+  std::array sets{RandomBlocks{{index, row, example, Words{} + stream.step}}};
+  scramble(stream, sets);
+  return sets[0];
+}
+
+// kSets·kLanes consecutive blocks, from `first` on, of the row that ids[n] names.
+template <size_t kSets>
+DLM_INLINE std::array<RandomBlocks, kSets> random_sets(const Stream& stream, const In& ids, int64_t n,
+                                                       int64_t first) {
   const auto all = [](int64_t value) { return Words{} + static_cast<uint32_t>(value); };
-  return random_blocks(stream, all(ids.integer(n, 0)), all(ids.integer(n, 1)),
-                       all(first) + bits_as<Words>(lane_numbers()));
+  std::array<RandomBlocks, kSets> sets;
+#pragma GCC unroll 2
+  for (RandomBlocks& set : sets) {
+    set = {{all(first) + bits_as<Words>(lane_numbers()), all(ids.integer(n, 1)), all(ids.integer(n, 0)),
+            all(stream.step)}};
+    first += kLanes;
+  }
+  scramble(stream, sets);
+  return sets;
+}
+
+DLM_INLINE RandomBlocks random_blocks(const Stream& stream, const In& ids, int64_t n, int64_t first) {
+  return random_sets<1>(stream, ids, n, first)[0];
 }
 
 DLM_INLINE Floats to_uniforms(Words words) {

@@ -8,9 +8,10 @@ void sum_squares(Cpu& cpu, const SquaredNorm& op) {
   const Tensor partial(cpu, ceil_div(op.x.cols, kSpan), 1);
   for_spans(cpu, op.x.cols, [&](int64_t first, int64_t size) {
     const float* x = op.x.row<float>(0) + first;
-    Floats squares{};
-    for_lanes(size, [&](int64_t i, int count) { squares += load(x + i, count) * load(x + i, count); });
-    partial.view().put(first / kSpan, 0, sum(squares));
+    const auto add = [x](int64_t i, int count, Floats total) {
+      return fma(load(x + i, count), load(x + i, count), total);
+    };
+    partial.view().put(first / kSpan, 0, sum_lanes(size, add));
   });
   cpu.parallel_for(1, [&](int64_t) {
     double total = 0;

@@ -17,16 +17,34 @@ constexpr int64_t kFewRows = 64;
 constexpr int64_t kStreamDepth = 128;  // of one panel at a time, which stays in L1
 constexpr int64_t kProductsPerThread = 1 << 18, kProductsPerPart = 1 << 29;
 
-struct Activated {
-  Floats value, slope;
-};
+// x·sigmoid(s(x)) and its slope, on up to kBlockCols values. The whole is a long chain of dependent
+// operations; in three short loops, the processor overlaps the chains of several vectors.
+class Activator {
+ public:
+  explicit Activator(Activation activation)
+      : linear_(splat(activation == Activation::kGelu ? kGeluLinear : 1)),
+        cubic_(splat(activation == Activation::kGelu ? kGeluCubic : 0)) {}
 
-DLM_INLINE Activated activate(Activation activation, Floats x) {
-  const bool gelu = activation == Activation::kGelu;
-  const Floats linear = splat(gelu ? kGeluLinear : 1), cubic = splat(gelu ? kGeluCubic : 0);
-  const Floats gate = sigmoid(x * fma(x * x, cubic, linear)), value = x * gate;
-  return {value, fma(value * (1 - gate), fma(x * x, 3 * cubic, linear), gate)};
-}
+  // read(c, count) gives x, and use(c, count, x, gate) is then called for each vector.
+  template <class Read, class Use>
+  DLM_INLINE void run(int64_t cols, const Read& read, const Use& use) const {
+    alignas(64) float values[kBlockCols], powers[kBlockCols];
+    for_lanes(cols, [&](int64_t c, int count) {
+      const Floats x = read(c, count);
+      store(values + c, x);
+      store(powers + c, min(splat(80), -(x * fma(x * x, cubic_, linear_))));
+    });
+    for (int64_t c = 0; c < cols; c += kLanes) store(powers + c, 1 + exp(load(powers + c)));
+    for_lanes(cols, [&](int64_t c, int count) { use(c, count, load(values + c), 1 / load(powers + c)); });
+  }
+
+  DLM_INLINE Floats slope(Floats x, Floats gate) const {
+    return fma(x * gate * (1 - gate), fma(x * x, 3 * cubic_, linear_), gate);
+  }
+
+ private:
+  Floats linear_, cubic_;
+};
 
 struct Buffers {
   Word *b, *a;
@@ -45,23 +63,27 @@ Span share(int64_t total, int64_t unit, int64_t index, int64_t parts) {
 
 // The epilogue of one block of sums.
 void finish(const Matmul& op, const float* sums, int64_t stride, Span rows, Span cols) {
-  const Activation activation = op.activation;
+  const Activator activator(op.activation);
   const Row bias(op.bias, 0, cols.first);
   for (int64_t row = rows.first; row < rows.first + rows.count; ++row, sums += stride) {
     const Row y(op.y, row, cols.first), addend(op.addend, row, cols.first),
         before(op.before_activation, row, cols.first);
-    if (activation == Activation::kNone && !bias && !addend && !before) {
-      for_lanes(cols.count, [&](int64_t c, int count) { y.store(c, count, load(sums + c)); });
-      continue;
-    }
-    for_lanes(cols.count, [&](int64_t c, int count) {
-      Floats value = load(sums + c);
-      if (bias) value += bias.load(c, count);
+    const auto biased = [&](int64_t c, int count) {
+      const Floats value = bias ? load(sums + c) + bias.load(c, count) : load(sums + c);
       before.store(c, count, value);
-      if (activation != Activation::kNone) value = activate(activation, value).value;
-      if (addend) value += addend.load(c, count);
-      y.store(c, count, value);
-    });
+      return value;
+    };
+    const auto keep = [&](int64_t c, int count, Floats value) {
+      y.store(c, count, addend ? value + addend.load(c, count) : value);
+    };
+    if (op.activation != Activation::kNone) {
+      activator.run(cols.count, biased,
+                    [&](int64_t c, int count, Floats x, Floats gate) { keep(c, count, x * gate); });
+    } else if (bias || addend || before) {
+      for_lanes(cols.count, [&](int64_t c, int count) { keep(c, count, biased(c, count)); });
+    } else {
+      for_lanes(cols.count, [&](int64_t c, int count) { y.store(c, count, load(sums + c)); });
+    }
   }
 }
 
@@ -196,13 +218,24 @@ void matmul(Cpu& cpu, const Matmul& op) {
 void epilogue_backward(Cpu& cpu, const EpilogueBackward& op) {
   const ColumnSums dbias(cpu, op.dy.rows, op.dy.cols, [&](int64_t n, float* sums) {
     const Row dy(op.dy, n), p(op.p, n), dp(op.dp, n);
-    const Activation activation = op.activation;
-    for_lanes(op.dy.cols, [&](int64_t c, int count) {
-      Floats value = dy.load(c, count);
-      if (p) value *= activate(activation, p.load(c, count)).slope;
+    const auto keep = [&](int64_t c, int count, Floats value) {
       dp.store(c, count, value);
       add_lanes(sums + c, value);
-    });
+    };
+    if (!p) return for_lanes(op.dy.cols, [&](int64_t c, int count) { keep(c, count, dy.load(c, count)); });
+    const Row next_dy = row_after(op.dy, n), next_p = row_after(op.p, n);
+    const Activator activator(op.activation);
+    for (int64_t first = 0; first < op.dy.cols; first += kBlockCols) {
+      const auto read = [&](int64_t c, int count) {
+        next_p.prefetch(first + c);
+        return p.load(first + c, count);
+      };
+      activator.run(std::min(kBlockCols, op.dy.cols - first), read,
+                    [&](int64_t c, int count, Floats x, Floats gate) {
+                      next_dy.prefetch(first + c);
+                      keep(first + c, count, dy.load(first + c, count) * activator.slope(x, gate));
+                    });
+    }
   });
   dbias.store_into(op.dbias);
 }

@@ -13,16 +13,18 @@ void forward(Cpu& cpu, const NormForward& op) {
   cpu.for_rows(op.x.rows, op.x.cols, [&](int64_t row) {
     for (int64_t run = 0; run < runs; ++run) {
       const Row x(op.x, row, run * width), y(op.y, row, run * width), gain(op.gain, 0), bias(op.bias, 0);
-      Floats total{}, squares{};
-      if (op.form.centred) for_lanes(width, [&](int64_t c, int count) { total += x.load(c, count); });
-      const float mean = sum(total) * share;
-      for_lanes(width, [&](int64_t c, int count) {
+      const Row next_x = row_after(op.x, row, run * width), next_y = row_after(op.y, row, run * width);
+      const auto add = [&](int64_t c, int count, Floats total) { return total + x.load(c, count); };
+      const float mean = op.form.centred ? sum_lanes(width, add) * share : 0;
+      const float squares = sum_lanes(width, [&](int64_t c, int count, Floats total) {
         const Floats centred = first_lanes(x.load(c, count) - mean, count);
-        squares = fma(centred, centred, squares);
+        next_x.prefetch(c);
+        return fma(centred, centred, total);
       });
-      const float r = 1 / std::sqrt(sum(squares) * share + op.form.eps), scale = r * op.form.scale;
+      const float r = 1 / std::sqrt(squares * share + op.form.eps), scale = r * op.form.scale;
       for_lanes(width, [&](int64_t c, int count) {
         const Floats scaled = (x.load(c, count) - mean) * scale * gain.load_or(1, c, count);
+        next_y.prefetch(c);
         y.store(c, count, bias ? scaled + bias.load(c, count) : scaled);
       });
       float* moments = op.moments.row<float>(row * runs + run);
@@ -42,6 +44,9 @@ void backward(Cpu& cpu, const NormBackward& op) {
           gain(op.gain, 0);
       const float* moments = op.moments.row<float>(row * runs + run);
       const float mean = moments[0], r = moments[1];
+      const Row next_x = row_after(op.x, row, run * width), next_dy = row_after(op.dy, row, run * width),
+                next_dx = row_after(op.dx, row, run * width);
+      const bool has_bias = static_cast<bool>(op.dbias);
       Floats total_g{}, total_gn{};
       for_lanes(width, [&](int64_t c, int count) {
         const Floats n = (x.load(c, count) - mean) * r, scaled = scale * dy.load(c, count),
@@ -49,12 +54,15 @@ void backward(Cpu& cpu, const NormBackward& op) {
         total_g += g;
         total_gn = fma(g, n, total_gn);
         add_lanes(sums + c, scaled * n);
-        if (op.dbias) add_lanes(sums + bias_sums + c, dy.load(c, count));
+        if (has_bias) add_lanes(sums + bias_sums + c, dy.load(c, count));
+        next_dx.prefetch(c);
       });
       const float mean_g = op.form.centred ? sum(total_g) * share : 0, mean_gn = sum(total_gn) * share;
       for_lanes(width, [&](int64_t c, int count) {
         const Floats n = (x.load(c, count) - mean) * r,
                      g = scale * dy.load(c, count) * gain.load_or(1, c, count);
+        next_x.prefetch(c);
+        next_dy.prefetch(c);
         dx.store(c, count, r * (g - mean_g - n * mean_gn));
       });
     }

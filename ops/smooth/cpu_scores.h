@@ -59,19 +59,11 @@ class LaneScores {
   }
 
  private:
-  // The uniforms of eight tokens. It is random_blocks with a step for each lane, and two blocks in flight.
+  // The uniforms of eight tokens, with a step for each lane.
   DLM_INLINE void draw_uniforms(Stream keys, uint32_t first, Floats* uniforms) const {
-    RandomBlocks blocks[2] = {{{Words{} + first / 4, position_, example_, step_}},
-                              {{Words{} + (first / 4 + 1), position_, example_, step_}}};
-#pragma GCC unroll 20
-    for (uint32_t i = 0; i < 2 * kPhiloxRounds; ++i) {
-      const auto [a, b, c, d] = blocks[i % 2].word;
-      Words first_high, first_low, second_high, second_low;
-      multiply_wide(a, kPhiloxMultiplier0, first_high, first_low);
-      multiply_wide(c, kPhiloxMultiplier1, second_high, second_low);
-      blocks[i % 2] = {{second_high ^ b ^ (keys.key0 + i / 2 * kPhiloxKeyStep0), second_low,
-                        first_high ^ d ^ (keys.key1 + i / 2 * kPhiloxKeyStep1), first_low}};
-    }
+    std::array blocks{RandomBlocks{{Words{} + first / 4, position_, example_, step_}},
+                      RandomBlocks{{Words{} + (first / 4 + 1), position_, example_, step_}}};
+    scramble(keys, blocks);
 #pragma GCC unroll 8
     for (int i = 0; i < 8; ++i) uniforms[i] = to_uniforms(blocks[i / 4].word[i % 4]);
   }

@@ -18,6 +18,7 @@ class Row:
     reconstructs: bool = False
     self_conditioned: bool = True
     clean_block: int = 1  # clean tokens see the rest of their block, and one block starts after the prompt
+    first_prompt: int = 0  # when sampling has added to the prompt: its length before that
 
     @property
     def target(self) -> int:
@@ -49,6 +50,7 @@ class Layout:
 
         sequence_of, self.example, self.position, self.token, group_of, prefix = longs(np.array(entries)).T
         self.is_noisy = group_of >= 0
+        self.separator = longs([(row.first_prompt or row.prompt) - 1 for row in rows])[sequence_of]
         self.noisy = self.is_noisy.nonzero()[:, 0]
         self.condition = self.is_noisy.cumsum(0) * self.is_noisy
         self.outputs = torch.cat([longs(predicting), self.noisy])

@@ -39,7 +39,7 @@ class Twin:
             for name, tensor in weights.items()
             if not name.startswith(("adam.", "ema."))
         }
-        self.network = Network(self.weights, recipe["model"])
+        self.network = Network(self.weights, recipe["model"], recipe["run"]["conditional"])
         self.is_clock = recipe["model"]["method"] == "clock"
         self.clock, self.train, self.device = recipe["clock"], recipe["train"], device
         self.kind, self.context = self.clock["kind"], recipe["data"]["context"]

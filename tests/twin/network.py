@@ -38,8 +38,9 @@ def same_dropout(rate: float, seed: int, step: int) -> Dropout:
 
 
 class Network:
-    def __init__(self, weights: dict[str, Tensor], config: dict[str, Any]) -> None:
+    def __init__(self, weights: dict[str, Tensor], config: dict[str, Any], conditional: bool) -> None:
         self.weights, self.config = weights, config
+        self.is_aligned = conditional and config["aligned"]
         self.attention: Attention = plain_attention
         self.is_qwen = config["network"] == "qwen3"
         self.heads, self.key_heads = config["heads"], config["kv_heads"] or config["heads"]
@@ -80,7 +81,12 @@ class Network:
     ) -> Tensor:
         """From every row's input to the output rows' hidden states."""
         exponents = torch.arange(0, self.head_size, 2, dtype=torch.float64, device=x.device) / self.head_size
-        angles = layout.position[:, None, None] * self.config["rope_base"] ** -exponents
+        position = layout.position
+        if self.is_aligned:
+            is_target = position >= layout.separator
+            position = position - is_target * layout.separator
+            x = x + F.embedding(is_target.long(), self.weights["sides.bias"])
+        angles = position[:, None, None] * self.config["rope_base"] ** -exponents
         cos, sin = angles.cos().float(), angles.sin().float()
         rows: Tensor | slice = slice(None)
 

@@ -18,6 +18,7 @@ def sample(
     tau: float,
     seed: int,
     threshold: float = 1,
+    greedy_noise: float = 1,
 ) -> tuple[list[int], int]:
     """`length` tokens, end tokens included, and the number of calls."""
     size, elements, table = twin.window, np.arange(twin.clock["latent"]), twin.table()
@@ -28,7 +29,7 @@ def sample(
         rows = [
             stream.normal(0, len(prompt) + i, elements) for stream, i in zip(streams, places, strict=True)
         ]
-        return torch.tensor(np.array(rows)).float()
+        return torch.tensor(np.array(rows)).float() * (1 if temperature else greedy_noise)
 
     places = np.arange(min(length + size, twin.room(len(prompt))))
     delays = places if twin.kind == "sliding" else places // size * size
@@ -39,7 +40,7 @@ def sample(
         clock = max(clock, starts[done])
         window = places[done : delays[done] + size]
         window = window if threshold < 1 else window[starts[window] <= clock]
-        row = Row(0, tokens, len(tokens), groups=[0] * len(window), clean_block=twin.clean_block)
+        row = Row(0, tokens, len(tokens), groups=[0] * len(window), clean_block=twin.clean_block, first_prompt=len(prompt))
         layout, later = Layout([row], "cpu", False, whole=True), np.minimum(ages[window] + 1, updates)
         gamma_t, gamma_s = gammas[np.minimum(ages[window], updates)], gammas[later]
         _, logits, estimate = twin.denoise(layout, z[window], gamma_t, previous[window], None, 1)

@@ -13,10 +13,13 @@ from tests.twin.network import same_dropout
 from tests.twin.run import Run
 from tests.twin.sampling import sample
 
-SMALL = "model.layers=2 model.width=48 model.heads=3 clock.window=4 data.vocabulary=330 train.batch=12"
+SMALL = (
+    "model.layers=2 model.width=48 model.heads=3 data.vocabulary=330 train.batch=12 "
+    "clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
+)
 VARIANTS = {
     "clock-tiny": "",
-    "adaln": f"{SMALL} model.condition=24 model.tied=false model.dropout=0.2 train.micro_batch=5",
+    "adaln": f"{SMALL} model.condition=24 model.tied=false model.aligned=false model.dropout=0.2 train.micro_batch=5",
     "qwen3": f"{SMALL} model.network=qwen3 model.heads=4 model.kv_heads=2 model.head_size=16",
     "diffusion only": f"{SMALL} clock.joint_weight=0 model.logit_cap=2 model.dropout=0 clock.shared_time=0",
     "autoregressive": f"{SMALL} model.method=ar",
@@ -121,16 +124,17 @@ def test_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
     run = train(f"{VARIANTS[variant]} clock.prior_warmup=10", stop_at=40)
     check_bound(dlm, run, pairs, pairs_file)
     twin = run.twin("model")
-    for updates, heat, tau, eta in [
-        (4, 0, 1, 1),
-        (2, 0, 1, 1),
-        (8, 1, 0.9, 1),
-        (6, 0.7, 1, 1),
-        (8, 0, 0.5, 0.3),
+    for updates, heat, tau, eta, noise in [
+        (4, 0, 1, 1, 1),
+        (2, 0, 1, 1, 0),
+        (8, 1, 0.9, 1, 0),
+        (6, 0.7, 1, 1, 1),
+        (8, 0, 0.5, 0.3, 0.5),
     ]:
         settings = f"updates={updates} temperature={heat} noise_temperature={tau} threshold={eta}"
+        settings += f" greedy_noise={noise}"
         settings += " sampler=confidence stagger=true" if eta < 1 else ""
-        expected = partial(sample, twin, updates=updates, temperature=heat, tau=tau, seed=9, threshold=eta)
+        expected = partial(sample, twin, updates=updates, temperature=heat, tau=tau, seed=9, threshold=eta, greedy_noise=noise)
         check_sample(dlm, run, pairs[0][0], settings, expected)
 
 
