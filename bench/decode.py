@@ -40,7 +40,9 @@ class CachedNetwork(Network):
     """The twin's DiT, for one text whose earlier keys and values are kept."""
 
     def __init__(self, twin: Twin, length: int) -> None:
-        super().__init__(twin.weights, twin.network.config)
+        super().__init__(
+            twin.weights, twin.network.config, conditional=False
+        )  # which spares it the alignment
         like = self.weights["embedding.weight"]
         shape = (2, 1, self.heads, length, self.head_size)
         self.cache = {

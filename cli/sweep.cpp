@@ -14,7 +14,7 @@ constexpr size_t kMostSettings = 10000;
 
 std::string key_named(const std::string& name, bool has_solver) {
   if (name == "eta") return "sample.threshold";
-  if (name == "steps" && !has_solver) return "sample.updates";
+  if (name == "steps") return steps_key(has_solver);
   if (name.find('.') == std::string::npos) return "sample." + name;
   if (!name.starts_with("sample."))
     throw InputError(concat("--sweep ", name, ": only sample.* keys can be swept"));

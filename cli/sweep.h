@@ -15,6 +15,9 @@ struct Setting {
   void add_to(JsonLine& line) const;
 };
 
+// The key that --steps sets.
+inline std::string steps_key(bool has_solver) { return has_solver ? "sample.steps" : "sample.updates"; }
+
 // Every combination of some `KEY=A,B,…` lists, with the last changing fastest. No lists give one empty
 // setting. A key is one of the [sample] table's, with or without "sample.", or the name of the flag that sets
 // it.

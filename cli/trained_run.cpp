@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/sweep.h"
 #include "cli/terminal.h"
 #include "train/checkpoint.h"
 #include "train/facts.h"
@@ -39,8 +40,7 @@ void TrainedRun::open() {
     }
   }
   if (!sampler_.empty()) recipe.set("sample.sampler=" + sampler_);
-  if (steps_)
-    recipe.set(concat(recipe.model.reads_embeddings() ? "sample.steps=" : "sample.updates=", *steps_));
+  if (steps_) recipe.set(concat(steps_key(recipe.model.reads_embeddings()), "=", *steps_));
   recipe.check();
   unresolved_ = recipe.sample;
   recipe.sample = sampling_with({});

@@ -11,7 +11,7 @@
 // tensor memory only through its device (a launch, a parallel loop), which then does nothing.
 namespace dlm {
 
-// A device lacks an op. Nothing falls back to another device.
+// A device lacks an op. Only a CPU companion, if asked for, stands in.
 struct MissingKernel : Error {
   using Error::Error;
 };

@@ -13,7 +13,7 @@ constexpr float kLayerNormEps = 1e-5f, kRmsNormEps = 1e-6f;
 constexpr float kQwenSpread = 0.0346f;  // a standard deviation of 0.02
 
 // An aligned network starts with larger embeddings, and with attention that matches rows which are alike and
-// near, and passes them on. A tied head then copies the source from the first step.
+// near, and passes them on. A tied head then soon learns to copy the source.
 constexpr float kAlignedEmbedding = 3, kMatching = 0.7f, kPassing = 0.5f;
 
 struct Diagonal {

@@ -100,7 +100,8 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
 std::vector<std::string> sampler_names() {
   std::vector<std::string> names = samplers_of({});
   names.insert(names.begin(), "auto");
-  names.insert(names.end(), {"first-hitting", "ancestral", "rebuild", "ddpm", "ddim", "hybrid"});
+  names.insert(names.end(), {"first-hitting", "ancestral"});
+  names.insert(names.end(), kSolverNames.begin(), kSolverNames.end());
   return names;
 }
 

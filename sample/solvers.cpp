@@ -203,7 +203,7 @@ class SolverSampler : public Sampler {
 void resolve_solver(SampleConfig& config, const ModelConfig& model, bool conditional) {
   if (config.sampler == "auto") config.sampler = "rebuild";
   const std::string& name = config.sampler;
-  if (name != "rebuild" && name != "ddpm" && name != "ddim" && name != "hybrid") {
+  if (std::ranges::count(kSolverNames, name) == 0) {
     throw InputError(concat("the sampler ", name, " does not go with the method ", model.method,
                             "; choose rebuild, ddpm, ddim or hybrid"));
   }

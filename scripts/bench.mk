@@ -7,3 +7,12 @@ bench: $(BUILD)/dlm $(if $(BENCH_FLAGS),,$(BUILD)/smoothing_bench) python
 	$(PYTHON) -m bench --dlm $(BUILD)/dlm $(BENCH_FLAGS)
 	$(if $(BENCH_FLAGS),,$(PYTHON) -m bench.smoothing --build $(BUILD))
 	$(if $(BENCH_FLAGS),,$(if $(MPI_FOUND),$(PYTHON) -m bench.ranks --dlm $(BUILD)/dlm))
+
+# The sampling steps of bench/smoothing.py.
+$(BUILD)/smoothing_bench: $(call objects,bench/smoothing.cpp) $(LIBRARY_OBJECTS) $(DEVICE_OBJECTS) $(SIMD_OBJECTS)
+	$(LINK)
+
+# Our side of bench/tokenizer.py.
+$(BUILD)/tokenizer_bench: $(call objects,bench/tokenizer.cpp data/files.cpp data/tokenizer.cpp \
+                            $(sort $(wildcard data/tokenizer/*.cpp)))
+	$(LINK)

@@ -112,7 +112,10 @@ class Reader:
                     losses.append((nats.item(), length - 1))
             else:
                 output = self.model.base_model(**batch, output_hidden_states=True)
-            states += [rows[length - 1].float().cpu() for rows, length in zip(output.hidden_states[-1], lengths, strict=True)]
+            states += [
+                rows[length - 1].float().cpu()
+                for rows, length in zip(output.hidden_states[-1], lengths, strict=True)
+            ]
         return torch.stack(states)[torch.tensor(order).argsort()].numpy(), losses
 
 

@@ -141,14 +141,18 @@ class Reproduction:
             threads = threads or max(1, (os.cpu_count() or 1) // sharing)
         if sharing > 1 and not device and not options.launch:
             listed = parsed(self.workers.run(options.dlm, "info", "--json"))
-            if gpus := [one["device"] for one in listed if one["usable"] and one["device"].startswith("cuda:")]:
+            if gpus := [
+                one["device"] for one in listed if one["usable"] and one["device"].startswith("cuda:")
+            ]:
                 device = gpus[(self.rank.local_number * options.jobs + worker) % len(gpus)]
         return flags(device=device, threads=threads)
 
     def claim_folder(self) -> None:
         """Runs of another budget or other data must not end up in one table. Tables may share a folder."""
         options, path = self.options, self.options.out / "table.json"
-        plan = {name: getattr(options, name) for name in ("scale", "data", "valid", "source", "target", "set")}
+        plan = {
+            name: getattr(options, name) for name in ("scale", "data", "valid", "source", "target", "set")
+        }
         plan["budget"] = self.budget
         plan["data's hashes"] = file_hashes([*(options.data or []), *(options.valid or [])])
         pairs = aligned_pairs(options.test) if options.test else []
@@ -196,7 +200,9 @@ class Reproduction:
         options = self.options
         words = ["--hyp", texts, "--ref", options.human, "-n", self.count, "--cache", options.out / "judged"]
         scores: Result = json.loads(
-            self.workers.run(options.judge_python, HERE / "judge.py", "generation", *words, *flags(judge=options.judge))
+            self.workers.run(
+                options.judge_python, HERE / "judge.py", "generation", *words, *flags(judge=options.judge)
+            )
         )
         return scores
 
@@ -208,7 +214,9 @@ class Reproduction:
         path = folder / f"result-{short_hash([words, *file_hashes(words)])}.json"
         outputs = path.with_suffix(".outputs.jsonl")
         if not path.exists():
-            output = self.workers.run(*self.dlm, "eval", folder, *words, "--outputs", outputs, *machine, "--json")
+            output = self.workers.run(
+                *self.dlm, "eval", folder, *words, "--outputs", outputs, *machine, "--json"
+            )
             write_whole(path, json.dumps(parsed(output)))
         results: list[Result] = json.loads(path.read_text())
         for setting, result in enumerate(results if self.is_judged else []):
@@ -315,7 +323,9 @@ def main() -> None:
         return
     rank = Rank.take_from_environment()
     if rank.count > 1 and options.launch:
-        refuse("under mpirun the ranks share out the runs; for several ranks in each run, give --launch alone")
+        refuse(
+            "under mpirun the ranks share out the runs; for several ranks in each run, give --launch alone"
+        )
     if options.test and len(options.test) < 2:
         refuse("--test takes a file of sources, then one or more of references")
     if not options.out:

@@ -25,14 +25,15 @@ double product_flops(const LogitTerms<In>& l) {
   return 2.0 * l.hidden.rows * l.weight.rows * (l.hidden.cols + 2 * l.table.cols);
 }
 
+std::vector<Operand> with_logits(const LogitTerms<In>& l, std::vector<Operand> others) {
+  others.insert(
+      others.begin(),
+      {{"hidden", l.hidden}, {"weight", l.weight}, {"table", l.table}, {"query", l.query}, {"bias", l.bias}});
+  return others;
+}
+
 OpDescription describe_forward(Device&, const HeadForward& op) {
-  return {.reads = {{"hidden", op.logits.hidden},
-                    {"weight", op.logits.weight},
-                    {"table", op.logits.table},
-                    {"query", op.logits.query},
-                    {"bias", op.logits.bias},
-                    {"targets", op.targets},
-                    {"ids", op.draw.ids}},
+  return {.reads = with_logits(op.logits, {{"targets", op.targets}, {"ids", op.draw.ids}}),
           .writes = {{"softmax", op.softmax},
                      {"cross_entropy", op.cross_entropy},
                      {"estimate", op.estimate},
@@ -50,16 +51,11 @@ Tensor remake_saved(Device& cpu, void* backward) {
 }
 
 OpDescription describe_backward(Device&, const HeadBackward& op) {
-  return {.reads = {{"hidden", op.logits.hidden},
-                    {"weight", op.logits.weight},
-                    {"table", op.logits.table},
-                    {"query", op.logits.query},
-                    {"bias", op.logits.bias},
-                    {"targets", op.targets},
-                    {"softmax", op.softmax},
-                    {"estimate", op.estimate},
-                    {"dcross_entropy", op.dcross_entropy},
-                    {"destimate", op.destimate}},
+  return {.reads = with_logits(op.logits, {{"targets", op.targets},
+                                           {"softmax", op.softmax},
+                                           {"estimate", op.estimate},
+                                           {"dcross_entropy", op.dcross_entropy},
+                                           {"destimate", op.destimate}}),
           .writes = {{"dhidden", op.dhidden},
                      {"dweight", op.dweight},
                      {"dbias", op.dbias},

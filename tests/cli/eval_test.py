@@ -36,6 +36,30 @@ def test_each_row_of_a_sweep_is_what_that_setting_gives_alone(dlm, run):
     assert all(row["tokens_per_second"] > 0 and row["first_token_seconds"] > 0 for row in rows)
 
 
+def test_outputs_are_each_settings_samples(dlm, run, pairs, pairs_file, tmp_path):
+    flags = [
+        "--data",
+        pairs_file,
+        "--source",
+        "source",
+        "--target",
+        "target",
+        "--sweep",
+        "sampler=ar,standard",
+    ]
+    evaluate(dlm, run, *flags, "--outputs", tmp_path / "texts")
+    sources = "".join(source + "\n" for source, _ in pairs[:12])
+    expected = [
+        {"text": json.loads(line)["text"], "setting": setting}
+        for setting, sampler in enumerate(["ar", "standard"])
+        for line in dlm(
+            "sample", run, "--input", "-", "--sampler", sampler, "--json", input=sources
+        ).stdout.splitlines()
+    ]
+    assert lines_of(tmp_path / "texts") == expected
+    assert "cannot write" in dlm("eval", run, "--outputs", tmp_path / "absent/texts", status=2).stderr
+
+
 def test_a_sweep_prints_a_table_and_saves_its_rows(dlm, run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     table = dlm("eval", copy, "-n", 4, "--sweep", "sampler=ssd,ar", "--save").stdout.splitlines()[-3:]

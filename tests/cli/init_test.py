@@ -143,6 +143,23 @@ def test_the_parents_tokenizer_overrules_the_recipes(dlm, parent):
     )
 
 
+def test_a_parent_that_is_not_aligned_stays_so(dlm, on_pairs, tmp_path):
+    dlm(
+        "train",
+        "clock-tiny",
+        *on_pairs,
+        "--set",
+        "model.aligned=false",
+        "--steps",
+        2,
+        "--out",
+        tmp_path / "a",
+    )
+    tune = ["--init", tmp_path / "a", *FROZEN, "--steps", 1, "--out", tmp_path / "b"]
+    assert "model.aligned is false" in dlm("train", "clock-tiny", *on_pairs, *tune).stderr
+    np.testing.assert_equal(weights_of(tmp_path / "b"), weights_of(tmp_path / "a"))
+
+
 def test_mdlm_starts_bd3lm(dlm, on_pairs, tmp_path):
     dlm("train", "mdlm-tiny", *on_pairs, "--steps", 2, "--out", tmp_path / "a")
     tune = ["--init", tmp_path / "a", *FROZEN, "--steps", 1, "--out", tmp_path / "b"]

@@ -68,6 +68,19 @@ def test_mauve_is_the_packages(judge):
     assert judge("mauve", "--hyp", ours, "--ref", human, "--judge", GPT)["mauve"] == pytest.approx(expected)
 
 
+def test_generation_is_both_and_reads_its_references_once(judge, tmp_path):
+    pytest.importorskip("mauve")
+    fetch(GPT)
+    human = [f"{name} ate {n} pears." for name in ("The old man", "Ann", "Bo") for n in range(2, 10)]
+    flags = ["--hyp", human[:10] + [f"zx {n} qq" for n in range(10)], "--judge", GPT]
+    expected = judge("perplexity", *flags) | judge("mauve", *flags, "--ref", human[:20])
+    for _ in range(2):
+        result = judge("generation", *flags, "--ref", human, "-n", 20, "--cache", tmp_path / "kept")
+        for key in ("mauve", "generative_perplexity", "generative_perplexity_error"):
+            assert result[key] == pytest.approx(expected[key])
+    assert len(list((tmp_path / "kept").iterdir())) == 1
+
+
 def test_bertscore_is_the_packages(judge, tmp_path, monkeypatch):
     bert_score = pytest.importorskip("bert_score")
     tokenizer, model = fetch(CLASSIFIER)

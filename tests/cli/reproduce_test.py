@@ -1,6 +1,8 @@
 """scripts/reproduce.py, at the scale of a rehearsal."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import tomllib
@@ -8,18 +10,28 @@ from pathlib import Path
 
 import pytest
 
-from tests.jobs import sets
+from tests.jobs import LOCAL_MPI, lines_of, sets, skip_without_mpi, started, wait_until
 
 SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
 
 
 @pytest.fixture
-def reproduce(build, pairs_file, tmp_path):
-    def run(*flags, status=0):
+def command(build, pairs_file, tmp_path):
+    def words(*flags, table="qqp", out=tmp_path):
         data = ["--data", pairs_file, "--source", "source", "--target", "target"]
-        command = [sys.executable, SCRIPTS / "reproduce.py", "qqp", "--scale", "rehearsal", *data, *flags]
-        command += ["--out", tmp_path, "--dlm", build / "dlm", "--threads", 1]
-        result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600)
+        script = [sys.executable, SCRIPTS / "reproduce.py", table, "--scale", "rehearsal", *data, *flags]
+        return list(map(str, [*script, "--out", out, "--dlm", build / "dlm", "--threads", 1]))
+
+    return words
+
+
+@pytest.fixture
+def reproduce(command):
+    def run(*flags, status=0, launcher=(), **options):
+        words = [*launcher, *command(*flags, **options)]
+        result = subprocess.run(
+            words, capture_output=True, text=True, timeout=600, env=os.environ | LOCAL_MPI
+        )
         assert result.returncode == status, result.stderr
         return result
 
@@ -51,6 +63,49 @@ def test_a_table_shares_its_runs_and_goes_on_where_it_stopped(dlm, reproduce, tm
     assert "was started with the budget" in reproduce("--steps", 3, status=2).stderr
 
 
+def test_ranks_and_jobs_share_out_the_runs_and_print_one_table(build, reproduce, tmp_path):
+    skip_without_mpi(build / "dlm")
+    rows = ["--rows", "Smoothie", "Simplex", "AR"]
+    alone = reproduce(*rows, out=tmp_path / "alone")
+    shared = reproduce(*rows, "--jobs", 2, out=tmp_path / "shared", launcher=["mpirun", "-n", "2"])
+    assert shared.stdout == alone.stdout
+    assert shared.stderr.count("dlm train ") == 3
+
+
+def test_tables_share_a_folder_and_a_row_takes_its_share_of_the_budget(reproduce, tmp_path):
+    reproduce("--rows", "Smoothie", "--steps", 8)
+    other = reproduce("--rows", "Smoothie, 1/4", "Smoothie", "--steps", 8, "--json", table="training-time")
+    results = [json.loads(line) for line in other.stdout.splitlines()]
+    assert [result["step"] for result in results] == [2, 8] and all(
+        result["cpu_minutes"] > 0 for result in results
+    )
+    assert other.stderr.count("dlm train ") == 1
+
+
+def test_a_test_set_of_aligned_files(reproduce, tmp_path):
+    sources, references = tmp_path / "sources.txt", tmp_path / "references.txt"
+    sources.write_bytes(b'\xef\xbb\xbf"red" green blue stone\r\nlamp tiger seven north')
+    references.write_text('"red" green blue stone\nlamp tiger seven north\n')
+    flags = ["--rows", "the source, copied", "--json", "--test", sources, references]
+    assert json.loads(reproduce(*flags, out=tmp_path / "table").stdout)["bleu"] == pytest.approx(100)
+    references.write_text("one line\n")
+    assert "has 1 lines but" in reproduce(*flags, out=tmp_path / "table", status=2).stderr
+
+
+def test_a_signal_saves_every_run_and_starts_no_other(command, tmp_path):
+    with started(*command("--steps", 10**6, "--jobs", 2, "--set", "train.log_every=1000000")) as process:
+        wait_until(
+            lambda: len([path for path in tmp_path.glob("*/metrics.jsonl") if path.stat().st_size]) == 2,
+            process,
+        )
+        process.terminate()
+        process.communicate(timeout=60)
+    assert process.returncode == 128 + signal.SIGTERM
+    runs = [path.parent for path in tmp_path.glob("*/checkpoint.safetensors")]
+    assert [len(lines_of(run / "sittings.jsonl")) for run in runs] == [1, 1]
+    assert not list(tmp_path.glob("*/finished"))
+
+
 def test_every_row_names_recipes_and_keys_that_exist(dlm):
     catalogue = tomllib.loads((SCRIPTS / "tables.toml").read_text())
     tables, methods = catalogue["tables"].values(), catalogue["methods"]
@@ -59,7 +114,7 @@ def test_every_row_names_recipes_and_keys_that_exist(dlm):
     }
     assert recipes <= {line.split()[0] for line in dlm("recipes").stdout.splitlines()}
     parts = [part for table in tables for row in table["rows"] for part in (row, methods[row["method"]])]
-    keys = sets(*{part.get(kind, "") for part in parts for kind in ("set", "paper")})
+    keys = sets(*{part.get(kind, "") for part in parts for kind in ("set", "tiny_set", "paper")})
     # Keys are read before the data is.
     assert (
         "absent.txt"

@@ -86,7 +86,9 @@ class MaskedTwin(Twin):
         while len(written) < length:
             size = min(self.window, self.room(len(prompt)) - len(written))
             tokens = prompt + written.tolist()
-            row = Row(0, tokens, len(tokens), groups=[0] * size, clean_block=self.window, first_prompt=len(prompt))
+            row = Row(
+                0, tokens, len(tokens), groups=[0] * size, clean_block=self.window, first_prompt=len(prompt)
+            )
             block, masked = torch.zeros(size, dtype=torch.long), torch.ones(size, dtype=torch.bool)
             while masked.any() and (masked[: length - len(written)].any() or length - len(written) > size):
                 logits = self.unmask(Layout([row], "cpu", False, whole=True), block, masked, None)

@@ -40,7 +40,14 @@ def sample(
         clock = max(clock, starts[done])
         window = places[done : delays[done] + size]
         window = window if threshold < 1 else window[starts[window] <= clock]
-        row = Row(0, tokens, len(tokens), groups=[0] * len(window), clean_block=twin.clean_block, first_prompt=len(prompt))
+        row = Row(
+            0,
+            tokens,
+            len(tokens),
+            groups=[0] * len(window),
+            clean_block=twin.clean_block,
+            first_prompt=len(prompt),
+        )
         layout, later = Layout([row], "cpu", False, whole=True), np.minimum(ages[window] + 1, updates)
         gamma_t, gamma_s = gammas[np.minimum(ages[window], updates)], gammas[later]
         _, logits, estimate = twin.denoise(layout, z[window], gamma_t, previous[window], None, 1)

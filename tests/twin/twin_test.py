@@ -17,9 +17,10 @@ SMALL = (
     "model.layers=2 model.width=48 model.heads=3 data.vocabulary=330 train.batch=12 "
     "clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
 )
+PAPER = "model.condition=24 model.tied=false model.aligned=false clock.gamma0=-3 clock.gamma1=6"
 VARIANTS = {
     "clock-tiny": "",
-    "adaln": f"{SMALL} model.condition=24 model.tied=false model.aligned=false model.dropout=0.2 train.micro_batch=5",
+    "adaln": f"{SMALL} {PAPER} model.dropout=0.2 train.micro_batch=5",
     "qwen3": f"{SMALL} model.network=qwen3 model.heads=4 model.kv_heads=2 model.head_size=16",
     "diffusion only": f"{SMALL} clock.joint_weight=0 model.logit_cap=2 model.dropout=0 clock.shared_time=0",
     "autoregressive": f"{SMALL} model.method=ar",
@@ -53,7 +54,7 @@ def step_losses(run, twin, pairs, step):
 
 
 def relative_error(got, expected):
-    return float((got - expected).norm() / expected.norm())
+    return float((got - expected).norm() / expected.norm().clamp(min=1e-30))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -69,7 +70,7 @@ def test_loss_and_every_gradient(dlm, train, pairs, variant):
     assert logged == pytest.approx({name: loss.item() for name, loss in losses.items()}, rel=1e-4)
     stored = load_file(run.folder / "checkpoint.safetensors")
     errors = {name: relative_error(stored[f"adam.first.{name}"], w.grad) for name, w in twin.weights.items()}
-    assert all(error < 1e-4 for error in errors.values()), errors
+    assert {name: error for name, error in errors.items() if not error < 1e-4} == {}
 
 
 def test_updates_follow_adamw(dlm, train, pairs):
@@ -134,7 +135,16 @@ def test_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
         settings = f"updates={updates} temperature={heat} noise_temperature={tau} threshold={eta}"
         settings += f" greedy_noise={noise}"
         settings += " sampler=confidence stagger=true" if eta < 1 else ""
-        expected = partial(sample, twin, updates=updates, temperature=heat, tau=tau, seed=9, threshold=eta, greedy_noise=noise)
+        expected = partial(
+            sample,
+            twin,
+            updates=updates,
+            temperature=heat,
+            tau=tau,
+            seed=9,
+            threshold=eta,
+            greedy_noise=noise,
+        )
         check_sample(dlm, run, pairs[0][0], settings, expected)
 
 
