@@ -96,7 +96,7 @@ Json gammas_of(const ClockModel& model) {
 // Clock's points depend on its weights, and are left to the caller.
 Json schedule_of(const Model& model, const ModelConfig& config) {
   if (config.method == "clock")
-    return {{"title", "Clock's learned γ(u), the log of noise over signal"}, {"x", "u"}, {"y", "γ"}};
+    return {{"title", "Clock's γ(u), the log of noise over signal"}, {"x", "u"}, {"y", "γ"}};
   if (!config.reads_embeddings()) return {};
   const EmbeddingTable& table = *model.text().embeddings;
   const Process process(config, table.rows(), table.width);

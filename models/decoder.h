@@ -12,7 +12,7 @@ class DecoderModel : public Model {
   virtual Tensor clean_conditions() const { return {}; }
   const Transformer& network() const { return network_; }
   Batch batch_of(const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0) const {
-    return {device_, rule, segments, slot_size, network_.is_aligned() && text_.conditional};
+    return {device_, rule, segments, slot_size, network_.is_aligned()};
   }
 
  protected:
@@ -20,7 +20,8 @@ class DecoderModel : public Model {
   DecoderModel(Device& device, const NetworkConfig& config, const TextShape& text, int overhang,
                int condition)
       : Model(device, text),
-        network_(parameters_, device, config, text.vocabulary, text.context + overhang, condition) {}
+        network_(parameters_, device, config, text.vocabulary, text.context + overhang, condition,
+                 text.conditional) {}
 
   // Token i of an example's target, which is filled on the right with its last.
   static Token filled_token(const Example& example, int i) {

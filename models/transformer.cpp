@@ -37,9 +37,10 @@ Linear diagonals(Parameters& parameters, const std::string& name, int in,
 }  // namespace
 
 Transformer::Transformer(Parameters& parameters, Device& device, const NetworkConfig& config, int vocabulary,
-                         int positions, int condition)
+                         int positions, int condition, bool has_source)
     : parameters_(parameters),
       config_(config),
+      is_aligned_(config.aligned && has_source),
       angles_(rope_table(device, positions, config.head_width(), config.rope_base)) {
   const bool qwen = config.is_qwen();
   const int width = config.width, d = config.head_width(), hidden = config.hidden_width();
@@ -55,12 +56,12 @@ Transformer::Transformer(Parameters& parameters, Device& device, const NetworkCo
   };
 
   const int queries = config.heads * d, keys = config.key_heads() * d;
-  const Init embeddings{0, (config.aligned ? kAlignedEmbedding : 1) * spread(width)};
+  const Init embeddings{0, (is_aligned_ ? kAlignedEmbedding : 1) * spread(width)};
   embedding_ = &parameters.declare("embedding.weight", vocabulary, width, Group::kMatrices, embeddings);
   if (config.aligned) sides_ = &parameters.declare("sides.bias", 2, width, Group::kVectors, embeddings);
   for (int layer = 0; layer < config.layers; ++layer) {
     const std::string name = concat("blocks.", layer, ".");
-    const bool copies = config.aligned && layer > 0;
+    const bool copies = is_aligned_ && layer > 0;
     blocks_.push_back({gain(name + "attention_norm", width), gain(name + "mlp_norm", width),
                        qwen ? gain(name + "q_norm", d) : nullptr, qwen ? gain(name + "k_norm", d) : nullptr,
                        modulation(name + "modulation", 6),

@@ -33,7 +33,7 @@ class Transformer {
  public:
   // `condition` is the width of the adaLN input, or 0 for none. `positions` is the most a sequence takes.
   Transformer(Parameters& parameters, Device& device, const NetworkConfig& config, int vocabulary,
-              int positions, int condition);
+              int positions, int condition, bool has_source);
 
   // The clean rows' embeddings, and zeros in the noisy rows. If aligned, each row's side is added.
   Tensor embed(const Batch& batch) const;
@@ -41,7 +41,7 @@ class Transformer {
   Tensor operator()(Tensor x, const Tensor& conditions, const Batch& batch, const Pass& pass) const;
   Logits logits(const Tensor& hidden) const;
 
-  bool is_aligned() const { return config_.aligned; }
+  bool is_aligned() const { return is_aligned_; }
   KvCache make_cache(int slots) const;
 
  private:
@@ -59,6 +59,7 @@ class Transformer {
 
   const Parameters& parameters_;
   NetworkConfig config_;
+  bool is_aligned_;  // without a source there is nothing to align, though the parameters are the same
   Tensor angles_;
   const Tensor *embedding_, *final_gain_, *sides_ = nullptr;
   std::vector<Block> blocks_;

@@ -10,7 +10,7 @@ import pytest
 
 from tests.jobs import sets
 
-SMALL = ["model.layers=2", "model.width=64", "train.log_every=5"]
+SMALL = ["model.layers=2", "model.width=64", "clock.window=8", "train.log_every=5"]
 
 
 def lines(text):
