@@ -20,6 +20,8 @@ const EmbeddingTable& checked_table(const ModelConfig& config, const TextShape& 
     throw InputError(concat("recipe: model.network = qwen3 does not go with the method ", config.method));
   if (config.smoothie.sigma_min >= config.smoothie.sigma_max)
     throw InputError("recipe: smoothie.sigma_min must be below smoothie.sigma_max");
+  if (config.smoothie.simplex_first >= config.smoothie.simplex_last)
+    throw InputError("recipe: smoothie.simplex_first must be below smoothie.simplex_last");
   return *text.embeddings;
 }
 
@@ -192,6 +194,24 @@ SmoothieModel::Estimate SmoothieModel::estimate(const Tensor& output, bool decod
   RowIndex chosen;
   chosen.index = choose_tokens(logits(output), {}).token;
   return {embedding(embeddings_, chosen), chosen.index};
+}
+
+SmoothieModel::Estimate SmoothieModel::estimate_ending_late(const Tensor& output,
+                                                            double end_probability) const {
+  constexpr float kForbidden = -1e30f;
+  Logits terms = logits(output);
+  const Choice top = choose_tokens(terms, {});
+  const int32_t end = entry_of(text_.end);
+  std::vector<float> bias = read<float>(terms.bias);
+  bias[end] = kForbidden;
+  terms.bias = upload(device_, bias, std::ssize(bias));
+  std::vector<int32_t> entries = read<int32_t>(choose_tokens(terms, {}).token);
+  const std::vector<int32_t> tops = read<int32_t>(top.token);
+  const std::vector<float> probabilities = read<float>(top.confidence);
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (tops[i] == end && probabilities[i] > end_probability) entries[i] = end;
+  }
+  return estimate_of(entries);
 }
 
 SmoothieModel::Estimate SmoothieModel::estimate_of(const std::vector<int32_t>& entries) const {

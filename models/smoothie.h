@@ -55,6 +55,8 @@ class SmoothieModel : public Model {
               const Noise& noise, const TextRows& rows, Tensor* top_entries = nullptr) const;
   // From the network's output. With `decodes`, it has entries whatever the method.
   Estimate estimate(const Tensor& output, bool decodes) const;
+  // Simplex's, in which the end token must also be more probable than this.
+  Estimate estimate_ending_late(const Tensor& output, double end_probability) const;
   Estimate estimate_of(const std::vector<int32_t>& entries) const;
   // How much of each entry there is in the output, from 0 to 1.
   std::vector<float> confidences(const Tensor& output, const Estimate& estimate) const;

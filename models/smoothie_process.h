@@ -80,7 +80,8 @@ class Process {
     const auto cosine = [](double u) {
       return std::cos((u + kCosineOffset) / (1 + kCosineOffset) * M_PI / 2);
     };
-    return std::pow(cosine(clipped(t)) / cosine(0), 2);
+    const double place = config_.simplex_first + clipped(t) * (config_.simplex_last - config_.simplex_first);
+    return std::pow(cosine(place) / cosine(0), 2);
   }
 
   double signal(double t) const {

@@ -49,7 +49,10 @@ class SolverSampler : public Sampler {
     const Tensor previous = config_.feed_back ? goal_ : zeros(device_, goal_.rows(), goal_.cols());
     const Tensor output = model_.network()(noisy, times, previous, sources_, *rows_, {});
 
-    const SmoothieModel::Estimate estimate = model_.estimate(sharpened(output), decodes);
+    const SmoothieModel::Estimate estimate =
+        is_simplex() && config_.end_probability > 0
+            ? model_.estimate_ending_late(output, config_.end_probability)
+            : model_.estimate(sharpened(output), decodes);
     if (decodes) entries_ = read<int32_t>(estimate.entries);
     const std::vector<float> confidences =
         setup_.watched ? model_.confidences(output, estimate) : std::vector<float>();

@@ -15,6 +15,8 @@ std::vector<RecipeKey> smoothie_keys(Recipe& recipe) {
       {"smoothie.variance", &smoothie.variance,
        "paper: δ², or (1 - σ⁻⁴)·δ² for DDPM and DDIM; code: (1 - (σmin/σ)⁴)·δ² everywhere", 0, 0, {"paper", "code"}},
       {"smoothie.simplex_value", &smoothie.simplex_value, "k, the size of Simplex's logits", 1e-2, 100},
+      {"smoothie.simplex_first", &smoothie.simplex_first, "where Simplex's t = 0 lies on the cosine schedule", 0, 1},
+      {"smoothie.simplex_last", &smoothie.simplex_last, "and its t = 1", 0, 1},
       {"smoothie.self_conditioning", &smoothie.self_conditioning,
        "the share of examples that see a first prediction; 0 turns it off everywhere", 0, 1},
       {"smoothie.encoder_layers", &smoothie.encoder_layers, "blocks of the source's encoder", 1, 1024},
@@ -35,6 +37,8 @@ std::vector<RecipeKey> smoothie_keys(Recipe& recipe) {
       {"sample.ddpm_share", &solver.ddpm_share, "of the hybrid solver's steps, which come first", 0, 1},
       {"sample.end_threshold", &solver.end_threshold,
        "a predicted embedding becomes the end token's if it holds more of it than this, and else loses that part; 0: off", 0, 1},
+      {"sample.end_probability", &solver.end_probability,
+       "Simplex predicts the end token only if it is more probable than this, and else the best other one", 0, 1},
       {"sample.strength", &solver.strength, "a predicted embedding is scaled to this RMS; 0: off", 0, 100},
       {"sample.feed_back", &solver.feed_back, "a self-conditioned Smoothie network sees its last prediction"},
   };

@@ -78,6 +78,7 @@ class SmoothieTwin:
             kept = 1 / (1 + (config["schedule_scale"] * torch.tan(math.pi * t / 2)) ** 2)
             return kept.sqrt(), kept
         if self.method == "simplex":
+            t = config["simplex_first"] + t * (config["simplex_last"] - config["simplex_first"])
             kept = (torch.cos((t + 1e-4) / 1.0001 * math.pi / 2) / math.cos(1e-4 / 1.0001 * math.pi / 2)) ** 2
             return config["simplex_value"] * kept.sqrt(), kept
         turn = 2 / math.pi * torch.atan((t / (1 - t)).sqrt() / config["schedule_scale"])
@@ -229,6 +230,9 @@ class SmoothieTwin:
         if self.method != "simplex" and settings["end_threshold"]:
             share = (output @ end / (end @ end))[:, None]
             output = torch.where(share > settings["end_threshold"], end, output - share * end)
+        if self.method == "simplex" and settings["end_probability"]:
+            unsure = output.softmax(1)[:, self.entry[self.end]] <= settings["end_probability"]
+            output[unsure, self.entry[self.end]] = -torch.inf
         if self.method != "simplex" and settings["strength"]:
             output = settings["strength"] * output / output.square().mean(1, keepdim=True).sqrt()
         return output

@@ -23,7 +23,8 @@ PAPER = (
     "smoothie.pre_norm=false smoothie.rotary=false smoothie.copying_start=false smoothie.rescale_input=false"
     " smoothie.canvas_margin=0 smoothie.sigma_min=1.5 smoothie.schedule_scale=5"
     " smoothie.self_conditioning=0.5 data.target_length=14 embeddings.width=24 model.dropout=0.1"
-    " sample.end_threshold=0 sample.strength=0"
+    " smoothie.simplex_first=0 smoothie.simplex_last=1"
+    " sample.end_threshold=0 sample.end_probability=0 sample.strength=0"
 )
 # The method, whether it is conditional, and settings.
 VARIANTS = {
