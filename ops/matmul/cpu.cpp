@@ -15,6 +15,7 @@ constexpr int64_t kBlockRows = 768;          // rows whose partial sums wait for
 constexpr int64_t kPackedRows = 2 * kPanel;  // of a transposed A at a time: whole cache lines
 constexpr int64_t kFewRows = 64;
 constexpr int64_t kStreamDepth = 128;  // of one panel at a time, which stays in L1
+constexpr int64_t kCachedElements = 1 << 21;
 constexpr int64_t kProductsPerThread = 1 << 18, kProductsPerPart = 1 << 29;
 
 // x·sigmoid(s(x)) and its slope, on up to kBlockCols values. The whole is a long chain of dependent
@@ -171,13 +172,18 @@ void stream_columns(const Matmul& op, const Buffers& buffers, Span cols) {
 }
 
 // Of the grids with `parts` rectangles, the one whose rectangles are smallest, counting what they pack.
+// The ops before and after give each thread a run of rows, so while those are still in its cache, a grid that
+// cuts the columns also pays to move them between cores.
 int64_t best_row_parts(const Matmul& op, int64_t parts) {
+  const bool are_cached = !op.a_transposed && op.a.size() + op.y.size() <= kCachedElements;
   int64_t best = 1, least = INT64_MAX;
   for (int64_t down = parts; down >= 1; --down) {
     if (parts % down != 0) continue;
     const int64_t rows = round_up(ceil_div(op.y.rows, down), kTileRows),
                   cols = round_up(ceil_div(op.y.cols, parts / down), kPanel);
-    const int64_t cost = (rows + kPanel) * (cols + kPanel);
+    const int64_t moved =
+        are_cached && down < parts ? rows * (op.depth() + cols) / std::max<int64_t>(1, op.depth()) : 0;
+    const int64_t cost = (rows + kPanel) * (cols + kPanel) + kPanel * moved;
     if (cost < least) {
       least = cost;
       best = down;
