@@ -96,6 +96,13 @@ void time_steps(Profile& profile, Profiler& profiler, const ProfileOptions& opti
   }
   profile.outside_seconds = (now() - start - profiler.own_seconds) / profile.repeats;
   profile.tokens /= profile.repeats;
+  // An op that beats the peak shows that something else had the cores while that was measured.
+  const auto beats_peak = [peak = std::max(profile.peaks.fp32, profile.peaks.bf16)](const OpRow& row) {
+    return row.flops > peak * row.seconds;
+  };
+  if (profile.peaks.known() &&
+      std::ranges::any_of(op_rows(profiler, profile.peaks, profile.repeats, false), beats_peak))
+    profile.peaks = measure_peaks(device);
   profile.ops = op_rows(profiler, profile.peaks, profile.repeats, false);
   profile.shapes = op_rows(profiler, profile.peaks, profile.repeats, true);
   for (const OpRow& row : profile.ops) profile.outside_seconds -= row.seconds;
