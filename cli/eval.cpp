@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 
 #include "cli/held_out.h"
@@ -74,6 +75,8 @@ class EvalCommand : public Command {
                              {"-n", concat(limit_.value_or(0))},
                              {"--sweep", fmt::format("{}", fmt::join(sweeps_, " "))}});
     std::optional<AtomicFile> outputs;  // opened now, so that a bad path costs no sampling
+    if (std::filesystem::is_directory(outputs_path_))
+      throw InputError(concat("--outputs ", outputs_path_, ": is a folder"));
     if (!outputs_path_.empty() && ranks.leads()) outputs.emplace(outputs_path_);
     results_.integer("step", run_.step);
     if (!programs_ && !copy_) report_likelihood(*split.rows);

@@ -89,6 +89,8 @@ class TrainCommand : public Command {
     if (resume_.empty()) {
       recipe.run = {dataset.conditional, dataset.fingerprint,
                     parent ? std::filesystem::absolute(recipe.run.init).string() : ""};
+      // Plain text has nothing to align, and a run that starts from this one must know that.
+      if (!dataset.conditional && !parent) recipe.model.network.aligned = false;
       make_absolute(recipe.data.files);
       make_absolute(recipe.data.valid);
     }

@@ -41,6 +41,8 @@ class Process {
     return {0, signal(t), delta * unit() * (constant ? 1 : std::sqrt(1 - retained(t)))};
   }
   Move start(double delta) const { return {0, 0, delta * unit()}; }
+  // Whether training's t = 1 holds a signal that `start` lacks. DDPM and DDIM would carry that gap along.
+  bool starts_short() const { return kind_ == kSimplex && config_.simplex_last < 1; }
 
   // From time t to s < t. DDPM draws from q(x_s | x_t, x_0) of the process with variance (1 - ᾱ)·δ̃², and
   // DDIM keeps that process's ε.

@@ -74,6 +74,8 @@ class SolverSampler : public Sampler {
 
   Move move_to(int step) const {
     if (step == 0) return model_.process().start(config_.delta);
+    if (step == 1 && model_.process().starts_short())
+      return model_.process().marginal(time(1), config_.delta);
     const std::string& name = setup_.config.sampler;
     const bool draws = name == "ddpm" || (name == "hybrid" && step <= config_.ddpm_share * config_.steps);
     const Solver solver = draws ? Solver::kDdpm : name == "ddim" ? Solver::kDdim : Solver::kRebuild;

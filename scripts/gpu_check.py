@@ -59,6 +59,7 @@ FULL, SMALL = Size(12, 768, 50257, 1024), Size(1, 64, 300, 128)
 PAPER_MODEL = settings(
     "model.condition=128 model.dropout=0.1 model.tied=false clock.window=16 clock.level_features=256"
     " clock.joint_weight=0 data.pack=true data.valid_share=0"
+    " clock.self_conditioning=0.25 train.schedule_learning_rate=0.01 clock.gamma0=-3 clock.gamma1=6"
 )
 
 

@@ -19,7 +19,7 @@ from statistics import mean
 from typing import Any
 
 REQUIREMENTS = Path(__file__).resolve().with_name("requirements-judge.txt")
-Scores = tuple[dict[str, float], str]  # values by JSON key, and their protocol
+Scores = tuple[dict[str, Any], str]  # values by JSON key, and their protocol
 
 
 class InputError(Exception):
@@ -113,7 +113,7 @@ class Reader:
             else:
                 output = self.model.base_model(**batch, output_hidden_states=True)
             states += [
-                rows[length - 1].float().cpu()
+                rows[length - 1].float().cpu().clone()
                 for rows, length in zip(output.hidden_states[-1], lengths, strict=True)
             ]
         return torch.stack(states)[torch.tensor(order).argsort()].numpy(), losses
@@ -162,7 +162,8 @@ def generation(texts: list[str], options: argparse.Namespace) -> Scores:
         Path(file.name).replace(kept)
     ours, losses = reader.read(texts)
     values, protocol = mauve_of(ours, theirs, options)
-    return values | perplexity_of(losses, options)[0], protocol
+    more, other_protocol = perplexity_of(losses, options)
+    return values | more | {"generative_perplexity_protocol": other_protocol}, protocol
 
 
 def bertscore(texts: list[str], options: argparse.Namespace) -> Scores:

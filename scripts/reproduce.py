@@ -7,6 +7,7 @@ The same command goes on after an interruption. Without a table it lists them. S
 """
 
 import argparse
+import fcntl
 import hashlib
 import json
 import os
@@ -14,6 +15,7 @@ import shlex
 import statistics
 import sys
 import tomllib
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -89,7 +91,11 @@ def aligned_pairs(paths: list[str]) -> list[Result]:
 class Reproduction:
     def __init__(self, options: argparse.Namespace, rank: Rank) -> None:
         self.options, self.rank, self.table = options, rank, CATALOGUE["tables"][options.table]
-        self.workers = Workers(options.jobs, options.out / "locks")
+        self.workers = Workers(options.jobs, options.out / "locks", rank)
+        plan = options.out / "table.json"
+        # The first release kept one table in a folder, and named it there.
+        started = json.loads(plan.read_text()) if plan.is_file() else {}
+        self.is_first_format = "table" in started
         self.is_full = options.scale == "paper"
         if self.is_full and "recipe" not in self.table:
             refuse(f"the table {options.table} has no paper scale")
@@ -103,6 +109,7 @@ class Reproduction:
         runs = sum(run.share for run in {self.training(row, 0) for row in self.rows}) * options.seeds
         self.budget = (
             flags(steps=options.steps, minutes=options.minutes)
+            or (self.is_first_format and options.scale == started["scale"] and started["budget"])
             or {
                 "rehearsal": ["--steps", "2"],
                 "laptop": ["--minutes", f"{LAPTOP_MINUTES / runs:.3g}"],
@@ -117,11 +124,18 @@ class Reproduction:
 
     def training(self, row: Result, seed: int) -> Training:
         method = CATALOGUE["methods"][row["method"]]
-        kinds = ["set", "paper" if self.is_full else "tiny_set"]
-        keys = [part.get(kind, "") for part in (method, row) for kind in kinds]
-        keys += [REHEARSAL] if self.options.scale == "rehearsal" else []
         recipe = self.table["recipe"] if self.is_full else method["tiny"]
-        return Training(recipe, (*" ".join(keys).split(), *self.options.set), seed, row.get("share", 1))
+
+        def with_keys(*keys: str) -> Training:
+            words = " ".join([*keys, REHEARSAL if self.options.scale == "rehearsal" else ""]).split()
+            return Training(recipe, (*words, *self.options.set), seed, row.get("share", 1))
+
+        if self.is_first_format and not self.is_full:
+            usual = f"{method.get('first_set', method.get('set', ''))} {row.get('set', '')}"
+            if (self.options.out / (first := with_keys(row.get("first_set", usual))).name()).exists():
+                return first
+        kinds = ["set", "paper" if self.is_full else "tiny_set"]
+        return with_keys(*(part.get(kind, "") for part in (method, row) for kind in kinds))
 
     def budget_of(self, training: Training) -> list[str]:
         if training.share == 1:
@@ -137,9 +151,10 @@ class Reproduction:
         """The workers on one machine share out its cores and its GPUs."""
         options, sharing = self.options, self.options.jobs * self.rank.local_count
         device, threads = options.device, options.threads
-        if sharing > 1:
-            threads = threads or max(1, (os.cpu_count() or 1) // sharing)
-        if sharing > 1 and not device and not options.launch:
+        if sharing > 1 and not threads:
+            allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else sys.maxsize
+            threads = max(1, min((os.cpu_count() or 1) // sharing, allowed // options.jobs))
+        if options.jobs * self.rank.count > 1 and device in (None, "cuda") and not options.launch:
             listed = parsed(self.workers.run(options.dlm, "info", "--json"))
             if gpus := [
                 one["device"] for one in listed if one["usable"] and one["device"].startswith("cuda:")
@@ -147,7 +162,7 @@ class Reproduction:
                 device = gpus[(self.rank.local_number * options.jobs + worker) % len(gpus)]
         return flags(device=device, threads=threads)
 
-    def claim_folder(self) -> None:
+    def claim_folder(self, held: ExitStack) -> None:
         """Runs of another budget or other data must not end up in one table. Tables may share a folder."""
         options, path = self.options, self.options.out / "table.json"
         plan = {
@@ -160,7 +175,10 @@ class Reproduction:
         if is_used and not path.exists() and not self.workers.locks.exists():
             refuse(f"{options.out}: not empty; a table needs a new or empty folder")
         with self.workers.lock("folder"):
-            if any(options.out.glob("*/recipe.toml")) and path.exists():
+            with self.workers.lock("users", waits=False) as is_alone:
+                is_started = not is_alone or any(options.out.glob("*/recipe.toml"))
+            held.enter_context(self.workers.lock("users", kind=fcntl.LOCK_SH))
+            if is_started and path.exists():
                 started = json.loads(path.read_text())
                 for name, value in plan.items():
                     if started[name] != value:
@@ -198,7 +216,8 @@ class Reproduction:
 
     def judged(self, texts: Path) -> Result:
         options = self.options
-        words = ["--hyp", texts, "--ref", options.human, "-n", self.count, "--cache", options.out / "judged"]
+        words = ["--hyp", texts, "--ref", options.human, "--cache", options.out / "judged"]
+        words += ["-n", self.count] if self.count else []
         scores: Result = json.loads(
             self.workers.run(
                 options.judge_python, HERE / "judge.py", "generation", *words, *flags(judge=options.judge)
@@ -223,6 +242,8 @@ class Reproduction:
             key = short_hash([setting, options.judge, *file_hashes([options.human])])
             if not (scores := path.with_suffix(f".judged-{key}.json")).exists():
                 texts = [one for one in parsed(outputs.read_text("utf-8")) if one["setting"] == setting]
+                if not any(one["text"].strip() for one in texts):
+                    continue
                 write_whole(scores.with_suffix(".jsonl"), json_lines(texts))
                 write_whole(scores, json.dumps(self.judged(scores.with_suffix(".jsonl"))))
             result |= json.loads(scores.read_text())
@@ -334,8 +355,10 @@ def main() -> None:
         if not Path(path).exists():
             refuse(f"{path}: no such file")
     job = Reproduction(options, rank)
-    job.claim_folder()
-    if not (results := job.results()):
+    with ExitStack() as held:
+        job.claim_folder(held)
+        results = job.results()
+    if not results:
         return
     if options.json:
         print(json_lines([result for row in results for seed in row for result in seed]), end="")

@@ -6,12 +6,13 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 # A launcher's variables for the rank and the number of ranks, in the job and then on this machine.
 LAUNCHERS = [
@@ -19,6 +20,7 @@ LAUNCHERS = [
     ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"],
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"],
 ]
+POLL_SECONDS = 0.1
 
 
 def refuse(message: str) -> NoReturn:
@@ -53,18 +55,21 @@ class Finished:
 
 
 class Workers:
-    def __init__(self, count: int, locks: Path) -> None:
-        self.count, self.locks = count, locks
+    def __init__(self, count: int, locks: Path, rank: Rank) -> None:
+        self.count, self.locks, self.rank = count, locks, rank
         self.running: set[int] = set()
         self.status = 0  # of the first failure or signal, after which no command starts
+        self.is_signalled = False
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
             signal.signal(number, self.stop)
 
     def stop(self, number: int, _frame: object) -> None:
-        """Ctrl-C reaches the commands by itself. Either way they must have the time to save."""
+        """Ctrl-C and a launcher's signals reach the commands by themselves, and a second would kill them."""
         self.status = self.status or 128 + number
-        for process in list(self.running) if number != signal.SIGINT else []:
-            os.kill(process, number)
+        self.is_signalled = True
+        if number != signal.SIGINT and self.rank.count == 1:
+            for process in list(self.running):
+                os.kill(process, number)
 
     def attempt(self, *words: object) -> Finished:
         if self.status:
@@ -92,16 +97,25 @@ class Workers:
         return finished.output
 
     @contextmanager
-    def lock(self, name: str, waits: bool = True) -> Iterator[bool]:
+    def lock(self, name: str, waits: bool = True, kind: int = fcntl.LOCK_EX) -> Iterator[bool]:
         """Whether we have it. A lock ends with its process, so a kill leaves none behind."""
         self.locks.mkdir(parents=True, exist_ok=True)
-        with (self.locks / name).open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
-            except BlockingIOError:
-                yield False
-            else:
-                yield True
+        with (self.locks / name).open("a+") as file:
+            while not (is_ours := self.try_lock(file, kind)) and waits:
+                if self.status:
+                    sys.exit(self.status)
+                time.sleep(POLL_SECONDS)
+            yield is_ours
+
+    def try_lock(self, file: TextIO, kind: int) -> bool:
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError as error:  # one worker can do without
+            if self.count * self.rank.count > 1:
+                refuse(f"{file.name}: several workers need file locks: {error.strerror}")
+        return True
 
     def share(self, tasks: dict[str, Callable[[int], None]]) -> None:
         """Each worker goes through the tasks that nobody else is on. A task is told the worker's number."""
@@ -117,5 +131,14 @@ class Workers:
 
         with ThreadPoolExecutor(self.count) as pool:
             list(pool.map(work, range(self.count)))
+        if self.is_signalled and self.rank.count > 1:
+            # A launcher kills every rank once one has failed, so only the first fails, after all have saved.
+            if self.rank.number > 0:
+                sys.exit(0)
+            status, self.status = self.status, 0
+            for name in tasks:
+                with self.lock(name):
+                    pass
+            sys.exit(status)
         if self.status:
             sys.exit(self.status)

@@ -160,6 +160,24 @@ def test_a_parent_that_is_not_aligned_stays_so(dlm, on_pairs, tmp_path):
     np.testing.assert_equal(weights_of(tmp_path / "b"), weights_of(tmp_path / "a"))
 
 
+def test_pairs_go_on_from_plain_text_with_the_same_network(dlm, on_pairs, pairs_file, tmp_path):
+    dlm(
+        "train",
+        "clock-tiny",
+        "--data",
+        pairs_file,
+        "--target",
+        "target",
+        *SMALL,
+        "--steps",
+        2,
+        "--out",
+        tmp_path / "a",
+    )
+    dlm("train", "clock-tiny", *on_pairs, "--init", tmp_path / "a", "--steps", 1, "--out", tmp_path / "b")
+    assert not recipe_of(tmp_path / "b")["model"]["aligned"]
+
+
 def test_mdlm_starts_bd3lm(dlm, on_pairs, tmp_path):
     dlm("train", "mdlm-tiny", *on_pairs, "--steps", 2, "--out", tmp_path / "a")
     tune = ["--init", tmp_path / "a", *FROZEN, "--steps", 1, "--out", tmp_path / "b"]

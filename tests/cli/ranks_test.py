@@ -28,7 +28,7 @@ from tests.jobs import (
 TINY = sets(
     "model.layers=2 model.width=32 model.heads=2 data.vocabulary=300 data.valid_share=0.3 train.batch=9"
     " train.micro_batch=2 train.warmup=2 train.log_every=1 train.valid_every=4 train.samples=1"
-    " sample.max_tokens=4"
+    " sample.max_tokens=4 clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
 )
 METHODS = {
     "clock": ["clock-tiny", *sets("model.condition=16 model.tied=false")],

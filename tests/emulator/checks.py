@@ -106,6 +106,7 @@ SMALL_RUN = sets(
     "model.layers=1 model.width=64 model.heads=2 data.vocabulary=300 data.context=32 clock.window=4"
     " clock.prior_warmup=0 train.batch=4 train.micro_batch=2 train.warmup=1 train.learning_rate=0.02"
     " train.eps=1e-3 train.valid_rows=0 train.samples=0 train.log_every=1"
+    " clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
 )
 RECIPES = {
     "clock": ["clock-tiny", *sets("model.condition=16 model.logit_cap=10")],

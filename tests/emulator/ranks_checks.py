@@ -12,7 +12,7 @@ GPUS = {"DLM_EMULATE_GPUS": "3"}
 TINY = sets(
     "model.layers=2 model.width=16 model.heads=1 model.tied=false clock.window=2 data.vocabulary=270"
     " train.batch=4 train.micro_batch=1 train.warmup=1 train.valid_every=100 train.valid_rows=2"
-    " train.samples=0 train.precision=fp32"
+    " train.samples=0 train.precision=fp32 clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
 )
 
 

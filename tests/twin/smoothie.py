@@ -271,6 +271,8 @@ class SmoothieTwin:
             else:
                 early = step <= settings["ddpm_share"] * steps
                 kind = solver if solver != "hybrid" else "ddpm" if early else "rebuild"
+                if step == 1 and self.method == "simplex" and self.config["simplex_last"] < 1:
+                    kind = "rebuild"
                 state = self.solve(kind, state, self.clean(goal, entries), times[step - 1], t, noise)
             previous = goal if settings["feed_back"] else torch.zeros_like(goal)
             inputs = self.network_input(state, t), t.expand(len(prompts)), previous
