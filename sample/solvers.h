@@ -6,7 +6,7 @@
 
 namespace dlm {
 
-constexpr std::array kSolverNames{"rebuild", "ddpm", "ddim", "hybrid"};
+inline constexpr std::array kSolverNames{"rebuild", "ddpm", "ddim", "hybrid"};
 
 // Makes the automatic choices for a Smoothie, Embedding or Simplex model, and refuses what it cannot do.
 void resolve_solver(SampleConfig& config, const ModelConfig& model, bool conditional);
