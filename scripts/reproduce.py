@@ -282,7 +282,9 @@ class Reproduction:
         for row, by_seed in zip(self.rows, results, strict=True):
             for seeds in zip(*by_seed, strict=True):
                 swept = [
-                    f"{key[7:]} = {value}" for key, value in seeds[0].items() if key.startswith("sample.")
+                    f"{key[7:]} = {str(value).removesuffix('.0')}"
+                    for key, value in seeds[0].items()
+                    if key.startswith("sample.")
                 ]
                 cells = [
                     cell([result.get(key) for result in seeds], row.get("published", {}).get(key))
@@ -295,6 +297,7 @@ class Reproduction:
 def cell(values: list[Any], published: float | None) -> str:
     """The mean over seeds, ± their standard deviation, and the paper's figure in brackets."""
     text = "" if None in values else f"{statistics.mean(values):.4g}"
+    text = text and f"{float(text):g}"  # 14090, not 1.409e+04
     text += f" ± {statistics.stdev(values):.2g}" if text and len(values) > 1 else ""
     return text if published is None else f"{text} [{published}]"
 
