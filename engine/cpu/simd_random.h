@@ -32,12 +32,6 @@ DLM_INLINE void scramble(const Stream& stream, std::array<RandomBlocks, kSets>& 
   }
 }
 
-DLM_INLINE RandomBlocks random_blocks(const Stream& stream, Words example, Words row, Words index) {
-  std::array sets{RandomBlocks{{index, row, example, Words{} + stream.step}}};
-  scramble(stream, sets);
-  return sets[0];
-}
-
 // kSets·kLanes consecutive blocks, from `first` on, of the row that ids[n] names.
 template <size_t kSets>
 DLM_INLINE std::array<RandomBlocks, kSets> random_sets(const Stream& stream, const In& ids, int64_t n,
