@@ -44,9 +44,9 @@ SIMD_FLAGS_avx512_bf16 := $(SIMD_FLAGS_avx512) -mavx512bf16
 
 SIMD_SOURCES := $(sort $(wildcard ops/*/cpu*.cpp))
 LIBRARY_SOURCES := $(filter-out $(SIMD_SOURCES), $(sort $(wildcard engine/*.cpp engine/cpu/*.cpp ops/*/*.cpp \
-                     data/*.cpp data/*/*.cpp models/*.cpp sample/*.cpp train/*.cpp)))
+                     data/*.cpp data/*/*.cpp models/*.cpp sample/*.cpp eval/*.cpp train/*.cpp)))
 CLI_SOURCES := $(sort $(wildcard cli/*.cpp))
-TEST_SOURCES ?= $(sort $(wildcard $(foreach folder,engine ops data models sample train,tests/$(folder)/*_test.cpp)))
+TEST_SOURCES ?= $(sort $(wildcard $(foreach folder,engine ops data models sample eval train,tests/$(folder)/*_test.cpp)))
 
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))
 SIMD_OBJECTS := $(foreach level,$(SIMD_LEVELS),$(SIMD_SOURCES:%=$(BUILD)/obj/%.$(level).o))

@@ -9,6 +9,6 @@ test-neon:
 
 $(BUILD)/op_tests: LIBS := $(CATCH_LIBS)
 $(BUILD)/op_tests: $(filter $(BUILD)/obj/engine/% $(BUILD)/obj/ops/%,$(LIBRARY_OBJECTS)) \
-                   $(filter-out $(foreach folder,data models sample train,$(BUILD)/obj/tests/$(folder)/%),$(TEST_OBJECTS)) \
+                   $(filter-out $(foreach folder,data models sample eval train,$(BUILD)/obj/tests/$(folder)/%),$(TEST_OBJECTS)) \
                    $(SIMD_OBJECTS)
 	$(LINK)
