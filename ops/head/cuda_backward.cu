@@ -54,7 +54,10 @@ __device__ __forceinline__ void load_band(Shared<kLatent>& shared, const View& p
 #pragma unroll
   for (int i = 0; i < kBand * kPieces / kThreads; ++i) {
     const int row = static_cast<int>((i * kThreads + threadIdx.x) / kPieces);
-    store8(&shared.band[row][column], 8, row < products.rows ? load8(products, row, column) : Float8{});
+    const Float8 h = row < products.rows ? load8(products, row, column) : Float8{};
+    auto* target = reinterpret_cast<float4*>(&shared.band[row][column]);
+    target[0] = make_float4(h[0], h[1], h[2], h[3]);
+    target[1] = make_float4(h[4], h[5], h[6], h[7]);
   }
 }
 
