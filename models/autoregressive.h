@@ -15,9 +15,6 @@ class AutoregressiveModel : public DecoderModel {
   std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const override;
   Measure measure() const override { return Measure::kExact; }
   int64_t training_rows(const RowShape& shape) const override { return shape.prompt + shape.target; }
-
- private:
-  Tensor token_losses(Examples examples, const Pass& pass) const;
 };
 
 }  // namespace dlm

@@ -1,5 +1,7 @@
 #include "models/decoder.h"
 
+#include <numeric>
+
 #include "ops/loss/loss.h"
 
 namespace dlm {
@@ -17,6 +19,24 @@ Tensor DecoderModel::next_token_losses(const Tensor& hidden, Examples examples) 
   for (const Example& example : examples)
     targets.insert(targets.end(), example.tokens.begin() + example.shape.prompt, example.tokens.end());
   return cross_entropy(network_.logits(hidden), upload(device_, targets));
+}
+
+Tensor DecoderModel::causal_losses(Examples examples, const Pass& pass) const {
+  std::vector<Segment> segments;
+  for (const NumberedExample& example : examples) segments.push_back(teacher_forced(example));
+  const Batch batch = batch_of({}, segments);
+  return next_token_losses(network_(network_.embed(batch), clean_conditions(), batch, pass), examples);
+}
+
+std::vector<Likelihood> DecoderModel::next_token_likelihoods(Examples examples) const {
+  const std::vector<float> losses = read<float>(causal_losses(examples, {}));
+  std::vector<Likelihood> results;
+  auto next = losses.begin();
+  for (const Example& example : examples) {
+    results.push_back({.reconstruction = std::accumulate(next, next + example.shape.target, 0.0)});
+    next += example.shape.target;
+  }
+  return results;
 }
 
 void DecoderModel::add_mean_loss(const Tensor& total, const Tensor& losses, double weight,

@@ -10,6 +10,8 @@ class DecoderModel : public Model {
  public:
   // The adaLN input of a batch with no noisy rows. Absent without adaLN.
   virtual Tensor clean_conditions() const { return {}; }
+  // -log p(target | prompt), exactly, of a model that was trained to predict the next token.
+  std::vector<Likelihood> next_token_likelihoods(Examples examples) const;
   const Transformer& network() const { return network_; }
   Batch batch_of(const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0) const {
     return {device_, rule, segments, slot_size, network_.is_aligned()};
@@ -31,6 +33,7 @@ class DecoderModel : public Model {
   // Next-token prediction on an example's target, given hidden rows from segments made by `teacher_forced`.
   static Segment teacher_forced(const NumberedExample& example);
   Tensor next_token_losses(const Tensor& hidden, Examples examples) const;
+  Tensor causal_losses(Examples examples, const Pass& pass) const;  // the same, with a pass of its own
   void add_mean_loss(const Tensor& total, const Tensor& losses, double weight, const Step& step) const;
 
   Transformer network_;
