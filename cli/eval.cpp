@@ -2,22 +2,24 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 
 #include "cli/held_out.h"
 #include "cli/metric_flags.h"
 #include "cli/sweep.h"
 #include "cli/terminal.h"
 #include "cli/trained_run.h"
-#include "data/files.h"
+#include "data/json_log.h"
 #include "data/word_problems.h"
 #include "engine/profiler.h"
-#include "sample/perplexity.h"
+#include "eval/perplexity.h"
 #include "train/facts.h"
 
 namespace dlm {
 namespace {
+
+constexpr FileKind kOutputsFile{"a file that --outputs wrote", [](std::string_view bytes) {
+                                  return lines_have_keys(bytes, {"text", "setting"});
+                                }};
 
 // What one setting of the sampler wrote, and its scores.
 struct Outcome {
@@ -59,11 +61,10 @@ class EvalCommand : public Command {
   int evaluate() {
     run_.open();
     check_metric_options(metric_options_);
-    if (programs_) check_program_options(program_options_);
+    if (programs_) run_programs({}, program_options_.sandbox);
     if (programs_ && !run_.recipe.run.conditional)
       throw InputError("--programs needs a model that was trained on pairs");
-    if (!programs_ && !program_options_.verdicts_path.empty())
-      throw InputError("--verdicts goes with --programs");
+    if (!programs_ && program_options_.verdicts_path) throw InputError("--verdicts goes with --programs");
     if (copy_ && (!run_.recipe.run.conditional || !sweeps_.empty()))
       throw InputError("--copy needs a model that was trained on pairs, and takes no --sweep");
     std::vector<Outcome> outcomes;
@@ -74,10 +75,10 @@ class EvalCommand : public Command {
     expect_agreement(ranks, {{"the number of rows", concat(split.rows->size())},
                              {"-n", concat(limit_.value_or(0))},
                              {"--sweep", fmt::format("{}", fmt::join(sweeps_, " "))}});
-    std::optional<AtomicFile> outputs;  // opened now, so that a bad path costs no sampling
-    if (std::filesystem::is_directory(outputs_path_))
-      throw InputError(concat("--outputs ", outputs_path_, ": is a folder"));
-    if (!outputs_path_.empty() && ranks.leads()) outputs.emplace(outputs_path_);
+    std::optional<OutputFile> outputs, verdicts;
+    if (!outputs_path_.empty() && ranks.leads()) outputs.emplace("--outputs", outputs_path_, kOutputsFile);
+    if (program_options_.verdicts_path && ranks.leads())
+      verdicts.emplace("--verdicts", *program_options_.verdicts_path, kVerdictsFile);
     results_.integer("step", run_.step);
     if (!programs_ && !copy_) report_likelihood(*split.rows);
     if (limit_ && *limit_ < std::ssize(split.pairs)) split.pairs.resize(*limit_);
@@ -89,16 +90,18 @@ class EvalCommand : public Command {
     if (outputs) keep_texts(outcomes, *outputs);
     for (Outcome& outcome : outcomes)
       grade(split.pairs, answers, outcome, &outcome == outcomes.data() ? examples_ : 0);
+    if (verdicts) verdicts->write(verdicts_);
     print(outcomes);
     return 0;
   }
 
-  static void keep_texts(const std::vector<Outcome>& outcomes, AtomicFile& file) {
+  static void keep_texts(const std::vector<Outcome>& outcomes, const OutputFile& file) {
+    std::string lines;
     for (int64_t setting = 0; setting < std::ssize(outcomes); ++setting) {
       for (const std::string& text : outcomes[setting].texts)
-        file.write(JsonLine().text("text", text).integer("setting", setting).str() + '\n');
+        lines += (JsonLine().text("text", text).integer("setting", setting).str() + '\n');
     }
-    file.commit();
+    file.write(lines);
   }
 
   static void report(const Score& score, JsonLine& line, std::string& text) {
@@ -191,7 +194,7 @@ class EvalCommand : public Command {
   }
 
   void grade(const std::vector<Record>& pairs, const std::vector<std::string>& answers, Outcome& outcome,
-             int64_t examples) const {
+             int64_t examples) {
     const std::vector<std::string>& texts = outcome.texts;
     if (texts.empty()) return;
     std::vector<std::vector<std::string>> references;
@@ -209,7 +212,9 @@ class EvalCommand : public Command {
       if (i < examples && !json_) print_result(shown);
     }
     if (programs_) {
-      outcome.quality = {pass_at_1(grade_programs(texts, answers, program_options_))};
+      const std::vector<Verdict> verdicts = grade_programs(texts, answers, program_options_.sandbox);
+      verdicts_ += verdict_lines(verdicts);
+      outcome.quality = {pass_at_1(verdicts)};
     } else if (is_built_in()) {
       outcome.quality = {{"pass_at_1", 100.0 * solved / texts.size(),
                           concat(solved, " of ", texts.size(), " unseen problems of the built-in task")}};
@@ -242,11 +247,7 @@ class EvalCommand : public Command {
                                          : per_byte_ + "\n" + format_table(table, sweeps_.size()));
     output.pop_back();
     print_result(output);
-    if (!save_) return;
-    const std::string path = run_.path() + "/evaluations.jsonl";
-    std::ofstream file(path, std::ios::app);
-    file << lines << std::flush;
-    expect(file.good(), path, ": cannot write");
+    if (save_) append_lines(run_.path() + "/evaluations.jsonl", lines);
   }
 
   TrainedRun run_;
@@ -259,7 +260,7 @@ class EvalCommand : public Command {
   std::vector<std::string> sweeps_;
   std::string outputs_path_;
   JsonLine results_;  // these hold what no sampler changes
-  std::string text_, per_byte_;
+  std::string text_, per_byte_, verdicts_;
 };
 
 const bool registered =

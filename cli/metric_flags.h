@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cli/command.h"
-#include "sample/metrics.h"
-#include "sample/programs.h"
+#include "eval/metrics.h"
+#include "eval/programs.h"
 
 // The flags that `dlm score` and `dlm eval` share.
 namespace dlm {
@@ -14,6 +14,11 @@ inline void declare_metric_flags(Flags& flags, MetricOptions& options) {
             "The tokenizer of --bleu tokens (multilingual BERT's)");
   flags.add("--rouge-stem", options.rouge_stem, "Stem words before ROUGE compares them");
 }
+
+struct ProgramOptions {
+  SandboxOptions sandbox;
+  std::optional<std::string> verdicts_path;
+};
 
 inline void declare_program_flags(Flags& flags, ProgramOptions& options) {
   flags.add("--verdicts", options.verdicts_path,

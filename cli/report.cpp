@@ -6,8 +6,8 @@
 
 #include "cli/device_flags.h"
 #include "cli/terminal.h"
-#include "data/bounded_json.h"
 #include "data/files.h"
+#include "data/json_log.h"
 #include "train/recipe_keys.h"
 #include "version.h"
 
@@ -62,30 +62,11 @@ class Curve {
   int64_t span_ = 1;
 };
 
-// A file that is absent has no lines. A last line that breaks off is still being written, or was cut by a
-// crash.
-void read_json_lines(const std::string& path, const std::function<void(Json)>& take) {
-  if (std::error_code unreadable; !fs::exists(path, unreadable)) return;
-  const MappedFile file = map_file(path);
-  std::string_view rest = file.bytes;
-  for (int64_t number = 1; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    const bool is_unfinished = line.size() == rest.size();
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (line.empty()) continue;
-    try {
-      take(parse_json_object(line, {.mebibytes = 1, .nesting = 4, .values = 4096}));
-    } catch (const InputError& error) {
-      if (!is_unfinished) throw InputError(concat(path, ":", number, ": ", error.what()));
-    }
-  }
-}
-
 Json training_log(const RunFolder& folder) {
   std::map<std::string, Curve> curves;
   std::map<std::string, double> latest;
   double step = 0;
-  read_json_lines(folder.path() + "/metrics.jsonl", [&](const Json& line) {
+  read_json_log(folder.path() + "/metrics.jsonl", print_notice, [&](const Json& line, std::string_view) {
     if (!line.contains("step") || !line["step"].is_number()) throw InputError("the line has no step");
     step = line["step"];
     for (const auto& [key, value] : line.get_ref<const Json::object_t&>()) {
@@ -158,13 +139,10 @@ std::string page_with(const Json& data) {
   return concat(page, kPage.substr(kPage.find(kPlace) + kPlace.size()));
 }
 
-void expect_replaceable(const std::string& path) {
-  if (std::error_code unreadable; !fs::exists(path, unreadable)) return;
-  const MappedFile file = map_file(path);
-  if (!file.bytes.empty() &&
-      file.bytes.substr(0, 512).find("content=\"dlm report\"") == std::string_view::npos)
-    throw InputError(path + ": exists and is not a report; give another --out");
-}
+constexpr FileKind kReportFile{"a report", [](std::string_view bytes) {
+                                 return bytes.substr(0, 512).find("content=\"dlm report\"") !=
+                                        std::string_view::npos;
+                               }};
 
 class ReportCommand : public Command {
  public:
@@ -180,8 +158,8 @@ class ReportCommand : public Command {
   }
 
   int run() override {
-    if (out_.empty()) throw InputError("--out needs a file's name");
-    if (out_ != "-") expect_replaceable(out_);
+    std::optional<OutputFile> file;
+    if (out_ != "-") file.emplace("--out", out_, kReportFile);
     for (const std::string& assignment : options_.assignments) {
       if (!assignment.starts_with("sample."))
         throw InputError(concat("--set ", assignment, ": only sample.* keys can change in a report"));
@@ -190,7 +168,6 @@ class ReportCommand : public Command {
     // Everything that is quick comes first, so that a mistake shows before the models run.
     Json runs;
     for (const std::string& path : paths_) runs.push_back(records_of(RunFolder(path)));
-    if (out_ != "-") const AtomicFile trial(out_);
     const std::vector<std::string> names = names_of(paths_);
     for (size_t i = 0; i < paths_.size(); ++i) {
       print_status(concat("run ", i + 1, " of ", paths_.size()));
@@ -198,10 +175,10 @@ class ReportCommand : public Command {
       runs[i].update(model_figures(RunFolder(paths_[i]), options_));
     }
     const std::string page = page_with({{"version", DLM_VERSION}, {"runs", runs}});
-    if (out_ == "-") {
+    if (!file) {
       print_part(page);
     } else {
-      write_file(out_, page);
+      file->write(page);
       print_notice(concat("wrote ", out_, " (", ceil_div(std::ssize(page), 1000), " kB)"));
     }
     return 0;
@@ -215,8 +192,8 @@ class ReportCommand : public Command {
                 {"evaluations", Json::array()},
                 {"evaluate", evaluation_command(folder, recipe)}};
     run.update(training_log(folder));
-    read_json_lines(folder.path() + "/evaluations.jsonl",
-                    [&](Json line) { run["evaluations"].push_back(std::move(line)); });
+    read_json_log(folder.path() + "/evaluations.jsonl", print_notice,
+                  [&](const Json& line, std::string_view) { run["evaluations"].push_back(line); });
     return run;
   }
 

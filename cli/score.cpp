@@ -79,8 +79,7 @@ class ScoreCommand : public Command {
   void check_flags() const {
     if (programs_ && reference_paths_.size() != 1)
       throw InputError("--programs needs one --ref, with the answers");
-    if (!programs_ && !program_options_.verdicts_path.empty())
-      throw InputError("--verdicts needs --programs");
+    if (!programs_ && program_options_.verdicts_path) throw InputError("--verdicts needs --programs");
     if (reference_paths_.empty() && !reference_columns_.empty()) throw InputError("--target needs --ref");
   }
 
@@ -110,8 +109,12 @@ class ScoreCommand : public Command {
       }
       answers.push_back(row.front());
     }
-    check_program_options(program_options_);
-    return pass_at_1(grade_programs(hypotheses_, answers, program_options_));
+    std::optional<OutputFile> file;
+    if (program_options_.verdicts_path)
+      file.emplace("--verdicts", *program_options_.verdicts_path, kVerdictsFile);
+    const std::vector<Verdict> verdicts = grade_programs(hypotheses_, answers, program_options_.sandbox);
+    if (file) file->write(verdict_lines(verdicts));
+    return pass_at_1(verdicts);
   }
 
   std::vector<Score> text_scores() {

@@ -14,13 +14,19 @@ struct MappedFile {
   std::string_view bytes;
 };
 
+// Whatever opens a file to read it calls this first, so that no OutputFile can be that file, under any name.
+// "-" is standard input.
+void note_input(const std::string& path);
+
 MappedFile map_file(const std::string& path);
 std::string read_file(const std::string& path);
 
 // Writes beside `path` and renames on commit, so a reader or a crash sees the old file or the new one, whole.
+// It is for a folder that the command has found empty, or has locked. A path from the user is an OutputFile.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::string path);
+  explicit AtomicFile(const std::string& path) : AtomicFile(path, path + ".partial") {}
+  AtomicFile(std::string path, std::string partial);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -35,5 +41,34 @@ class AtomicFile {
 };
 
 void write_file(const std::string& path, std::string_view text);
+
+// Adds whole lines to a log. If its last line was torn, they begin on a new one.
+void append_lines(const std::string& path, std::string_view lines);
+
+struct FileKind {
+  const char* name;  // as in "is not a report"
+  bool (*holds)(std::string_view bytes);
+};
+
+// A file that a flag names. It replaces only an empty file or one of its own kind, and never one that the
+// command reads or already writes. Make it before the long work: it throws at once if writing would.
+class OutputFile {
+ public:
+  OutputFile(std::string flag, std::string path, FileKind kind);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  // All of the file, atomically. Links are followed, and a pipe or a device is written into.
+  void write(std::string_view text) const;
+
+ private:
+  friend void note_input(const std::string& path);
+  void expect_replaceable() const;
+  [[noreturn]] void refuse(std::string_view cause) const;
+
+  std::string flag_, path_, target_;
+  FileKind kind_;
+};
 
 }  // namespace dlm

@@ -75,6 +75,7 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
 
   for (int64_t delivered = share.first; delivered < end;) {
     sampler->advance(drafts);
+    if (request.after_call) request.after_call();
     std::vector<Draft> going_on;
     for (Draft& draft : drafts) {
       Stopwatch& stopwatch = stopwatches[draft.slot];

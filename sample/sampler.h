@@ -85,6 +85,7 @@ struct SampleRequest {
   int batch = 32;
   // If given, sees each of this rank's drafts after every call. Its tokens may run past the text's end.
   std::function<void(const Draft&)> watch;
+  std::function<void()> after_call;  // if given, runs after every forward pass
 };
 
 // Hands over the samples in order. A finished draft's slot is refilled at once; on the CPU a sample depends

@@ -37,7 +37,7 @@ test-judges: $(JUDGE_VENV)/ready
 	DLM_BUILD=$(BUILD) $(JUDGE_VENV)/bin/python -m pytest -q tests/cli/judge_test.py
 test-emulated cuda-report: python
 
-FOLDERS := engine ops data models sample train cli include examples tests bench scripts
+FOLDERS := engine ops data models sample eval train cli include examples tests bench scripts
 named = -type f \( $(foreach suffix,$(1),-name '*.$(suffix)' -o) -false \)
 files_named = $(sort $(shell find $(FOLDERS) $(call named,$(1))))
 # CUDA's probe is for nvcc alone.

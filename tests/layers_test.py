@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = ["engine", "ops", "data", "models", "sample", "train", "cli"]
+LAYERS = ["engine", "ops", "data", "models", "sample", "eval", "train", "cli"]
 
 
 def sources(folder):

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "sample/perplexity.h"
+#include "eval/perplexity.h"
 #include "train/recipe.h"
 
 namespace dlm {

@@ -201,8 +201,6 @@ def test_bad_input_is_named_and_nothing_is_overwritten(dlm, copy, tmp_path):
     assert list(tmp_path.iterdir()) == [copy]
     for _ in range(2):
         assert "report.html" in dlm("report", copy, "--no-profile", "--threads", 1, cwd=tmp_path).stderr
-    (copy / "evaluations.jsonl").write_text('{"nfe":1}\n{"nfe"\n')
-    assert "evaluations.jsonl:2:" in refused(copy)
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,10 @@
 // The bounds and the samplers, with the exact posterior of a Markov chain in the network's place.
 #include <array>
 
+#include "eval/perplexity.h"
 #include "models/clock.h"
 #include "models/masked.h"
 #include "ops/latent/latent.h"
-#include "sample/perplexity.h"
 #include "tests/catch.h"
 #include "tests/chain.h"
 

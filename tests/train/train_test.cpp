@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include "eval/perplexity.h"
 #include "models/clock.h"
-#include "sample/perplexity.h"
 #include "tests/catch.h"
 #include "tests/chain.h"
 #include "tests/cpu_levels.h"

@@ -1,4 +1,4 @@
-#include "sample/programs.h"
+#include "eval/programs.h"
 
 #include <algorithm>
 #include <random>

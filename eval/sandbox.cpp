@@ -1,6 +1,6 @@
 // Starts sandbox_runner.py, which forks once for each program. Python must open files to start, so the
 // system-call filter is built here, where the numbers are known, and installed there, after the fork.
-#include "sample/sandbox.h"
+#include "eval/sandbox.h"
 
 #include <fmt/format.h>
 #include <omp.h>

@@ -1,4 +1,4 @@
-#include "sample/perplexity.h"
+#include "eval/perplexity.h"
 
 #include <algorithm>
 

@@ -5,16 +5,12 @@
 #include <string_view>
 #include <vector>
 
-#include "sample/metrics.h"
-#include "sample/sandbox.h"
+#include "data/files.h"
+#include "eval/metrics.h"
+#include "eval/sandbox.h"
 
 // pass@1 of generated Python. A program defines simple_math_problem(), or sets `ans`.
 namespace dlm {
-
-struct ProgramOptions {
-  SandboxOptions sandbox;
-  std::string verdicts_path;  // where grade_programs calls write_verdicts, unless empty
-};
 
 struct Verdict {
   std::string program;
@@ -28,15 +24,14 @@ struct Verdict {
 // The number in an answer such as "18", "$2,125" or GSM8K's "... #### 2,125", or nothing if it is not one.
 std::optional<double> expected_number(std::string_view answer);
 
-// Throws the InputError that grade_programs would. Call it before a long run of sampling.
-void check_program_options(const ProgramOptions& options);
-
 std::vector<Verdict> grade_programs(const std::vector<std::string>& programs,
-                                    const std::vector<std::string>& answers, const ProgramOptions& options);
+                                    const std::vector<std::string>& answers, const SandboxOptions& options);
 
 Score pass_at_1(const std::vector<Verdict>& verdicts);
 
-// One JSON line for each problem: problem (from 1), verdict, expected, result, detail and program.
-void write_verdicts(const std::string& path, const std::vector<Verdict>& verdicts);
+// A JSON line for each problem: problem (from 1), verdict, expected, result, detail, program, and the setting
+// if it is one of a sweep.
+std::string verdict_lines(const std::vector<Verdict>& verdicts, std::optional<int64_t> setting = {});
+extern const FileKind kVerdictsFile;
 
 }  // namespace dlm

@@ -2,7 +2,7 @@
 // Lines marked NLTK are where that library, and so rouge-score, departs from the paper.
 #include <span>
 
-#include "sample/metric_words.h"
+#include "eval/metric_words.h"
 
 namespace dlm {
 namespace {

@@ -1,11 +1,11 @@
-#include "sample/programs.h"
+#include "eval/programs.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "data/files.h"
+#include "data/json_log.h"
 #include "engine/error.h"
 
 namespace dlm {
@@ -32,13 +32,8 @@ std::optional<double> expected_number(std::string_view answer) {
   return value;
 }
 
-void check_program_options(const ProgramOptions& options) {
-  run_programs({}, options.sandbox);
-  if (!options.verdicts_path.empty()) const AtomicFile never_committed(options.verdicts_path);
-}
-
 std::vector<Verdict> grade_programs(const std::vector<std::string>& programs,
-                                    const std::vector<std::string>& answers, const ProgramOptions& options) {
+                                    const std::vector<std::string>& answers, const SandboxOptions& options) {
   expect(programs.size() == answers.size(), programs.size(), " programs have ", answers.size(), " answers");
   std::vector<Verdict> verdicts;
   for (size_t i = 0; i < programs.size(); ++i) {
@@ -47,9 +42,8 @@ std::vector<Verdict> grade_programs(const std::vector<std::string>& programs,
       throw InputError(concat("problem ", i + 1, ": the answer is not a number, alone or after ####"));
     verdicts.push_back({programs[i], *expected});
   }
-  std::vector<ProgramResult> results = run_programs(programs, options.sandbox);
+  std::vector<ProgramResult> results = run_programs(programs, options);
   for (size_t i = 0; i < results.size(); ++i) verdicts[i].result = std::move(results[i]);
-  if (!options.verdicts_path.empty()) write_verdicts(options.verdicts_path, verdicts);
   return verdicts;
 }
 
@@ -63,21 +57,28 @@ Score pass_at_1(const std::vector<Verdict>& verdicts) {
                  count("wrong"), " wrong, ", count("error"), " failed, ", count("timeout"), " out of time")};
 }
 
-void write_verdicts(const std::string& path, const std::vector<Verdict>& verdicts) {
+std::string verdict_lines(const std::vector<Verdict>& verdicts, std::optional<int64_t> setting) {
   using Json = nlohmann::ordered_json;
-  AtomicFile file(path);
+  std::string lines;
   for (size_t i = 0; i < verdicts.size(); ++i) {
     const Verdict& verdict = verdicts[i];
     const std::optional<double>& value = verdict.result.value;
-    const Json line = {{"problem", i + 1},
-                       {"verdict", verdict.name()},
-                       {"expected", verdict.expected},
-                       {"result", value ? Json(*value) : Json()},
-                       {"detail", verdict.result.failure},
-                       {"program", verdict.program}};
-    file.write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+    Json line = {{"problem", i + 1},
+                 {"verdict", verdict.name()},
+                 {"expected", verdict.expected},
+                 {"result", value ? Json(*value) : Json()},
+                 {"detail", verdict.result.failure},
+                 {"program", verdict.program}};
+    if (setting) line["setting"] = *setting;
+    lines += line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
   }
-  file.commit();
+  return lines;
 }
+
+const FileKind kVerdictsFile{"a file of verdicts", [](std::string_view bytes) {
+                               return lines_have_keys(
+                                   bytes, {"problem", "verdict", "expected", "result", "detail", "program"},
+                                   {"setting"});
+                             }};
 
 }  // namespace dlm

@@ -1,4 +1,4 @@
-#include "sample/metric_words.h"
+#include "eval/metric_words.h"
 
 #include <utf8proc.h>
 

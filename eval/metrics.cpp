@@ -1,4 +1,4 @@
-#include "sample/metrics.h"
+#include "eval/metrics.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 
 #include "data/tokenizer.h"
 #include "engine/error.h"
-#include "sample/metric_words.h"
+#include "eval/metric_words.h"
 
 namespace dlm {
 namespace {
