@@ -19,7 +19,7 @@ $(BUILD)/generated/built_in_recipes.h: $(sort $(wildcard train/recipes/*.toml))
 	done > $@
 
 # The sandbox's Python half as a string literal, for the same reason.
-$(BUILD)/generated/sandbox_runner.h: sample/sandbox_runner.py
+$(BUILD)/generated/sandbox_runner.h: eval/sandbox_runner.py
 	@mkdir -p $(@D)
 	@{ printf 'R"python('; cat $<; printf ')python"\n'; } > $@
 
