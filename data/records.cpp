@@ -77,6 +77,27 @@ void read_folder(const fs::path& folder, bool one_of_many, Reading& reading) {
 
 }  // namespace
 
+void read_files(const std::vector<DataFile>& files, const ReadOptions& options, const Notice& notice,
+                const std::function<void(Record)>& take) {
+  if (files.empty()) throw InputError("no data files were given");
+  Reading reading(options, notice, take);
+  for (const DataFile& file : files) {
+    TextStream stream(file.path);
+    read_stream(stream, file.one_of_many, reading);
+  }
+  const std::string& first = files[0].path;
+  reading.finish(concat(first == "-" ? "standard input" : first, files.size() > 1 ? " and the rest" : ""));
+}
+
+std::vector<std::string> archive_members(const std::string&) { return {}; }
+
+void read_aligned(const std::string& path, const ReadOptions& options, const Notice& notice,
+                  const std::function<void(Record, bool is_line)>& take, const std::function<void()>&) {
+  if (format_by_name(path) != "auto")
+    return read_records({path}, options, notice, [&](Record record) { take(std::move(record), false); });
+  for (const std::string& line : read_lines(path)) take({"", {line}}, true);
+}
+
 void read_records(const std::vector<std::string>& paths, const ReadOptions& options, const Notice& notice,
                   const std::function<void(Record)>& take) {
   if (paths.empty()) throw InputError("no data files were given");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,17 +24,39 @@ struct ReadOptions {
   std::string format = "auto";       // text, csv, tsv, jsonl
   std::string documents = "auto";    // how a text file divides: line, paragraph, file, separator
   std::string header = "auto";       // yes, no
-  std::string quoting = "auto";      // csv, none
+  std::string quoting = "auto";      // csv, backslash, none
   std::string separator;             // the line between documents; empty: <|endoftext|>
+  bool first_release = false;        // for resuming a run of that release: gives the records that it read
 };
 
-// Streams the records of files and folders in order. Texts are UTF-8, trimmed and never empty.
+struct DataFile {
+  std::string path;                       // a file, which may be compressed or an archive; a pipe; or "-"
+  bool one_of_many = false;               // it may well be a single document
+  std::set<std::string> skipped_members;  // some of archive_members(path)
+};
+
+// Streams the records of files in order. Texts are UTF-8, trimmed and never empty.
+void read_files(const std::vector<DataFile>& files, const ReadOptions& options, const Notice& notice,
+                const std::function<void(Record)>& take);
+
+// The files directly in a zip or tar archive, named as it stores them. Any other file has none.
+std::vector<std::string> archive_members(const std::string& path);
+
+// The same as read_files, for paths.
 void read_records(const std::vector<std::string>& paths, const ReadOptions& options, const Notice& notice,
                   const std::function<void(Record)>& take);
 
 // The same for a file's uncompressed bytes. `name` gives the extension, and the place in messages.
 void parse_records(std::string_view bytes, const std::string& name, const ReadOptions& options,
                    const Notice& notice, const std::function<void(Record)>& take);
+
+// A record for every line of plain text or row of a table, even an empty one, so that files stay aligned.
+// A line is the one target, untrimmed; a row has at least one target, which may be empty. A file whose name
+// tells no format is plain text, unless its first line is a header or a JSON object with the chosen columns.
+// From a pipe, plain lines are taken as they arrive, and `before_waiting` is called when none is left.
+void read_aligned(const std::string& path, const ReadOptions& options, const Notice& notice,
+                  const std::function<void(Record, bool is_line)>& take,
+                  const std::function<void()>& before_waiting = {});
 
 // {"text": ...} for a lone text, else {"source": ..., "targets": [...]} less an empty source.
 std::string json_line(const Record& record);

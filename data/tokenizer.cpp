@@ -43,6 +43,7 @@ Tokenizer Tokenizer::train(std::span<const std::string> texts, int vocabulary) {
 std::vector<Token> Tokenizer::encode(std::string_view text) const { return model_->pipeline.encode(text); }
 std::string Tokenizer::decode(std::span<const Token> tokens) const { return model_->pipeline.decode(tokens); }
 int Tokenizer::size() const { return static_cast<int>(model_->pipeline.pieces.size()); }
+Token Tokenizer::unknown() const { return model_->pipeline.unknown; }
 const std::string& Tokenizer::json() const { return model_->json; }
 
 SpecialTokens Tokenizer::special() const {

@@ -36,6 +36,8 @@ class Tokenizer {
   int size() const;
   // Throws InputError if the tokenizer has no token that could end a row.
   SpecialTokens special() const;
+  // The token for text that the vocabulary cannot spell, or kNoToken.
+  Token unknown() const;
   const std::string& json() const;
 
  private:

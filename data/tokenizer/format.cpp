@@ -200,7 +200,7 @@ class Reader {
       token = find(spell_bytes(std::string(1, static_cast<char>(byte))));
       if (token != kNoToken || !model_["unk_token"].present()) continue;
       if (model_["fuse_unk"].flag_or(false)) model_.refuse("fuse_unk");
-      token = unknown_token();
+      token = pipeline_.unknown = unknown_token();
     }
     const Field merges = model_["merges"];
     PairTable<Merge> table;
@@ -241,7 +241,7 @@ class Reader {
     if (byte_level_) model_.refuse("WordPiece with ByteLevel");
     require_decoder("WordPiece");
     WordPiece& model = pipeline_.model.emplace<WordPiece>();
-    model.unknown = unknown_token();
+    model.unknown = pipeline_.unknown = unknown_token();
     const Field longest = model_["max_input_chars_per_word"];
     model.longest_word = longest.present() ? longest.number_below(INT32_MAX) : 100;
     const std::string prefix = model_["continuing_subword_prefix"].text_or("##");

@@ -40,6 +40,7 @@ struct Pipeline {
 
   std::vector<Piece> pieces;  // by token
   std::optional<SpecialTokens> special;
+  Token unknown = kNoToken;
   uint64_t serial = next_serial();  // tells this pipeline's cached words from another's
 
   std::vector<Token> encode(std::string_view text) const;
