@@ -1,4 +1,4 @@
-"""A run stored in format 1 must open whole in every later release. Never write its files again."""
+"""Runs stored in format 1 must open whole in every later release. Never write their files again."""
 
 import json
 import shutil
@@ -6,20 +6,41 @@ from pathlib import Path
 
 import pytest
 
-STORED = Path(__file__).parent / "format1"
-
 
 @pytest.fixture
-def run(tmp_path):
-    return shutil.copytree(STORED, tmp_path / "run")
+def stored(tmp_path):
+    return lambda name: shutil.copytree(Path(__file__).parent / name, tmp_path / "run")
 
 
-def test_its_weights_score_and_write_as_they_did(dlm, run):
+def test_its_weights_score_and_write_as_they_did(dlm, stored):
+    run = stored("format1")
     assert json.loads(dlm("eval", run, "--json", cwd=run).stdout)["nats"] == pytest.approx(0.0028, abs=1e-4)
     assert dlm("sample", run, "--prompt", "one").stdout == "uno\n"
 
 
-def test_it_resumes_to_the_loss_it_did(dlm, run):
-    dlm("train", "--resume", run, "--stop-at", 301, cwd=run)
+@pytest.mark.parametrize(("name", "rouge"), [("format1_smoothie", 85), ("format1_aligned", 87.5)])
+def test_it_translates_and_reports_as_it_did(dlm, stored, name, rouge):
+    run = stored(name)
+    assert dlm("sample", run, "--prompt", "two five").stdout == "dos cinco\n"
+    # One word of the four held-out texts may follow the noise.
+    assert json.loads(dlm("eval", run, "--json", cwd=run).stdout)["rouge1"] == pytest.approx(rouge, abs=15)
+    dlm("report", run, "--out", run / "page.html", "--no-profile", cwd=run)
+    saved = json.loads((run / "evaluations.jsonl").read_text())
+    assert saved["rouge1_protocol"] in (run / "page.html").read_text()
+
+
+# The aligned run trained on its folder's test.tsv. The last one cut its documents, and held out most of its text.
+@pytest.mark.parametrize(
+    ("name", "step", "loss"),
+    [
+        ("format1", 301, 0.10835),
+        ("format1_smoothie", 1201, 0.0060244),
+        ("format1_aligned", 1201, 0.0069089),
+        ("format1_documents", 301, 0.18307),
+    ],
+)
+def test_it_resumes_on_its_own_split_and_rows_to_the_loss_it_did(dlm, stored, name, step, loss):
+    run = stored(name)
+    dlm("train", "--resume", run, "--stop-at", step, cwd=run)
     last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
-    assert (last["step"], last["loss"]) == (301, pytest.approx(0.10835, rel=1e-3))
+    assert (last["step"], last["loss"]) == (step, pytest.approx(loss, rel=1e-3))
