@@ -28,7 +28,7 @@ std::string blas_version() {
 }
 
 const bool registered =
-    add_backend({.kind = "cuda", .preference = 10, .list = Cuda::list, .open = open_gpu}) &&
+    add_backend({.kind = "cuda", .preference = 10, .list = list_gpus, .open = open_gpu}) &&
     add_library("cuda", toolkit_version) && add_library("cuda_driver", driver_version) &&
     add_library("cublas", blas_version);
 

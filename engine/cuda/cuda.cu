@@ -15,84 +15,14 @@
 #endif
 
 namespace dlm {
-namespace {
-
-// The runtime finds this kernel exactly when the program holds code that the GPU can run.
-__global__ void probe() {}
-
-// Zero, with the reason in `why_none`, if no GPU can be used.
-int count_gpus(std::string& why_none) {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess && count > 0) return count;
-  cudaGetLastError();
-  if (status == cudaErrorInsufficientDriver) {
-    why_none = concat("no NVIDIA driver was found, or it is too old for CUDA ", CUDART_VERSION / 1000);
-  } else if (status == cudaSuccess || status == cudaErrorNoDevice) {
-    why_none = "no NVIDIA GPU was found";
-  } else {
-    why_none = concat("the NVIDIA driver failed: ", cudaGetErrorString(status));
-  }
-  return 0;
-}
-
-cudaDeviceProp properties_of(int ordinal) {
-  cudaDeviceProp properties;
-  check_cuda(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
-  return properties;
-}
-
-int capability_of(const cudaDeviceProp& properties) { return 10 * properties.major + properties.minor; }
-
-std::string describe(const cudaDeviceProp& properties) {
-  return concat(properties.name, " (sm_", capability_of(properties), ", ", properties.totalGlobalMem >> 20,
-                " MiB)");
-}
-
-int parse_ordinal(const std::string& variant, int count) {
-  for (int ordinal = 0; ordinal < count; ++ordinal) {
-    if (variant.empty() || variant == std::to_string(ordinal)) return ordinal;
-  }
-  throw InputError(concat("--device cuda:", variant, ": no such GPU (the last is cuda:", count - 1, ")"));
-}
-
-}  // namespace
 
 void check_cuda(cudaError_t status, const char* what) {
   if (status != cudaSuccess) throw Error(concat("CUDA: ", what, " failed: ", cudaGetErrorString(status)));
 }
 
-std::vector<DeviceListing> Cuda::list() {
-  std::string why_none;
-  const int count = count_gpus(why_none);
-  if (count == 0) return {{"cuda", why_none, false}};
-  std::vector<DeviceListing> gpus(count);
-  for (int i = 0; i < count; ++i) gpus[i] = {concat("cuda:", i), describe(properties_of(i))};
-  return gpus;
-}
-
-Cuda::Cuda(const std::string& variant, const DeviceOptions& options) : Device("cuda", options) {
-  std::string why_none;
-  const int count = count_gpus(why_none);
-  if (count == 0 && shape_only()) return;
-  if (count == 0) throw InputError(concat("--device cuda: ", why_none, "; use --device cpu"));
-
-  const int ordinal = parse_ordinal(variant, count);
-  const cudaDeviceProp properties = properties_of(ordinal);
-  description_ = describe(properties);
-  capability_ = capability_of(properties);
-  multiprocessors_ = properties.multiProcessorCount;
-  shared_limit_ = properties.sharedMemPerBlockOptin;
+Cuda::Cuda(const std::string& variant, const DeviceOptions& options)
+    : Device("cuda", options), gpu_(choose_gpu(variant, options.shape_only)) {
   if (shape_only()) return;
-
-  check_cuda(cudaSetDevice(ordinal), "cudaSetDevice");
-  cudaFuncAttributes attributes;
-  if (const cudaError_t status = cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(probe))) {
-    const std::string remedy = capability_ < 75 ? "sm_75 is the oldest that is supported"
-                                                : concat("rebuild with make CUDA_ARCHS=", capability_);
-    throw InputError(concat("--device cuda: ", description_, " cannot run this build (",
-                            cudaGetErrorString(status), "): ", remedy, ", or use --device cpu"));
-  }
   cudaStream_t stream = nullptr;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
   stream_.reset(stream);
@@ -111,7 +41,7 @@ std::shared_ptr<void> Cuda::allocate(int64_t bytes) {
     cudaGetLastError();
     size_t free = 0, total = 0;
     cudaMemGetInfo(&free, &total);
-    throw InputError(concat("out of memory on ", description_, ": ", ceil_div(bytes, 1 << 20),
+    throw InputError(concat("out of memory on ", gpu_.description, ": ", ceil_div(bytes, 1 << 20),
                             " MiB more were needed and ", free >> 20,
                             " MiB are free; lower train.micro_batch, or --batch when sampling"));
   }
@@ -148,7 +78,7 @@ void Cuda::check_limits(Blocks blocks, Threads threads, SharedBytes shared) cons
   expect(std::min({blocks.x, blocks.y, blocks.z}) > 0 && blocks.x <= INT_MAX &&
              std::max(blocks.y, blocks.z) <= 65535,
          "CUDA: a grid of ", blocks.x, " x ", blocks.y, " x ", blocks.z, " blocks is past the limits");
-  expect(threads.x * threads.y * threads.z <= 1024 && shared.count <= shared_limit_, "CUDA: a block of ",
+  expect(threads.x * threads.y * threads.z <= 1024 && shared.count <= gpu_.shared_limit, "CUDA: a block of ",
          threads.x * threads.y * threads.z, " threads and ", shared.count,
          " shared bytes is past the limits");
 }

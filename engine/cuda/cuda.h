@@ -5,8 +5,8 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
+#include "engine/cuda/discovery.h"
 #include "engine/kernel_table.h"
 
 namespace dlm {
@@ -30,15 +30,14 @@ void check_cuda(cudaError_t status, const char* what);
 // One NVIDIA GPU and one stream on it. Only `download` and `synchronize` wait for the stream to empty.
 class Cuda : public Device {
  public:
-  // `variant` is the GPU's number, or empty for the first. A shape-only device needs no GPU: without one it
-  // takes the sizes of an H100.
+  // `variant` is the GPU's number, or empty for the first usable one. A shape-only device needs no GPU:
+  // without one it takes the sizes of an H100.
   Cuda(const std::string& variant, const DeviceOptions& options);
   ~Cuda() override;
-  static std::vector<DeviceListing> list();
 
-  std::string description() const override { return description_; }
+  std::string description() const override { return gpu_.description; }
   // Whether there are bf16 tensor cores and cp.async.
-  bool has_fast_bf16() const override { return capability_ >= 80; }
+  bool has_fast_bf16() const override { return gpu_.capability >= 80; }
   std::shared_ptr<void> allocate(int64_t bytes) final;
   void upload(void* target, const void* host, int64_t bytes) override;
   void download(void* host, const void* source, int64_t bytes) override;
@@ -47,9 +46,9 @@ class Cuda : public Device {
   void begin_range(const char* op) override;
   void end_range() override;
 
-  int capability() const { return capability_; }  // 75 for sm_75
-  int multiprocessors() const { return multiprocessors_; }
-  size_t shared_limit() const { return shared_limit_; }  // bytes a block
+  int capability() const { return gpu_.capability; }  // 75 for sm_75
+  int multiprocessors() const { return gpu_.multiprocessors; }
+  size_t shared_limit() const { return gpu_.shared_limit; }  // bytes a block
   cudaStream_t stream() const { return stream_.get(); }
   Blas& blas() { return *blas_; }  // not on a shape-only device
 
@@ -73,9 +72,7 @@ class Cuda : public Device {
   void check_limits(Blocks blocks, Threads threads, SharedBytes shared) const;
   cudaLaunchConfig_t prepare(const void* kernel, Blocks blocks, Threads threads, SharedBytes shared);
 
-  std::string description_ = "no GPU (sizes as on sm_90)";
-  int capability_ = 90, multiprocessors_ = 132;
-  size_t shared_limit_ = 227 << 10;
+  GpuFacts gpu_;
   std::map<const void*, size_t> shared_granted_;
   std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> stream_{nullptr, cudaStreamDestroy};
   std::unique_ptr<UploadRing> uploads_;

@@ -25,7 +25,7 @@ std::unique_ptr<Device> open_emulator(const std::string& variant, const DeviceOp
 }
 
 const bool registered =
-    add_backend({.kind = "cuda", .preference = -1, .list = Cuda::list, .open = open_emulator});
+    add_backend({.kind = "cuda", .preference = -1, .list = list_gpus, .open = open_emulator});
 
 }  // namespace
 }  // namespace dlm::emulator
