@@ -6,6 +6,7 @@
 
 #include "cli/data_flags.h"
 #include "cli/device_flags.h"
+#include "cli/dry_run_table.h"
 #include "cli/profile_table.h"
 #include "cli/terminal.h"
 #include "data/bounded_json.h"
@@ -15,6 +16,11 @@ namespace dlm {
 namespace {
 
 constexpr size_t kMostEvents = 1 << 19;
+constexpr std::string_view kTraceStart = R"({"traceEvents":[{"ph":"M","pid":1,"name":"process_name","args":)";
+constexpr FileKind kProfile{"a saved profile", [](std::string_view bytes) {
+                              return bytes.starts_with(R"({"kind":"summary","workload":)");
+                            }};
+constexpr FileKind kTrace{"a trace", [](std::string_view bytes) { return bytes.starts_with(kTraceStart); }};
 
 JsonLine line_of(const char* kind) { return JsonLine().text("kind", kind); }
 
@@ -89,25 +95,21 @@ std::string memory_table(const Profile& profile) {
 }
 
 // Chrome's trace-event format, whose times are microseconds.
-void write_trace(AtomicFile& file, const Profile& profile) {
+std::string trace_json(const Profile& profile) {
   double origin = INFINITY;
   for (const Profiler::Event& event : profile.events) origin = std::min(origin, event.start);
-  file.write(concat(R"({"traceEvents":[{"ph":"M","pid":1,"name":"process_name","args":)",
-                    JsonLine().text("name", profile.device).str(), "}"));
+  std::string text = concat(kTraceStart, JsonLine().text("name", profile.device).str(), "}");
   for (const Profiler::Event& event : profile.events) {
     const double start = (event.start - origin) * 1e6;
     const JsonLine work =
         JsonLine().text("shapes", event.shapes).number("flops", event.flops).number("bytes", event.bytes);
-    file.write(
-        fmt::format(",\n"
-                    R"({{"ph":"X","pid":1,"tid":1,"name":"{0}","ts":{1:.3f},"dur":{2:.3f},"args":{3}}},)"
-                    R"({{"ph":"C","pid":1,"name":"memory","ts":{1:.3f},"args":{{"bytes":{4}}}}})",
-                    event.op, start, event.seconds * 1e6, work.str(), event.bytes_in_use));
+    text += fmt::format(
+        ",\n"
+        R"({{"ph":"X","pid":1,"tid":1,"name":"{0}","ts":{1:.3f},"dur":{2:.3f},"args":{3}}},)"
+        R"({{"ph":"C","pid":1,"name":"memory","ts":{1:.3f},"args":{{"bytes":{4}}}}})",
+        event.op, start, event.seconds * 1e6, work.str(), event.bytes_in_use);
   }
-  file.write("]}\n");
-  file.commit();
-  if (profile.events.size() >= kMostEvents)
-    print_notice(concat("the trace ends after ", kMostEvents, " ops"));
+  return text + "]}\n";
 }
 
 struct SavedProfile {
@@ -155,6 +157,8 @@ class ProfileCommand : public Command {
     data_flags_.declare(flags, "A recipe or run: take the rows from these files");
     flags.add_repeated("--set", assignments_, "A recipe or run: key=value, over its own");
     flags.add("--trace", trace_, "A recipe or run: write a trace that Perfetto opens");
+    flags.add("--dry-run", dry_run_,
+              "A recipe or run: count a GPU's work and estimate its time, with no GPU");
     flags.add("--pass", pass_, "An op: only forward, or backward");
     flags.add("--cold", cold_, "An op: empty the caches before each run");
     flags.add("--by-shape", by_shape_, "Give each shape of an op its own line");
@@ -169,7 +173,7 @@ class ProfileCommand : public Command {
 
   int run() override {
     return porting_flags_.run([this] {
-      only_peaks_ ? print_peaks() : print_profile();
+      dry_run_ ? print_dry_run() : only_peaks_ ? print_peaks() : print_profile();
       return 0;
     });
   }
@@ -185,23 +189,37 @@ class ProfileCommand : public Command {
                       : concat("device    ", device->description(), "\n", peaks_text(peaks), "\n"));
   }
 
+  void print_dry_run() const {
+    if (what_.empty() || find_cases(what_) != nullptr) throw InputError("--dry-run takes a recipe or a run");
+    if (options_.repeats > 0 || !trace_.empty() || !save_.empty() || !baseline_.empty() || by_shape_ ||
+        only_peaks_ || no_peaks_) {
+      throw InputError(
+          "--dry-run times nothing, so it takes no --repeats, --trace, --save, --baseline, --by-shape, "
+          "--peaks or --no-peaks");
+    }
+    const std::string device = device_flags_.choice().name;
+    const Workload workload = chosen_workload();
+    const DryRun run = sample_ ? count_sampling(workload, static_cast<int>(batch_.value_or(1)), device)
+                               : count_training(workload, device);
+    print_result(json_ ? dry_run_json(run) : dry_run_table(run));
+  }
+
   void print_profile() {
     if (what_.empty())
       throw InputError(concat("give a recipe, a run, --peaks, or one of the ops ", op_names()));
     const SavedProfile saved = baseline_.empty() ? SavedProfile() : read_profile(baseline_);
-    std::optional<AtomicFile> save, trace;
-    if (!save_.empty()) save.emplace(save_);
-    if (!trace_.empty()) trace.emplace(trace_);
+    std::optional<OutputFile> save, trace;
+    if (!save_.empty()) save.emplace("--save", save_, kProfile);
+    if (!trace_.empty()) trace.emplace("--trace", trace_, kTrace);
     options_.peaks = !no_peaks_;
     options_.most_events = trace ? kMostEvents : 0;
     const OpCases* op = find_cases(what_);
     const Profile profile = op != nullptr ? of_op(*op) : of_steps();
 
-    if (trace) write_trace(*trace, profile);
-    if (save) {
-      save->write(profile_json(profile, true, {}));
-      save->commit();
-    }
+    if (trace) trace->write(trace_json(profile));
+    if (trace && profile.events.size() >= kMostEvents)
+      print_notice(concat("the trace ends after ", kMostEvents, " ops"));
+    if (save) save->write(profile_json(profile, true, {}));
     if (!baseline_.empty() &&
         saved.setting != setting_of(profile.workload, profile.device, profile.precision))
       print_notice(one_line(concat(baseline_, " is of another setting: ", saved.setting)));
@@ -240,8 +258,6 @@ class ProfileCommand : public Command {
   }
 
   Profile of_steps() const {
-    if (!pass_.empty() || cold_) throw InputError(concat("--pass and --cold are for one op: ", op_names()));
-    if (batch_ && !sample_) throw InputError("--batch goes with --sample; for training, --set train.batch=N");
     const DeviceChoice choice = device_flags_.choice();
     const Workload workload = chosen_workload();
     return sample_ ? profile_sampling(workload, static_cast<int>(batch_.value_or(1)), choice, options_)
@@ -249,6 +265,8 @@ class ProfileCommand : public Command {
   }
 
   Workload chosen_workload() const {
+    if (!pass_.empty() || cold_) throw InputError(concat("--pass and --cold are for one op: ", op_names()));
+    if (batch_ && !sample_) throw InputError("--batch goes with --sample; for training, --set train.batch=N");
     std::error_code unreadable;
     const bool is_run = std::filesystem::is_directory(what_, unreadable);
     const RunFolder run(what_);
@@ -278,7 +296,7 @@ class ProfileCommand : public Command {
   std::optional<int64_t> batch_;
   std::vector<std::string> assignments_;
   bool sample_ = false, cold_ = false, by_shape_ = false, only_peaks_ = false, no_peaks_ = false,
-       json_ = false;
+       dry_run_ = false, json_ = false;
   ProfileOptions options_;
   DataFlags data_flags_;
   DeviceFlags device_flags_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/profiler.h"
+
 namespace dlm {
 namespace {
 
@@ -17,6 +19,14 @@ bool is_usable(const Backend& backend) {
 }
 
 }  // namespace
+
+std::function<double()> Device::time(const std::function<void()>& work) {
+  synchronize();
+  const double start = now();
+  work();
+  synchronize();
+  return [seconds = now() - start] { return seconds; };
+}
 
 bool add_backend(const Backend& backend) {
   backends().push_back(backend);

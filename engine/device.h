@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,11 +12,13 @@
 namespace dlm {
 
 class Profiler;
+class Tally;
 
 struct DeviceOptions {
   int threads = 0;          // 0: as many as the machine gives us
   bool shape_only = false;  // take blocks from the arena as a real run would, but touch none of them
   bool tf32 = false;        // let fp32 matmuls round their operands to TF32, where the device can
+  Tally* tally = nullptr;   // counts a shape-only device's work
 };
 
 // What a port implements, besides its kernels. Work is done in the order it was asked for, and may still
@@ -40,6 +43,14 @@ class Device {
   virtual void zero(const View& view) = 0;
   virtual void synchronize() {}
 
+  // Queues `work`. The result waits for it, and gives the seconds that it took.
+  virtual std::function<double()> time(const std::function<void()>& work);
+  // Notes what `work` queues, and runs none of it. The result queues it all, whenever it is called. A device
+  // that cannot do so calls nothing and returns nothing. `work` copies nothing to or from the host.
+  virtual std::function<void()> record(const std::function<void()>& /*work*/) { return {}; }
+  // How much an op may keep for its backward pass, of what it could also compute again.
+  virtual int64_t spare_bytes() const { return 0; }
+
   // For tools: the range around each op, and which of the arena's bytes belong to a tensor.
   virtual void begin_range(const char* /*op*/) {}
   virtual void end_range() {}
@@ -53,6 +64,7 @@ class Device {
   const char* kernels() const { return kernels_; }
   const DeviceOptions& options() const { return options_; }
   bool shape_only() const { return options_.shape_only; }
+  Tally* tally() const { return options_.tally; }
   Arena& arena() { return arena_; }
 
   Profiler* profiler = nullptr;

@@ -5,6 +5,7 @@
 #include "engine/companion.h"
 #include "engine/finite_watch.h"
 #include "engine/profiler.h"
+#include "engine/tally.h"
 
 namespace dlm {
 
@@ -13,11 +14,16 @@ void KernelTable::add(const char* kernels, Kernel kernel) {
   entries_[count_++] = {kernels, kernel};
 }
 
-void KernelTable::run(Device& device, const char* name, const void* op) const {
-  Kernel kernel = nullptr;
-  for (int i = 0; i < count_ && kernel == nullptr; ++i) {
-    if (std::strcmp(entries_[i].kernels, device.kernels()) == 0) kernel = entries_[i].kernel;
+KernelTable::Kernel KernelTable::find(const char* kernels) const {
+  for (int i = 0; i < count_; ++i) {
+    if (std::strcmp(entries_[i].kernels, kernels) == 0) return entries_[i].kernel;
   }
+  return nullptr;
+}
+
+void KernelTable::run(Device& device, const char* name, const void* op) const {
+  const Kernel kernel = find(device.kernels());
+  if (const Kernel composed = kernel == nullptr ? find(kComposed) : nullptr) return composed(device, op);
   CpuCompanion* companion = CpuCompanion::of(device);
   if (kernel == nullptr && companion == nullptr) throw_missing_kernel(device, name);
   const auto call = [&] {
@@ -28,7 +34,9 @@ void KernelTable::run(Device& device, const char* name, const void* op) const {
 
   FiniteWatch* watch = FiniteWatch::active();
   if (watch != nullptr) watch->begin_op();
-  if (device.profiler != nullptr) {
+  if (device.tally() != nullptr) {
+    device.tally()->run(device, name, op, call);
+  } else if (device.profiler != nullptr) {
     device.profiler->time(name, op, call);
   } else {
     call();

@@ -16,6 +16,10 @@ struct MissingKernel : Error {
   using Error::Error;
 };
 
+// A kernel registered under this name takes a `Device&` and dispatches other ops. It serves every device that
+// has no kernel of its own, so such a fusion is a port's choice.
+constexpr const char* kComposed = "composed";
+
 class KernelTable {
  public:
   using Kernel = void (*)(Device& device, const void* op);
@@ -27,6 +31,8 @@ class KernelTable {
     const char* kernels;
     Kernel kernel;
   };
+  Kernel find(const char* kernels) const;
+
   static constexpr int kCapacity = 16;
   Entry entries_[kCapacity] = {};
   int count_ = 0;

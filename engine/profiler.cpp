@@ -58,46 +58,68 @@ void MemoryLedger::remember_peak() {
 }
 
 void Profiler::time(const char* name, const void* op, const std::function<void()>& call) {
+  constexpr size_t kMostQueued = 4096;
   if (running_ != nullptr || device->shape_only()) return call();
-  device->synchronize();
+  if (queued_.size() == kMostQueued) settle();
   const double entered = now();
   const OpDescription description = describe(*device, name, op);
   for (const auto* results : {&description.writes, &description.updates}) {
     for (const Operand& result : *results) memory.claim(result.view->data, name, result.name);
   }
-  const std::string shapes = description.shapes();
-  Total& total = totals[{name, shapes}];
+  Event event{
+      name, description.shapes(), 0, 0, description.flops, description.bytes(), device->arena().in_use()};
+  event.start = now();
+  own_seconds += event.start - entered;
 
   running_ = name;
-  const double start = now();
-  double seconds = 0;
   try {
-    seconds = least_seconds(call);
+    queued_.push_back({std::move(event), description.arithmetic, least_seconds(call)});
   } catch (...) {
     running_ = nullptr;
     throw;
   }
   running_ = nullptr;
-
-  const double flops = description.flops, bytes = description.bytes();
-  total = {total.calls + 1, total.seconds + seconds, total.flops + flops, total.bytes + bytes,
-           description.arithmetic};
-  if (events.size() < most_events)
-    events.push_back({name, shapes, start, seconds, flops, bytes, device->arena().in_use()});
-  own_seconds += now() - entered - seconds;
 }
 
-double Profiler::least_seconds(const std::function<void()>& call) const {
+std::function<double()> Profiler::least_seconds(const std::function<void()>& call) const {
+  if (repeats.count == 1 && repeats.seconds == 0 && !repeats.before_each) return device->time(call);
   const double end = now() + repeats.seconds;
   double least = INFINITY;
   for (int64_t repeat = 0; repeat < repeats.count || now() < end; ++repeat) {
     if (repeats.before_each) repeats.before_each();
-    const double start = now();
-    call();
-    device->synchronize();
-    least = std::min(least, now() - start);
+    least = std::min(least, device->time(call)());
   }
-  return least;
+  return [least] { return least; };
+}
+
+// An op starts when it has been queued, and the one before it has ended.
+void Profiler::settle() const {
+  for (auto& [event, arithmetic, seconds] : std::exchange(queued_, {})) {
+    event.seconds = seconds();
+    event.start = std::max(event.start, busy_until_);
+    busy_until_ = event.start + event.seconds;
+    Total& total = totals_[{event.op, event.shapes}];
+    total = {total.calls + 1, total.seconds + event.seconds, total.flops + event.flops,
+             total.bytes + event.bytes, arithmetic};
+    if (events_.size() < most_events) events_.push_back(std::move(event));
+  }
+}
+
+const Profiler::Totals& Profiler::totals() const {
+  settle();
+  return totals_;
+}
+
+std::vector<Profiler::Event>& Profiler::events() {
+  settle();
+  return events_;
+}
+
+void Profiler::forget_times() {
+  settle();
+  totals_.clear();
+  events_.clear();
+  own_seconds = 0;
 }
 
 void Profiler::note_block(const void* block, int64_t bytes) {

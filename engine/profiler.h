@@ -40,8 +40,8 @@ class MemoryLedger {
   int64_t in_use_ = 0, peak_ = 0;
 };
 
-// While attached to a device, waits for each op and adds up its time and its work. An op that a kernel runs
-// counts as part of that kernel.
+// While attached to a device, has it time each op, and adds up those times and the ops' work. An op that a
+// kernel runs counts as part of that kernel.
 class Profiler {
  public:
   struct Total {
@@ -66,8 +66,12 @@ class Profiler {
   Repeats repeats;
   size_t most_events = 0;
 
-  std::map<std::pair<std::string, std::string>, Total> totals;  // by op and shapes
-  std::vector<Event> events;
+  // These two wait for the ops that are still queued. The totals are by op and shapes.
+  using Totals = std::map<std::pair<std::string, std::string>, Total>;
+  const Totals& totals() const;
+  std::vector<Event>& events();
+  void forget_times();
+
   MemoryLedger memory;
   double own_seconds = 0;    // spent on this bookkeeping
   Device* device = nullptr;  // the last that it was attached to
@@ -77,8 +81,18 @@ class Profiler {
   void note_block(const void* block, int64_t bytes);
 
  private:
-  double least_seconds(const std::function<void()>& call) const;
+  struct Queued {
+    Event event;
+    DType arithmetic;
+    std::function<double()> seconds;
+  };
+  std::function<double()> least_seconds(const std::function<void()>& call) const;
+  void settle() const;
 
+  mutable std::vector<Queued> queued_;
+  mutable Totals totals_;
+  mutable std::vector<Event> events_;
+  mutable double busy_until_ = 0;
   const char* running_ = nullptr;
 };
 

@@ -13,10 +13,12 @@ Tape::~Tape() { innermost = outer_; }
 
 bool Tape::recording() { return innermost != nullptr && innermost->mode_ == kRecord; }
 
+bool Tape::is_paused() { return innermost != nullptr && innermost->mode_ == kPause; }
+
 void Tape::record(std::function<void()> step) { innermost->steps_.push_back(std::move(step)); }
 
 void Tape::backward() {
-  const Tape pause(kPause);
+  const Tape unrecorded(kBackward);
   for (; !steps_.empty(); steps_.pop_back()) steps_.back()();
 }
 

@@ -10,7 +10,7 @@ namespace dlm {
 // While a tape lives, ops on tracked tensors record their backward steps on it. Tapes nest.
 class Tape {
  public:
-  enum Mode { kRecord, kPause };
+  enum Mode { kRecord, kPause, kBackward };
 
   explicit Tape(Mode mode = kRecord);
   Tape(const Tape&) = delete;
@@ -26,6 +26,7 @@ class Tape {
     return recording() && (static_cast<bool>(inputs.gradient()) || ...);
   }
   static void record(std::function<void()> step);
+  static bool is_paused();
 
  private:
   static bool recording();

@@ -3,38 +3,20 @@
 #include <algorithm>
 
 #include "engine/finite_watch.h"
+#include "engine/tally.h"
+#include "engine/transfer.h"
 
 namespace dlm {
 namespace {
 
 bool is_dense(const View& view) { return view.stride == view.cols || view.rows <= 1; }
 
-// Calls `use` with a value of the type that holds one element. bf16 is held in a uint16_t.
-template <class Use>
-void with_element_type(DType dtype, const Use& use) {
-  switch (dtype) {
-    case DType::kF32:
-      return use(float{});
-    case DType::kBf16:
-      return use(uint16_t{});
-    case DType::kF64:
-      return use(double{});
-    case DType::kI32:
-      return use(int32_t{});
-    case DType::kI64:
-      return use(int64_t{});
-  }
-}
-
-template <class To, class From>
-To convert(From value) {
-  if constexpr (std::is_same_v<To, uint16_t>) {
-    return to_bf16(static_cast<float>(value));
-  } else if constexpr (std::is_same_v<From, uint16_t>) {
-    return static_cast<To>(from_bf16(value));
-  } else {
-    return static_cast<To>(value);
-  }
+// Whether the host's values can be copied as they are. A shape-only device copies nothing.
+template <class T>
+bool needs_no_conversion(const Tensor& tensor) {
+  bool same = false;
+  with_element_type(tensor.dtype(), [&]<class Stored>(Stored) { same = std::is_same_v<Stored, T>; });
+  return same || tensor.device().shape_only();
 }
 
 template <class T>
@@ -55,6 +37,7 @@ Tensor::Tensor(Device& device, int64_t rows, int64_t cols, DType dtype) : device
             [&device, bytes](void* block) { device.arena().give_back(block, bytes); }};
   view_ = {block_.get(), rows, cols, cols, dtype};
   if (FiniteWatch* watch = FiniteWatch::active()) watch->note_new(*this);
+  if (device.tally() != nullptr) device.tally()->note_scratch(bytes);
 }
 
 Tensor Tensor::block(int64_t first_row, int64_t row_count, int64_t first_col, int64_t col_count) const {
@@ -91,41 +74,41 @@ Tensor zeros(Device& device, int64_t rows, int64_t cols, DType dtype) {
 }
 
 void fill_zero(const Tensor& tensor) {
-  if (tensor.size() > 0 && !tensor.device().shape_only()) tensor.device().zero(tensor);
+  if (tensor) fill_zero(tensor.device(), tensor);
+}
+
+void fill_zero(Device& device, const View& view) {
+  if (view.size() == 0) return;
+  if (device.tally() != nullptr) device.tally()->note_memset(view);
+  if (!device.shape_only()) device.zero(view);
 }
 
 template <class T>
 void write(const Tensor& target, std::span<const T> values) {
   expect(is_dense(target) && target.size() == static_cast<int64_t>(values.size()), "write: ", values.size(),
          " values for a tensor of ", target.size());
-  if (values.empty() || target.device().shape_only()) return;
-  with_element_type(target.dtype(), [&]<class Stored>(Stored) {
-    const int64_t bytes = target.size() * size_of(target.dtype());
-    if constexpr (std::is_same_v<Stored, T>) {
-      target.device().upload(target.view().data, values.data(), bytes);
-    } else {
-      std::vector<Stored> stored(values.size());
-      std::transform(values.begin(), values.end(), stored.begin(), convert<Stored, T>);
-      target.device().upload(target.view().data, stored.data(), bytes);
-    }
-  });
+  if (values.empty()) return;
+  const View& view = target;
+  if (needs_no_conversion<T>(target))
+    return copy_to_device(target.device(), view.data, values.data(), view.bytes());
+  std::vector<std::byte> stored(view.bytes());
+  encode(values, view.dtype, stored.data());
+  copy_to_device(target.device(), view.data, stored.data(), view.bytes());
 }
 
 template <class T>
 std::vector<T> read(const Tensor& source) {
   expect(is_dense(source), "read: the tensor has gaps between its rows");
   std::vector<T> values(source.size());
-  if (values.empty() || source.device().shape_only()) return values;
-  with_element_type(source.dtype(), [&]<class Stored>(Stored) {
-    const int64_t bytes = source.size() * size_of(source.dtype());
-    if constexpr (std::is_same_v<Stored, T>) {
-      source.device().download(values.data(), source.view().data, bytes);
-    } else {
-      std::vector<Stored> stored(values.size());
-      source.device().download(stored.data(), source.view().data, bytes);
-      std::transform(stored.begin(), stored.end(), values.begin(), convert<T, Stored>);
-    }
-  });
+  if (values.empty()) return values;
+  const View& view = source;
+  if (needs_no_conversion<T>(source)) {
+    copy_to_host(source.device(), values.data(), view.data, view.bytes());
+  } else {
+    std::vector<std::byte> stored(view.bytes());
+    copy_to_host(source.device(), stored.data(), view.data, view.bytes());
+    decode<T>(stored.data(), view.dtype, values);
+  }
   return values;
 }
 

@@ -67,6 +67,7 @@ class Tensor {
   void track_into(const Tensor& buffer);
 
  private:
+  friend class Parcel;
   Tensor block(int64_t first_row, int64_t row_count, int64_t first_col, int64_t col_count) const;
 
   View view_;
@@ -78,6 +79,7 @@ class Tensor {
 Tensor empty_like(const Tensor& model);
 Tensor zeros(Device& device, int64_t rows, int64_t cols, DType dtype = DType::kF32);
 void fill_zero(const Tensor& tensor);
+void fill_zero(Device& device, const View& view);
 
 // Copies between the host and dense tensors, converting real numbers to and from the tensor's type.
 // T: float, double or int32_t. A shape-only device reads as zeros.

@@ -50,6 +50,7 @@ struct View {
 
   DLM_HOST_DEVICE explicit operator bool() const { return data != nullptr; }
   DLM_HOST_DEVICE int64_t size() const { return rows * cols; }
+  DLM_HOST_DEVICE int64_t bytes() const { return size() * size_of(dtype); }
 
   template <class T>
   DLM_HOST_DEVICE T* row(int64_t r) const {

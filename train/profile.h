@@ -3,26 +3,10 @@
 #include "ops/check/check.h"
 #include "ops/check/roofline.h"
 #include "train/plan.h"
-#include "train/run_folder.h"
+#include "train/workload.h"
 
 // Where the time and the memory of a step, or of one op, go. See docs/profiling.md.
 namespace dlm {
-
-// A model and the rows that it is profiled on.
-struct Workload {
-  Recipe recipe;
-  TextShape text;
-  std::shared_ptr<const Corpus> rows;
-  std::string summary;  // of the rows
-  std::string weights;  // a file; none leaves them as they start
-};
-
-// Random tokens, as many as the recipe allows or as `sizes` says: prompt, target and vocabulary.
-Workload random_workload(Recipe recipe, Sizes sizes = Sizes());
-// The rows that `dlm train` would make of the recipe's data.
-Workload data_workload(Recipe recipe, const Notice& notice);
-// A run's weights and tokenizer, and the data of its recipe or of one given in its place.
-Workload run_workload(const RunFolder& run, const Notice& notice, std::optional<Recipe> changed = {});
 
 struct ProfileOptions {
   int64_t repeats = 0;  // 0: as many as take about a second

@@ -21,7 +21,8 @@ void check_cuda(cudaError_t status, const char* what) {
 }
 
 Cuda::Cuda(const std::string& variant, const DeviceOptions& options)
-    : Device("cuda", options), gpu_(choose_gpu(variant, options.shape_only)) {
+    : Device("cuda", options),
+      gpu_(options.tally != nullptr ? GpuFacts() : choose_gpu(variant, options.shape_only)) {
   if (shape_only()) return;
   cudaStream_t stream = nullptr;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");

@@ -8,6 +8,7 @@
 
 #include "engine/cuda/discovery.h"
 #include "engine/kernel_table.h"
+#include "engine/tally.h"
 
 namespace dlm {
 
@@ -31,7 +32,7 @@ void check_cuda(cudaError_t status, const char* what);
 class Cuda : public Device {
  public:
   // `variant` is the GPU's number, or empty for the first usable one. A shape-only device needs no GPU:
-  // without one it takes the sizes of an H100.
+  // without one, or with a tally, it takes the sizes of an H100.
   Cuda(const std::string& variant, const DeviceOptions& options);
   ~Cuda() override;
 
@@ -58,6 +59,7 @@ class Cuda : public Device {
               const Arguments&... arguments) {
     if (blocks.x == 0 || blocks.y == 0 || blocks.z == 0) return;
     check_limits(blocks, threads, shared);
+    if (tally() != nullptr) tally()->note_launch();
     if (shape_only()) return;
     const cudaLaunchConfig_t config = prepare(reinterpret_cast<const void*>(kernel), blocks, threads, shared);
     check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), "a kernel launch");
@@ -66,6 +68,11 @@ class Cuda : public Device {
   template <class... Parameters, class... Arguments>
   void launch(void (*kernel)(Parameters...), Blocks blocks, Threads threads, const Arguments&... arguments) {
     launch(kernel, blocks, threads, SharedBytes{0}, arguments...);
+  }
+
+  // For the cost model, where an op's launches do other work than its description says.
+  void state(const Work& work) const {
+    if (tally() != nullptr) tally()->state(work);
   }
 
  private:

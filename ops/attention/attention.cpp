@@ -9,36 +9,17 @@
 namespace dlm {
 namespace {
 
-struct Seen {
-  int64_t keys = 0, pairs = 0;
-};
-
-Seen seen_through(Device& device, const MaskView& mask) {
-  std::vector<Sequence> list(mask.sequences.rows);
-  if (!list.empty()) device.download(list.data(), mask.sequences.data, std::ssize(list) * sizeof(Sequence));
-  Seen seen;
-  for (const Sequence& sequence : list) {
-    seen.keys += sequence.keys;
-    for (int32_t query = 0; query < sequence.queries; ++query) {
-      const Visible visible = visible_keys(mask.rule, sequence, query);
-      seen.pairs += visible.prefix + visible.end - visible.begin;
-    }
-  }
-  return seen;
-}
-
-OpDescription describe_forward(Device& device, const AttentionForward& op) {
-  const Seen seen = seen_through(device, op.mask);
+OpDescription describe_forward(Device&, const AttentionForward& op) {
   return {.reads = {{"q", op.q},
-                    {"k", op.k, seen.keys * op.k.cols},
-                    {"v", op.v, seen.keys * op.v.cols},
+                    {"k", op.k, op.mask.keys * op.k.cols},
+                    {"v", op.v, op.mask.keys * op.v.cols},
                     {"sequences", op.mask.sequences}},
           .writes = {{"y", op.y}, {"log_sum", op.log_sum}},
-          .flops = 4.0 * seen.pairs * op.q.cols,
+          .flops = 4.0 * op.mask.pairs * op.q.cols,
           .arithmetic = op.q.dtype};
 }
 
-OpDescription describe_backward(Device& device, const AttentionBackward& op) {
+OpDescription describe_backward(Device&, const AttentionBackward& op) {
   return {.reads = {{"q", op.q},
                     {"k", op.k},
                     {"v", op.v},
@@ -47,7 +28,7 @@ OpDescription describe_backward(Device& device, const AttentionBackward& op) {
                     {"log_sum", op.log_sum},
                     {"sequences", op.mask.sequences}},
           .writes = {{"dq", op.dq}, {"dk", op.dk}, {"dv", op.dv}},
-          .flops = 8.0 * seen_through(device, op.mask).pairs * op.q.cols,
+          .flops = 8.0 * op.mask.pairs * op.q.cols,
           .arithmetic = op.q.dtype};
 }
 
@@ -69,6 +50,11 @@ Mask::Mask(Device& device, const MaskRule& rule, const std::vector<Sequence>& li
     key_rows = std::max(key_rows, int64_t{s.first_key} + s.keys);
     view.most_queries = std::max(view.most_queries, s.queries);
     view.most_keys = std::max(view.most_keys, s.keys);
+    view.keys += s.keys;
+    for (int32_t query = 0; query < s.queries; ++query) {
+      const Visible visible = visible_keys(rule, s, query);
+      view.pairs += visible.prefix + visible.end - visible.begin;
+    }
     table.insert(table.end(),
                  {s.first_query, s.queries, s.first_key, s.keys, s.clean, s.noisy_start, s.shift});
   }

@@ -161,6 +161,7 @@ void launch(Cuda& gpu, const AttentionBackward& op) {
              SharedBytes{sizeof(QueryShared<QueryUnit>)}, op, queries, terms.view());
   gpu.launch(key_gradients<KeyUnit>, Blocks{keys.blocks(op.mask)}, Threads{KeyUnit::kThreads},
              SharedBytes{sizeof(KeyShared<KeyUnit>)}, op, keys, terms.view());
+  state_work(gpu, op, 7);
 }
 
 void backward(Cuda& gpu, const AttentionBackward& op) {

@@ -15,6 +15,14 @@ namespace dlm::flash {
 // Softmax works in base 2, where the exponential is one instruction.
 constexpr float kLog2E = std::numbers::log2e_v<float>, kLn2 = std::numbers::ln2_v<float>;
 
+// For the cost model, once the scratch is taken. A product is 2d FLOPs for each visible pair and head.
+template <class Op>
+void state_work(Cuda& gpu, const Op& op, int products) {
+  if (Tally* tally = gpu.tally())
+    tally->state(
+        {Work::kAttention, 2.0 * products * op.mask.pairs * op.q.cols, tally->described().bytes, op.q.dtype});
+}
+
 // A block takes one share of the rows of one key head of one sequence. Blocks that read the same keys are
 // neighbours in the grid, so they find them in the L2 cache.
 struct Grid {

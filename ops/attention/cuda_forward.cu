@@ -132,9 +132,9 @@ void forward_up_to(Cuda& gpu, const AttentionForward& op) {
 }
 
 void forward(Cuda& gpu, const AttentionForward& op) {
-  if (op.head_size <= 32) return forward_up_to<32>(gpu, op);
-  if (op.head_size <= 64) return forward_up_to<64>(gpu, op);
-  forward_up_to<kLargestHead>(gpu, op);
+  const int64_t d = op.head_size;
+  (d <= 32 ? forward_up_to<32> : d <= 64 ? forward_up_to<64> : forward_up_to<kLargestHead>)(gpu, op);
+  state_work(gpu, op, 2);
 }
 
 const bool registered = add_kernels<forward>("cuda");

@@ -62,7 +62,8 @@ DLM_HOST_DEVICE inline Visible visible_keys(const MaskRule& rule, const Sequence
 struct MaskView {
   MaskRule rule;
   In sequences;
-  int32_t most_queries, most_keys;  // in any one sequence
+  int32_t most_queries, most_keys;  // no sequence has more
+  int64_t keys, pairs;              // in all of them: a pair is a query and a key that it sees
 
   DLM_HOST_DEVICE const Sequence& sequence(int64_t index) const {
     return *reinterpret_cast<const Sequence*>(sequences.row<int32_t>(index));

@@ -139,7 +139,7 @@ std::function<void()> cache_evictor(Device& device) {
 
 std::vector<OpRow> op_rows(const Profiler& profiler, const Peaks& peaks, int64_t steps, bool by_shape) {
   std::vector<OpRow> rows;
-  for (const auto& [key, total] : profiler.totals) {
+  for (const auto& [key, total] : profiler.totals()) {
     if (by_shape || rows.empty() || rows.back().op != key.first)
       rows.push_back({key.first, by_shape ? key.second : ""});
     OpRow& row = rows.back();

@@ -15,6 +15,7 @@ class Sizes {
 
   int32_t count(const char* name, int64_t otherwise, int64_t least = 1, int64_t most = 1 << 24);
   bool flag(const char* name, bool otherwise = false) { return count(name, otherwise ? 1 : 0, 0, 1) != 0; }
+  bool has(const char* name) const { return given_.contains(name); }
   // The first choice is the default.
   std::string word(const char* name, const std::vector<std::string>& choices);
 

@@ -183,6 +183,9 @@ void differentiate(Cuda& gpu, const Chunk& chunk, const HeadBackward& op) {
   const Tensor dtable = parts_of(op.dtable, blocks.y), dbias = parts_of(op.dbias, blocks.y);
   gpu.launch(differentiate_logits<kLatent>, blocks, Threads{kThreads}, op, chunk.products,
              static_cast<int>(chunk.first_token), PartialSums{dquery, dtable, dbias});
+  gpu.state({.kind = Work::kHead,
+             .bytes = 2.0 * (chunk.products.bytes() + dquery.view().bytes() + dtable.view().bytes()),
+             .instructions = 135.0 * chunk.products.size()});
   add_up(dquery, blocks.x, op.dquery);
   add_up(dtable, blocks.y, op.dtable);
   add_up(dbias, blocks.y, op.dbias);

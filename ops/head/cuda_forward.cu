@@ -194,6 +194,9 @@ void forward_up_to(Cuda& gpu, const HeadForward& op) {
     gpu.launch(summarize_slices<kLatent>,
                Blocks{ceil_div(products.cols, kSlice), ceil_div(products.rows, kBlockRows)},
                Threads{kThreads}, part, products, static_cast<int>(chunk.first_token), summaries.view());
+    gpu.state({.kind = Work::kHead,
+               .bytes = 1.0 * products.bytes() + 2.0 * summaries.view().bytes(),
+               .instructions = 60.0 * products.size()});
     if (!chunk.is_last) return;
     gpu.launch(finish_rows<kLatent>, Blocks{ceil_div(products.rows * kWarp, kThreads)}, Threads{kThreads},
                part, summaries.view(), static_cast<int>(slices));

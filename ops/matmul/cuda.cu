@@ -52,14 +52,17 @@ __global__ void finish_rows(Finish op) {
 void finish(Cuda& gpu, const Finish& op) {
   const Blocks blocks{ceil_div(op.y.rows, kWarps), ceil_div(op.y.cols, kStripCols)};
   gpu.launch(finish_rows, blocks, Threads{kWarp, kWarps}, op);
+  const int64_t bytes = op.product.bytes() + (op.y.add ? 2 : 1) * op.y.bytes() + op.addend.bytes() +
+                        op.before_activation.bytes();
+  gpu.state({.bytes = 1.0 * bytes});
 }
 
 void multiply(Cuda& gpu, const Matmul& op, const View& product) {
-  if (gpu.shape_only()) return;
-  if (op.depth() > 0) {
-    gpu.blas().multiply(op.a, op.a_transposed, op.b, op.b_transposed, product);
-  } else if (!product.add) {
-    gpu.zero(product);
+  if (op.depth() == 0) return fill_zero(gpu, product.add ? View{} : product);
+  if (!gpu.shape_only()) gpu.blas().multiply(op.a, op.a_transposed, op.b, op.b_transposed, product);
+  if (Tally* tally = gpu.tally()) {
+    const int64_t bytes = op.a.bytes() + op.b.bytes() + (product.add ? 2 : 1) * product.bytes();
+    tally->note_library_call({Work::kProducts, 2.0 * product.size() * op.depth(), 1.0 * bytes, op.a.dtype});
   }
 }
 

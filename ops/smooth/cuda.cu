@@ -165,6 +165,8 @@ void forward(Cuda& gpu, const Smooth& op) {
       const In part = table.row_range(token, tokens);
       if (query) dispatch(gpu, Matmul{query.row_range(row, rows), false, part, true, chunk.products});
       gpu.launch(weigh_chunk, Blocks{rows}, Threads{threads}, op, chunk);
+      const int64_t kept = op.scores.state ? 2 * rows * tokens * size_of(DType::kF32) : 0;
+      gpu.state({.bytes = 1.0 * (chunk.products.bytes() + chunk.weights.bytes() + kept)});
       Accum mean = op.mean.row_range(row, rows);
       mean.add = token > 0;
       if (mean) dispatch(gpu, Matmul{chunk.weights, false, part, false, mean});
