@@ -1,6 +1,8 @@
 #include "engine/arena.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <string_view>
 
 #include "engine/companion.h"
 #include "engine/profiler.h"
@@ -17,20 +19,30 @@ int64_t block_size(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1),
 
 }  // namespace
 
+bool Arena::separates_tensors() const {
+  static const char* const asked = std::getenv("DLM_SEPARATE_TENSORS");
+  return asked != nullptr && std::string_view(asked) == "1" && !device_.shape_only();
+}
+
 void Arena::reserve(int64_t bytes) {
   if (device_.shape_only()) {
     if (chunks_.empty())
       chunks_.push_back({nullptr, kImaginaryBase, kImaginarySize, 0, {{0, kImaginarySize}}});
     return;
   }
+  if (!separates_tensors()) add_chunk(block_size(bytes));
+}
+
+void Arena::add_chunk(int64_t bytes) {
   const int64_t size = block_size(bytes);
-  const std::shared_ptr<void> memory = device_.allocate(size);
-  device_.mark_block(memory.get(), size, false);
+  const std::shared_ptr<void> memory = device_.allocate(bytes);
+  device_.mark_block(memory.get(), bytes, false);
   chunks_.push_back({memory, reinterpret_cast<uintptr_t>(memory.get()), size, 0, {{0, size}}});
 }
 
 void* Arena::take(int64_t bytes) {
   const int64_t size = block_size(bytes + device_.guard_bytes());
+  if (separates_tensors()) add_chunk(std::max<int64_t>(bytes + device_.guard_bytes(), 1));
   for (Chunk& chunk : chunks_) {
     const auto gap = std::find_if(chunk.gaps.begin(), chunk.gaps.end(),
                                   [size](const auto& candidate) { return candidate.second >= size; });
@@ -55,14 +67,19 @@ void* Arena::take(int64_t bytes) {
 
 void Arena::give_back(void* block, int64_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(block);
-  Chunk& chunk = *std::find_if(chunks_.begin(), chunks_.end(), [address](const Chunk& candidate) {
+  const auto place = std::find_if(chunks_.begin(), chunks_.end(), [address](const Chunk& candidate) {
     return address >= candidate.base && address < candidate.base + candidate.size;
   });
   const int64_t size = block_size(bytes + device_.guard_bytes());
   if (!device_.shape_only()) device_.mark_block(block, size, false);
   if (device_.profiler != nullptr) device_.profiler->memory.give_back(block);
   in_use_ -= size;
+  if (separates_tensors()) {
+    chunks_.erase(place);
+    return;
+  }
 
+  Chunk& chunk = *place;
   const auto join_with_next = [&chunk](auto gap) {
     const auto next = std::next(gap);
     if (next == chunk.gaps.end() || gap->first + gap->second != next->first) return;
@@ -72,6 +89,15 @@ void Arena::give_back(void* block, int64_t bytes) {
   const auto gap = chunk.gaps.emplace(static_cast<int64_t>(address - chunk.base), size).first;
   join_with_next(gap);
   if (gap != chunk.gaps.begin()) join_with_next(std::prev(gap));
+}
+
+std::vector<int64_t> Arena::free_ranges() const {
+  std::vector<int64_t> ranges;
+  for (const Chunk& chunk : chunks_) {
+    for (const auto& [offset, size] : chunk.gaps)
+      ranges.insert(ranges.end(), {static_cast<int64_t>(chunk.base) + offset, size});
+  }
+  return ranges;
 }
 
 int64_t Arena::peak() const {

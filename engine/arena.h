@@ -17,6 +17,10 @@ class Arena {
 
   explicit Arena(Device& device) : device_(device) {}
 
+  // With DLM_SEPARATE_TENSORS=1 every block is asked of the system and returned to it, so that a tool such as
+  // compute-sanitizer knows where a tensor ends and when it has gone.
+  bool separates_tensors() const;
+
   // Asks the system for `bytes` now. Without a reserve, or past it, the arena grows as it must.
   void reserve(int64_t bytes);
   void* take(int64_t bytes);
@@ -25,6 +29,8 @@ class Arena {
   int64_t in_use() const { return in_use_; }
   int64_t peak() const;  // the furthest that blocks have reached, gaps included
   int system_requests() const { return static_cast<int>(chunks_.size()); }
+  // The address and then the size of every gap. While these are the same, so is the layout of later blocks.
+  std::vector<int64_t> free_ranges() const;
 
  private:
   struct Chunk {
@@ -33,6 +39,8 @@ class Arena {
     int64_t size, reached;
     std::map<int64_t, int64_t> gaps;  // offset to size
   };
+
+  void add_chunk(int64_t bytes);
 
   Device& device_;
   std::vector<Chunk> chunks_;
