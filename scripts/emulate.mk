@@ -7,11 +7,12 @@ emulated = $(patsubst %,$(BUILD)/obj/%.emulated.o,$(1))
 EMULATOR_OBJECTS := $(call emulated,$(sort $(wildcard tests/emulator/*.cpp)))
 EMULATED_DEVICE := $(call emulated,$(filter-out engine/cuda/backend.cu,$(CUDA_SOURCES))) $(EMULATOR_OBJECTS)
 EMULATED_TESTS := $(call emulated,$(CUDA_TEST_SOURCES))
+PLANTED_OBJECTS := $(call emulated,$(sort $(wildcard tests/emulator/planted/*.cu)))
 
 # The emulator checks its own accesses, so only the code under test pays for the sanitizers.
 $(EMULATOR_OBJECTS): private SANITIZERS := $(if $(SANITIZE),-DDLM_EMULATOR_ASAN -fno-omit-frame-pointer)
 $(EMULATOR_OBJECTS): private OPT += -O2
-$(EMULATED_TESTS): private OPT := -O0
+$(EMULATED_TESTS) $(PLANTED_OBJECTS): private OPT := -O0
 
 $(BUILD)/obj/%.emulated.o: % $(BUILD)/settings
 	@mkdir -p $(@D)
@@ -22,7 +23,7 @@ $(BUILD)/obj/%.emulated.o: % $(BUILD)/settings
 $(BUILD)/emulate/dlm: $(CLI_OBJECTS)
 $(BUILD)/emulate/unit_tests: $(call objects,tests/main.cpp) $(EMULATED_TESTS)
 $(BUILD)/emulate/unit_tests: EMULATED_LIBS = $(CATCH_LIBS)
-$(BUILD)/emulate/planted_faults: $(call emulated,tests/emulator/planted_faults.cu)
+$(BUILD)/emulate/planted_faults: $(PLANTED_OBJECTS)
 EMULATED_PROGRAMS := $(addprefix $(BUILD)/emulate/,dlm unit_tests planted_faults)
 
 # The SIMD objects come last, as in every link.

@@ -54,6 +54,13 @@ __device__ __forceinline__ float fast_exp2(float x) {
   return power;
 }
 
+// 1 / x in one instruction, good to 1 unit in the last place. Subnormal operands and results become 0.
+__device__ __forceinline__ float fast_reciprocal(float x) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+
 // sm_80, all 32 lanes. C [16, 8] += A [16, 16] · B [16, 8] on the tensor cores.
 //   a[r] = A[g + 8·(r % 2)][2t + 8·(r / 2)] and the next column
 //   b0   = B[2t][g] and the next row; b1 is 8 rows further down

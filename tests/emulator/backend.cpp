@@ -16,7 +16,7 @@ class EmulatedCuda : public Cuda {
 
   // The host drops a tensor while kernels that use it are still queued, so this too waits its turn.
   void mark_block(void* block, int64_t bytes, bool live) override {
-    enqueue(stream(), [=] { live ? begin_tensor(block, bytes) : end_tensor(block); });
+    enqueue(stream(), Kind::kNote, [=] { live ? begin_tensor(block, bytes) : end_tensor(block); });
   }
 };
 

@@ -16,7 +16,7 @@ FORWARD = {"DLM_EMULATE_ORDER": "forward", "DLM_EMULATE_SM": "90"}
 REVERSE = {"DLM_EMULATE_ORDER": "reverse", "DLM_EMULATE_SM": "120"}
 T4 = {"DLM_EMULATE_ORDER": "reverse", "DLM_EMULATE_SM": "75"}
 MACHINES = pytest.mark.parametrize("machine", [FORWARD, REVERSE, T4], ids=["forward", "reverse", "sm_75"])
-SANITIZED = bool(os.environ.get("SANITIZE"))
+COUNTED = {"DLM_EMULATE_STATISTICS": "1"}
 
 
 @pytest.fixture(scope="session")
@@ -30,61 +30,10 @@ def emulate(build):
     return run
 
 
-UNINITIALISED = "uninitialised memory"
-POISONED_BY_ASAN = "AddressSanitizer: use-after-poison"
-# name: (machine, the message, the message when sanitizers get there first). None: only they can see it.
-FAULTS = {
-    "barrier-after-first-warp": (REVERSE, UNINITIALISED),
-    "barrier-after-last-warp": (FORWARD, UNINITIALISED),
-    "warp-barrier": (FORWARD, UNINITIALISED),
-    "divergent-barrier": (FORWARD, "threads wait at different barriers"),
-    "divergent-shuffle": (FORWARD, "deadlock"),
-    "async-wait": (FORWARD, UNINITIALISED),
-    "read-past-tensor": (FORWARD, UNINITIALISED, POISONED_BY_ASAN),
-    "write-past-tensor": (FORWARD, "write past the end of a tensor", POISONED_BY_ASAN),
-    "read-before-arena": (FORWARD, "out-of-range access by a kernel"),
-    "async-past-tensor": (FORWARD, "out-of-range access by cp.async"),
-    "past-shared": (FORWARD, None, "AddressSanitizer: heap-buffer-overflow"),
-    "dropped-tensor": (FORWARD, None, POISONED_BY_ASAN),
-    "misaligned-vector": (FORWARD, "misaligned address"),
-    "misaligned-async": (FORWARD, "misaligned address in cp.async"),
-    "uninitialised-tensor": (FORWARD, UNINITIALISED),
-    "uninitialised-shared": (FORWARD, UNINITIALISED),
-    "host-read": (FORWARD, "the host touched device memory"),
-    "host-pointer": (FORWARD, "a pointer to the host's memory"),
-    "early-read-pinned": (FORWARD, "result of a copy before its stream was synchronised"),
-    "early-read-pageable": (FORWARD, UNINITIALISED),
-    "early-reuse-pinned": (FORWARD, "changed the source of a copy"),
-    "too-many-threads": (FORWARD, "threads is past the limits"),
-    "too-many-blocks": (FORWARD, "blocks is past the limits"),
-    "too-much-shared": (FORWARD, "shared memory are past the limit"),
-    "too-new-instruction": (T4, "needs sm_80"),
-    "short-leading-dimension": (FORWARD, "a leading dimension of 4"),
-    "long-leading-dimension": (FORWARD, "out-of-range access by cuBLAS"),
-}
-
-
-def test_every_planted_fault_is_tried(emulate):
-    assert emulate("planted_faults").stdout.split() == sorted(FAULTS)
-
-
-@pytest.mark.parametrize("name", FAULTS)
-def test_a_planted_fault_is_caught_and_its_repair_passes(emulate, name):
-    machine, *messages = FAULTS[name]
-    emulate("planted_faults", name, "fixed", machine=machine)
-    message = messages[-1] if SANITIZED else messages[0]
-    if message is None:
-        pytest.skip("needs SANITIZE=1")
-    if name == "host-pointer" and os.environ.get("CXX_IS_CLANG"):
-        pytest.skip("needs g++")
-    result = emulate("planted_faults", name, machine=machine, status=None)
-    assert result.returncode != 0
-    assert message in result.stderr
-
-
-def test_one_order_alone_can_miss_a_barrier(emulate):
-    emulate("planted_faults", "barrier-after-first-warp", machine=FORWARD)
-    emulate("planted_faults", "barrier-after-last-warp", machine=REVERSE)
+def counts_in(errors):
+    """What DLM_EMULATE_STATISTICS=1 prints, by name: "kernels", "cublas calls", "replayed kernels" and so on."""
+    line = next(line for line in errors.splitlines() if line.endswith("bank conflicts"))
+    return {name: int(count) for count, name in re.findall(r"(\d+) ([a-z ]+)", line)}
 
 
 @MACHINES
@@ -185,17 +134,31 @@ def test_weights_do_not_depend_on_the_order_of_blocks_and_warps(train, tmp_path)
 def test_a_step_neither_waits_for_the_device_nor_allocates(train):
     def counts(steps):
         rarely = sets("train.log_every=100 train.valid_every=100")
-        result = train(
-            str(steps), "clock", "cuda", *rarely, steps=steps, machine={"DLM_EMULATE_STATISTICS": "1"}
-        )
-        return {
-            name: int(count)
-            for count, name in re.findall(r"(\d+) (launches|stalls|allocations)", result.stderr)
-        }
+        return counts_in(train(str(steps), "clock", "cuda", *rarely, steps=steps, machine=COUNTED).stderr)
 
     short, long = counts(2), counts(4)
-    assert long.pop("launches") > short.pop("launches")
-    assert long == short
+    assert long["launches"] > short["launches"]
+    for name in ("stalls", "blocking reads", "allocations", "pinned allocations"):
+        assert long[name] == short[name]
+
+
+def test_separate_tensors_are_allocated_one_by_one_and_change_no_bit(train, tmp_path):
+    allocations = {}
+    for mode in "01":
+        result = train(mode, "clock", "cuda", steps=1, machine=COUNTED | {"DLM_SEPARATE_TENSORS": mode})
+        allocations[mode] = counts_in(result.stderr)["allocations"]
+    assert allocations["0"] < 10 and allocations["1"] > 200
+    assert weights(tmp_path / "0").tobytes() == weights(tmp_path / "1").tobytes()
+
+
+def test_an_old_gpu_is_passed_over(emulate):
+    mixed = {"DLM_EMULATE_GPUS": "2", "DLM_EMULATE_SM": "70,86"}
+    devices = map(json.loads, emulate("dlm", "info", "--json", machine=mixed).stdout.splitlines())
+    assert [device["usable"] for device in devices if "cuda" in device["device"]] == [False, True]
+    assert "sm_86" in emulate("dlm", "check", "silu", "--device", "cuda", machine=mixed).stderr
+    for name, machine in (("cuda:0", mixed), ("cuda", {"DLM_EMULATE_SM": "70"})):
+        errors = emulate("dlm", "check", "silu", "--device", name, machine=machine, status=2).stderr
+        assert re.search(r"sm_70.*sm_75 is the oldest.*use --device cpu\n$", errors)
 
 
 @pytest.mark.parametrize(("precision", "machine"), [("fp32", T4), ("bf16", REVERSE)], ids=["fp32", "bf16"])

@@ -3,9 +3,12 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <deque>
+#include <span>
 #include <vector>
 
 #include "engine/view.h"
+#include "tests/emulator/capture.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/stream.h"
@@ -13,18 +16,29 @@
 using namespace dlm;
 using namespace dlm::emulator;
 
+// Never freed, so that a late use is caught.
 struct cublasContext {
+  int device = current_device;
+  bool destroyed = false;
   cudaStream_t stream = nullptr;
-  bool has_workspace = false;
+  std::span<char> workspace;
   cublasMath_t mode = CUBLAS_DEFAULT_MATH;
 };
 
 namespace {
 
+constexpr size_t kSmallestWorkspace = 16 << 10;
+
 template <class... Parts>
 cublasStatus_t refuse(cublasStatus_t status, const Parts&... why) {
   report(concat("cuBLAS: ", why...));
   return status;
+}
+
+cublasContext& opened(cublasHandle_t handle) {
+  if (handle == nullptr || handle->destroyed) fault("a cuBLAS handle is used outside its life");
+  if (handle->device != current_device) fault("a cuBLAS handle is used on another GPU than it was made on");
+  return *handle;
 }
 
 // A column-major matrix, held as the row-major view of its columns.
@@ -43,6 +57,20 @@ struct Matrix {
   float at(int row, int col) const { return transposed ? columns.get(row, col) : columns.get(col, row); }
   bool leading_dimension_fits() const { return columns.stride >= std::max<int64_t>(columns.cols, 1); }
 
+  // Matrices may interleave, as two ranges of one tensor's columns do.
+  bool overlaps(const Matrix& other) const {
+    const View& theirs = other.columns;
+    if (columns.size() == 0 || theirs.size() == 0) return false;
+    const int64_t own_size = size_of(columns.dtype), size = size_of(theirs.dtype);
+    int64_t start = reinterpret_cast<intptr_t>(columns.data) - reinterpret_cast<intptr_t>(theirs.data);
+    for (int64_t i = 0; i < columns.rows; ++i, start += columns.stride * own_size) {
+      const int64_t past_first = start - theirs.cols * size, pitch = theirs.stride * size;
+      const int64_t next = past_first < 0 ? 0 : past_first / pitch + 1;  // their first to end after `start`
+      if (next < theirs.rows && next * pitch < start + columns.cols * own_size) return true;
+    }
+    return false;
+  }
+
   void check_memory() const {
     if (columns.size() == 0) return;
     const int element = size_of(columns.dtype);
@@ -57,8 +85,7 @@ float to_tf32(float x) { return std::bit_cast<float>((std::bit_cast<uint32_t>(x)
 
 void gemm(const Matrix& a, const Matrix& b, const Matrix& c, int k, float alpha, float beta, bool tf32) {
   for (const Matrix* matrix : {&a, &b, &c}) matrix->check_memory();
-  if (c.columns.data == a.columns.data || c.columns.data == b.columns.data)
-    fault("cuBLAS cannot work in place");
+  if (c.overlaps(a) || c.overlaps(b)) fault("a product's result overlaps one of its operands");
   const auto operand = [tf32](float x) { return tf32 ? to_tf32(x) : x; };
   const int m = static_cast<int>(c.columns.cols), n = static_cast<int>(c.columns.rows);
   std::vector<float> packed_a(size_t{1} * m * k), sums(m);
@@ -82,22 +109,27 @@ void gemm(const Matrix& a, const Matrix& b, const Matrix& c, int k, float alpha,
 
 const char* cublasGetStatusString(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return "success";
-  return status == CUBLAS_STATUS_INVALID_VALUE ? "invalid value" : "not supported";
+  if (status == CUBLAS_STATUS_INVALID_VALUE) return "invalid value";
+  return status == CUBLAS_STATUS_NOT_SUPPORTED ? "not supported" : "failed";
 }
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
-  *handle = new cublasContext;
+  if (refuse_while_capturing("cublasCreate") != cudaSuccess) return CUBLAS_STATUS_NOT_INITIALIZED;
+  static auto& all = *new std::deque<cublasContext>;
+  *handle = &all.emplace_back();
   return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
-  delete handle;
+  if (refuse_while_capturing("cublasDestroy") != cudaSuccess) return CUBLAS_STATUS_NOT_INITIALIZED;
+  synchronise_device();
+  opened(handle).destroyed = true;
   return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
-  handle->stream = stream;
-  handle->has_workspace = false;
+  opened(handle).stream = stream;
+  handle->workspace = {};
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -105,12 +137,12 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t
   if (reinterpret_cast<uintptr_t>(workspace) % 256 != 0 || !is_device_memory(workspace, bytes)) {
     return refuse(CUBLAS_STATUS_INVALID_VALUE, "a workspace must be device memory, aligned to 256 bytes");
   }
-  handle->has_workspace = true;
+  opened(handle).workspace = {static_cast<char*>(workspace), bytes};
   return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
-  handle->mode = mode;
+  opened(handle).mode = mode;
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -122,6 +154,10 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa, cub
   const Matrix result(c, c_type, ldc, m, n, CUBLAS_OP_N);
   const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32, bf16 = a_type == CUDA_R_16BF;
   if (std::min({m, n, k}) < 0) return refuse(CUBLAS_STATUS_INVALID_VALUE, "a negative size");
+  for (const void* factor : {alpha, beta}) {
+    if (factor == nullptr || is_device_memory(factor, 1))
+      return refuse(CUBLAS_STATUS_INVALID_VALUE, "alpha and beta must be on the host");
+  }
   for (const Matrix* matrix : {&left, &right, &result}) {
     if (matrix->leading_dimension_fits()) continue;
     return refuse(CUBLAS_STATUS_INVALID_VALUE, "a leading dimension of ", matrix->columns.stride,
@@ -130,18 +166,24 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa, cub
   if (a_type != b_type || (c_type == CUDA_R_16BF && !bf16) || (tf32 && bf16)) {
     return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "no product has this combination of types");
   }
-  if ((bf16 || tf32) && settings().capability < 80) {
+  if ((bf16 || tf32) && current_gpu().capability < 80) {
     return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "bf16 and TF32 need sm_80");
   }
   // The real library accepts these two, and its results then depend on more than its operands.
-  if (!handle->has_workspace) fault("cuBLAS has no workspace of its own; setting the stream forgets it");
+  const std::span<char> workspace = opened(handle).workspace;
+  if (workspace.empty()) fault("cuBLAS has no workspace of its own; setting the stream forgets it");
   if (c_type == CUDA_R_16BF && handle->mode != CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) {
     fault("cuBLAS may add partial sums in bf16 in this math mode");
   }
-  ++statistics().launches;
-  enqueue(handle->stream,
-          [=, scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
-            gemm(left, right, result, k, scale, kept, tf32);
-          });
-  return CUBLAS_STATUS_SUCCESS;
+  if (workspace.size() < kSmallestWorkspace)
+    return refuse(CUBLAS_STATUS_ALLOC_FAILED, "a workspace below 16 KiB may be too small");
+  const auto run = [=, scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
+    check_device_range("cuBLAS's workspace", workspace.data(), workspace.size());
+    gemm(left, right, result, k, scale, kept, tf32);
+  };
+  // How many kernels a product takes depends on all of this.
+  const std::string shape =
+      concat(m, " ", n, " ", k, " ", +transa, +transb, +a_type, +c_type, tf32 ? "t" : "");
+  const cudaError_t status = enqueue(handle->stream, Kind::kBlas, run, shape);
+  return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

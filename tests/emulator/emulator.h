@@ -1,28 +1,37 @@
 #pragma once
 
 // A CUDA emulator: kernels compiled by the host compiler run one fiber a thread, behind stand-ins for the
-// runtime and cuBLAS that take the least forgiving reading of their manuals. docs/cuda.md is the guide.
+// runtime and cuBLAS that take the least forgiving reading of their manuals. docs/emulator.md is the guide.
 
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 #include "engine/error.h"
 
 namespace dlm::emulator {
 
+struct EmulatedGpu {
+  int number;           // on the machine, whatever this process is shown
+  int capability;       // 75 for sm_75
+  size_t shared_limit;  // the most shared memory that a block may ask for
+};
+
 // Read once from the environment.
 struct Settings {
-  int capability;        // DLM_EMULATE_SM: 75, 80, 86, 89, 90 (the default), 100 or 120
-  size_t shared_limit;   // the most shared memory that a block of this capability may ask for
+  std::vector<EmulatedGpu> gpus;  // DLM_EMULATE_GPUS and DLM_EMULATE_SM, less what CUDA_VISIBLE_DEVICES hides
   bool reverse;          // DLM_EMULATE_ORDER=reverse: blocks, warps and lanes run from the last to the first
   size_t memory;         // DLM_EMULATE_MEMORY_MIB
-  int gpus;              // DLM_EMULATE_GPUS: 1 to 8. A process uses one of them
   bool launch_blocking;  // CUDA_LAUNCH_BLOCKING=1: work runs as soon as it is queued
-  bool statistics;       // DLM_EMULATE_STATISTICS=1: count launches and waits, and print them at exit
+  bool statistics;       // DLM_EMULATE_STATISTICS=1: print the counts of calls at exit
 };
 const Settings& settings();
+
+// As cudaSetDevice chose it. Every new thread starts on the first.
+inline thread_local int current_device = 0;
+inline const EmulatedGpu& current_gpu() { return settings().gpus.at(current_device); }
 
 // The innermost NVTX range that was open when the running work was queued: the op's name.
 std::string& running_range();

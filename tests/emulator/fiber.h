@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #if defined(__x86_64__) && defined(__ELF__) && !defined(DLM_EMULATOR_UCONTEXT)
 #define DLM_EMULATOR_OWN_SWITCH
@@ -23,6 +24,9 @@ class Fiber {
 
   // Called on the running fiber. Returns when another switches back to it.
   void switch_to(Fiber& next);
+  bool has_on_stack(const void* address) const {
+    return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(stack_) < stack_bytes_;
+  }
 
  private:
   static void start();

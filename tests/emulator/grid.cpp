@@ -4,6 +4,8 @@
 #include <cstring>
 #include <memory>
 #include <span>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "tests/emulator/emulator.h"
@@ -38,26 +40,31 @@ struct Thread {
 };
 using Threads = std::span<const std::unique_ptr<Thread>>;
 
-// A piece of shared memory is a heap block of its exact size: AddressSanitizer guards both its ends.
+// A piece of shared memory ends with its heap block, where AddressSanitizer guards it.
 struct SharedPiece {
-  static constexpr std::align_val_t kAlignment{128};
+  static constexpr size_t kAlignment = 128;
   struct Free {
-    void operator()(char* start) const { operator delete(start, kAlignment); }
+    void operator()(char* start) const { operator delete (start, std::align_val_t{kAlignment}); }
   };
 
-  SharedPiece(const void* piece_key, size_t size)
-      : key(piece_key), bytes(size), memory(static_cast<char*>(operator new(size, kAlignment))) {
-    fill_with_poison(memory.get(), bytes);
+  SharedPiece(const void* piece_key, size_t size, size_t alignment)
+      : key(piece_key),
+        bytes(size),
+        block(static_cast<char*>(operator new (alignment % kAlignment + size, std::align_val_t{kAlignment}))),
+        start(block.get() + alignment % kAlignment) {
+    fill_with_poison(start, bytes);
   }
   const void* key;
   size_t bytes;
-  std::unique_ptr<char, Free> memory;
+  std::unique_ptr<char, Free> block;
+  char* start;
 };
 
 struct Scheduler {
   Fiber fiber;
-  std::vector<std::unique_ptr<Thread>> threads;  // kept from launch to launch
-  std::vector<SharedPiece> shared;               // the dynamic piece, then the static ones
+  std::vector<std::unique_ptr<Thread>> threads;            // kept from launch to launch
+  std::vector<SharedPiece> shared;                         // the dynamic piece, then the static ones
+  std::unordered_map<const void*, std::string> read_only;  // what __ldg has read
 };
 Scheduler& scheduler = *new Scheduler;  // outlives the devices, which synchronise as the program ends
 const Launch* current_launch = nullptr;
@@ -144,7 +151,7 @@ bool release_barrier(Threads threads) {
 }
 
 void run_block(Threads threads, bool reverse) {
-  for (const SharedPiece& piece : scheduler.shared) fill_with_poison(piece.memory.get(), piece.bytes);
+  for (const SharedPiece& piece : scheduler.shared) fill_with_poison(piece.start, piece.bytes);
   for (const auto& thread : threads) {
     thread->state = Thread::kReady;
     thread->copies.clear();
@@ -173,7 +180,7 @@ void run_grid(const Launch& launch) {
     scheduler.threads[rank]->index = unflatten(rank, blockDim);
   }
   scheduler.shared.clear();
-  scheduler.shared.emplace_back(nullptr, launch.dynamic_shared);
+  scheduler.shared.emplace_back(nullptr, launch.dynamic_shared, SharedPiece::kAlignment);
 
   const bool reverse = settings().reverse;
   const size_t blocks = size_t{gridDim.x} * gridDim.y * gridDim.z;
@@ -182,6 +189,10 @@ void run_grid(const Launch& launch) {
     run_block({scheduler.threads.data(), threads}, reverse);
   }
   running = nullptr;
+  for (const auto& [address, bytes] : std::exchange(scheduler.read_only, {})) {
+    if (std::memcmp(address, bytes.data(), bytes.size()) != 0)
+      fault("a kernel wrote what it reads with __ldg");
+  }
 }
 
 std::string running_thread() {
@@ -207,29 +218,42 @@ void execute_together(uint32_t mask, WarpInstruction instruction, void* operands
   suspend(Thread::kAtWarpInstruction);
 }
 
-void* static_shared_memory(const void* key, size_t bytes) {
+void* static_shared_memory(const void* key, size_t bytes, size_t alignment) {
   size_t total = bytes;
   for (const SharedPiece& piece : scheduler.shared) {
-    if (piece.key == key) return piece.memory.get();
+    if (piece.key == key) return piece.start;
     total += piece.bytes;
   }
   if (total - current_launch->dynamic_shared > kStaticSharedLimit || total > current_launch->shared_limit) {
     fault("a block needs ", total, " bytes of shared memory, which is past the limit");
   }
-  return scheduler.shared.emplace_back(key, bytes).memory.get();
+  return scheduler.shared.emplace_back(key, bytes, alignment).start;
 }
 
-void* dynamic_shared_memory() { return scheduler.shared.front().memory.get(); }
+void* dynamic_shared_memory() { return scheduler.shared.front().start; }
 
 bool is_shared_memory(const void* start, size_t bytes) {
   return std::any_of(scheduler.shared.begin(), scheduler.shared.end(), [&](const SharedPiece& piece) {
-    const size_t offset =
-        reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(piece.memory.get());
+    const size_t offset = reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(piece.start);
     return offset < piece.bytes && bytes <= piece.bytes - offset;
   });
 }
 
+bool is_local_memory(const void* address) {
+  if (running == nullptr) fault("the host called a device function");
+  return running->fiber.has_on_stack(address);
+}
+
+void promise_unchanged(const void* address, size_t bytes) {
+  scheduler.read_only.try_emplace(address, static_cast<const char*>(address), bytes);
+}
+
 void start_async_copy(void* destination, const void* source, int source_bytes, int bytes) {
+  const char* start = static_cast<char*>(destination);
+  for (const AsyncCopy& copy : running->copies) {
+    if (copy.destination < start + bytes && start < copy.destination + copy.bytes)
+      fault("two cp.async in flight write the same shared memory");
+  }
   fill_with_poison(destination, bytes);
   running->copies.push_back(
       {static_cast<char*>(destination), source, source_bytes, bytes, running->committed_groups});

@@ -42,10 +42,15 @@ using WarpOperands = std::array<void*, 32>;
 using WarpInstruction = void (*)(const WarpOperands&);
 void execute_together(uint32_t mask, WarpInstruction instruction, void* operands);
 
-// The block's shared memory, poisoned as the block starts. `key` tells static pieces apart.
-void* static_shared_memory(const void* key, size_t bytes);
+// The block's shared memory, poisoned as the block starts. `key` tells static pieces apart, and
+// each is aligned no better than its type asks.
+void* static_shared_memory(const void* key, size_t bytes, size_t alignment);
 void* dynamic_shared_memory();
 bool is_shared_memory(const void* start, size_t bytes);
+bool is_local_memory(const void* address);  // the running thread's own variables
+
+// The read-only cache does not see writes, so these bytes must be the same when the kernel ends.
+void promise_unchanged(const void* address, size_t bytes);
 
 // cp.async. The destination holds poison from the start of a copy until the wait that covers it.
 void start_async_copy(void* destination, const void* source, int source_bytes, int bytes);

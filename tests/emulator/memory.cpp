@@ -33,13 +33,14 @@ void permit(void*, size_t) {}
 
 struct Range {
   size_t bytes;
+  int device = current_device;
   bool carved = false;
   int writers = 0;
 };
 using Ranges = std::map<char*, Range, std::less<>>;
 
 struct Memory {
-  Ranges device, pinned, tensors;
+  Ranges device, pinned, freed, tensors;
   int running = 0;
   struct sigaction previous_handlers[2];
 };
@@ -61,7 +62,9 @@ void set_open(const Ranges::value_type& allocation, bool open) {
 
 // Names the fault, then returns to the access, which now meets the handler that was there before.
 void explain_signal(int signal, siginfo_t* info, void*) {
-  if (memory.running > 0) {
+  if (is_freed_memory(info->si_addr)) {
+    report("access to freed memory");
+  } else if (memory.running > 0) {
     report("out-of-range access by a kernel");
   } else if (is_device_memory(info->si_addr, 1)) {
     report("the host touched device memory");
@@ -100,8 +103,8 @@ bool release(Ranges& ranges, void* pointer) {
   const size_t bytes = whole_pages(found->second.bytes);
   memory.tensors.erase(memory.tensors.lower_bound(start), memory.tensors.lower_bound(start + bytes));
   permit(start, bytes);
-  munmap(start - kMoatBytes, bytes + 2 * kMoatBytes);
-  ranges.erase(found);
+  map_pages(bytes, PROT_NONE, start);
+  memory.freed.insert(ranges.extract(found));
   return true;
 }
 
@@ -129,6 +132,7 @@ size_t device_bytes_in_use() {
 
 bool is_device_memory(const void* start, size_t bytes) { return holding(memory.device, start, bytes); }
 bool is_pinned_memory(const void* start, size_t bytes) { return holding(memory.pinned, start, bytes); }
+bool is_freed_memory(const void* address) { return holding(memory.freed, address, 0); }
 
 DeviceRunning::DeviceRunning() {
   if (memory.running++ == 0) open_all(true);
@@ -147,9 +151,12 @@ void count_pinned_writers(const void* start, int change) {
 void begin_tensor(void* pointer, size_t bytes) {
   char* start = static_cast<char*>(pointer);
   auto* allocation = holding(memory.device, start, bytes + kGuardBytes);
+  if (is_freed_memory(start)) fault("a tensor lies in freed memory");
   if (allocation == nullptr) fault("a tensor lies outside device memory");
   if (!allocation->second.carved) forbid(allocation->first, allocation->second.bytes);
   allocation->second.carved = true;
+  if (const auto* earlier = holding(memory.tensors, start, 1)) memory.tensors.erase(earlier->first);
+  memory.tensors.erase(memory.tensors.lower_bound(start), memory.tensors.lower_bound(start + bytes));
   memory.tensors[start] = {bytes};
   permit(start, bytes + kGuardBytes);
   fill_with_poison(start, bytes);
@@ -176,10 +183,25 @@ void misaligned_vector(size_t bytes) { fault("misaligned address in an access of
 
 void check_device_range(const char* who, const void* start, size_t bytes) {
   const auto* allocation = holding(memory.device, start, bytes);
+  if (allocation == nullptr && is_freed_memory(start)) fault("access to freed memory by ", who);
   if (allocation == nullptr ||
       (allocation->second.carved && holding(memory.tensors, start, bytes) == nullptr)) {
     fault("out-of-range access by ", who, ": its ", bytes, " bytes are not within one live device tensor");
   }
+  if (allocation->second.device != current_device) fault("access to another GPU's memory by ", who);
+}
+
+void check_kernel_pointer(const void* pointer) {
+  if (is_freed_memory(pointer)) fault("a kernel's argument points to freed memory");
+  const auto* allocation = holding(memory.device, pointer, 0);
+  if (allocation == nullptr) return;
+  if (allocation->second.device != current_device)
+    fault("a kernel's argument points to another GPU's memory");
+  if (!allocation->second.carved) return;
+  auto tensor = memory.tensors.upper_bound(static_cast<const char*>(pointer));
+  if (tensor == memory.tensors.begin() ||
+      (--tensor, pointer >= tensor->first + tensor->second.bytes + kGuardBytes))
+    fault("a kernel's argument points to no live tensor: it was dropped, or a graph's replay took its place");
 }
 
 }  // namespace dlm::emulator

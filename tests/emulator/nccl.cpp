@@ -12,6 +12,7 @@
 #include <random>
 
 #include "engine/mailboxes.h"
+#include "tests/emulator/capture.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/stream.h"
@@ -104,6 +105,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int count, ncclUniqueId id, int rank) {
   if (rank < 0 || rank >= count) return refuse(ncclInvalidArgument, "rank ", rank, " of ", count);
+  if (refuse_while_capturing("ncclCommInitRank") != cudaSuccess) return ncclUnhandledCudaError;
   const int file = open(id.internal, O_RDWR);
   if (file < 0) return refuse(ncclSystemError, "an id that is stale, or not from ncclGetUniqueId");
   const size_t bytes = Mailboxes::bytes_for(count);
@@ -113,12 +115,12 @@ ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int count, ncclUniqueId 
   close(file);
   if (shared == MAP_FAILED) return ncclSystemError;
   static auto& all = *new std::deque<ncclComm>;
-  ncclComm& made = all.emplace_back(ncclComm{{shared, rank, count}, count});
-  cudaGetDevice(&made.device);
-  const std::vector<int> devices = made.gather(&made.device);
+  ncclComm& made = all.emplace_back(ncclComm{{shared, rank, count}, count, current_device});
+  const int gpu = current_gpu().number;
+  const std::vector<int> gpus = made.gather(&gpu);
   unlink(id.internal);
-  if (std::count(devices.begin(), devices.end(), made.device) > 1)
-    return refuse(ncclInvalidUsage, "two ranks are on GPU ", made.device);
+  if (std::count(gpus.begin(), gpus.end(), gpu) > 1)
+    return refuse(ncclInvalidUsage, "two ranks are on GPU ", gpu);
   *communicator = &made;
   return ncclSuccess;
 }
@@ -142,12 +144,16 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator) {
 // two.
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t,
                            ncclComm_t communicator, cudaStream_t stream) {
-  int device = 0;
-  cudaGetDevice(&device);
-  if (device != opened(communicator).device)
-    return refuse(ncclInvalidUsage, "a sum on GPU ", device, " with another GPU's communicator");
-  ++communicator->queued_sums;
-  enqueue(stream, [=] { run_sum(*communicator, from, to, count, type); });
+  if (current_device != opened(communicator).device)
+    return refuse(ncclInvalidUsage, "a sum on GPU ", current_device, " with another GPU's communicator");
+  const intptr_t apart = std::abs(reinterpret_cast<intptr_t>(from) - reinterpret_cast<intptr_t>(to));
+  if (apart != 0 && static_cast<size_t>(apart) < count * (type == ncclInt64 ? 8 : 4))
+    fault("a sum's source and destination overlap, and are not the same");
+  const auto prepare = [=]() -> Work {
+    ++opened(communicator).queued_sums;
+    return [=] { run_sum(*communicator, from, to, count, type); };
+  };
+  if (enqueue(stream, {Kind::kSum, prepare, concat(count)}) != cudaSuccess) return ncclUnhandledCudaError;
   if (settings().reverse) run_until(*stream, stream->queued());
   return ncclSuccess;
 }

@@ -1,10 +1,10 @@
-// The tensor-core and asynchronous-copy instructions, after the PTX manual.
+// The instructions that are tied to one kind of memory or to some GPUs, after the PTX manual.
 
 #include "engine/cuda/ptx.cuh"
 
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/memory.h"
-#include "tests/emulator/stream.h"
+#include "tests/emulator/statistics.h"
 
 namespace dlm {
 namespace {
@@ -12,29 +12,41 @@ namespace {
 using namespace emulator;
 
 void require_sm80(const char* instruction) {
-  if (settings().capability < 80) fault(instruction, " needs sm_80, and this is sm_", settings().capability);
+  if (current_gpu().capability < 80)
+    fault(instruction, " needs sm_80, and this is sm_", current_gpu().capability);
 }
 
-void require_aligned(const char* instruction, const void* address, int bytes) {
+void require_aligned(const char* instruction, const void* address, size_t bytes) {
   if (reinterpret_cast<uintptr_t>(address) % bytes != 0) fault("misaligned address in ", instruction);
 }
 
-void require_shared(const char* instruction, const void* address, int bytes) {
+void require_shared(const char* instruction, const void* address, size_t bytes) {
   require_aligned(instruction, address, bytes);
   if (!is_shared_memory(address, bytes))
     fault("out-of-range access by ", instruction, ": not in shared memory");
 }
 
+void require_global_range(const char* instruction, const void* address, size_t bytes) {
+  if (is_shared_memory(address, 1) || is_local_memory(address))
+    fault(instruction, " is for global memory, and was given ",
+          is_local_memory(address) ? "local" : "shared");
+  if (!is_pinned_memory(address, bytes)) check_device_range(instruction, address, bytes);
+}
+
 template <class Operands>
 Operands& operands_of(const WarpOperands& lanes, int lane) {
   if (lanes[lane] == nullptr) fault("mma and ldmatrix need all 32 lanes, and lane ", lane, " is absent");
-  return *static_cast<Operands*>(lanes[lane]);
+  auto& own = *static_cast<Operands*>(lanes[lane]);
+  const int line = static_cast<Operands*>(lanes[0])->line;
+  if (own.line != line) fault("lanes are at different mma or ldmatrix, on lines ", line, " and ", own.line);
+  return own;
 }
 
 struct MmaOperands {
   float* c;
   const uint32_t* a;
   uint32_t b[2];
+  int line;
 };
 
 void mma_instruction(const WarpOperands& lanes) {
@@ -61,6 +73,7 @@ void mma_instruction(const WarpOperands& lanes) {
 struct LdmatrixOperands {
   uint32_t* m;
   const void* row;
+  int line;
 };
 
 template <bool kTransposed>
@@ -94,7 +107,7 @@ void cp_async(const void* site, void* shared, const void* global, int source_byt
   require_shared("cp.async", shared, bytes);
   require_aligned("cp.async", global, bytes);
   if (source_bytes < 0 || source_bytes > bytes) fault("cp.async of ", source_bytes, " bytes out of ", bytes);
-  if (source_bytes > 0) check_device_range("cp.async", global, source_bytes);
+  if (source_bytes > 0) require_global_range("cp.async", global, source_bytes);
   if (watcher != nullptr) {
     watcher->access(site, global, source_bytes, false);
     watcher->access(site, shared, bytes, true);
@@ -104,17 +117,31 @@ void cp_async(const void* site, void* shared, const void* global, int source_byt
 
 }  // namespace
 
-void mma_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+void emulator::require_global(const char* instruction, const void* address, size_t bytes) {
+  require_aligned(instruction, address, bytes);
+  require_global_range(instruction, address, bytes);
+}
+
+void emulator::require_global_or_shared(const char* instruction, const void* address, size_t bytes) {
+  (is_shared_memory(address, 1) ? require_shared : require_global)(instruction, address, bytes);
+}
+
+long long emulator::to_nearest_integer(double x) {
+  if (!(x >= -0x1p63 && x < 0x1p63)) fault("converting ", std::to_string(x), " to an integer is undefined");
+  return llrint(x);
+}
+
+void mma_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, int line) {
   require_sm80("mma with bf16");
-  MmaOperands operands{c, a, {b0, b1}};
+  MmaOperands operands{c, a, {b0, b1}, line};
   execute_together(~0U, mma_instruction, &operands);
 }
 
-void ldmatrix_x4(uint32_t (&m)[4], const void* row) {
-  ldmatrix(__builtin_return_address(0), ldmatrix_instruction<false>, {m, row});
+void ldmatrix_x4(uint32_t (&m)[4], const void* row, int line) {
+  ldmatrix(__builtin_return_address(0), ldmatrix_instruction<false>, {m, row, line});
 }
-void ldmatrix_x4_trans(uint32_t (&m)[4], const void* row) {
-  ldmatrix(__builtin_return_address(0), ldmatrix_instruction<true>, {m, row});
+void ldmatrix_x4_trans(uint32_t (&m)[4], const void* row, int line) {
+  ldmatrix(__builtin_return_address(0), ldmatrix_instruction<true>, {m, row, line});
 }
 
 void cp_async_16(void* shared, const void* global, int source_bytes) {

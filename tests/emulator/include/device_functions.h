@@ -32,7 +32,6 @@ inline int __syncthreads_or(int vote, int line = __builtin_LINE()) {
 inline int __syncthreads_and(int vote, int line = __builtin_LINE()) {
   return __syncthreads_count(vote == 0, line) == 0;
 }
-inline void __threadfence() {}
 [[noreturn]] void __trap();
 
 void __syncwarp(unsigned mask = ~0U);
@@ -57,9 +56,16 @@ template <class T>
 concept AtomicInteger =
     std::same_as<T, int> || std::same_as<T, unsigned> || std::same_as<T, unsigned long long>;
 
+// Each faults unless the address is aligned, and in the memory that the instruction is for.
+void require_global(const char* instruction, const void* address, size_t bytes);
+void require_global_or_shared(const char* instruction, const void* address, size_t bytes);
+
+long long to_nearest_integer(double x);
+
 // One thread runs at a time, so a plain update is atomic.
 template <class T>
 T replace(T* address, T value) {
+  require_global_or_shared("an atomic", address, sizeof(T));
   const T old = *address;
   *address = value;
   return old;
@@ -123,18 +129,21 @@ constexpr std::common_type_t<A, B> max(A a, B b) {
 
 template <class T>
 T __ldg(const T* address) {
+  dlm::emulator::require_global("__ldg", address, sizeof(T));
+  dlm::emulator::promise_unchanged(address, sizeof(T));
   return *address;
 }
 template <class T>
 void __stwb(T* address, const T& value) {
+  dlm::emulator::require_global("__stwb", address, sizeof(T));
   *address = value;
 }
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 inline int __float_as_int(float x) { return std::bit_cast<int>(x); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
-inline long long __float2ll_rn(float x) { return llrintf(x); }
-inline long long __double2ll_rn(double x) { return llrint(x); }
+inline long long __float2ll_rn(float x) { return dlm::emulator::to_nearest_integer(x); }
+inline long long __double2ll_rn(double x) { return dlm::emulator::to_nearest_integer(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned>(uint64_t{a} * b >> 32); }
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline int __clz(int bits) { return std::countl_zero(static_cast<unsigned>(bits)); }
@@ -144,12 +153,14 @@ inline void sincospif(float half_turns, float* sine, float* cosine) {
   *cosine = static_cast<float>(cos(M_PI * half_turns));
 }
 
+// The fast forms go through a reciprocal or base 2, and lose range and digits there as a GPU's do.
+inline float __fdividef(float x, float y) { return x * (fabsf(y) > 0x1p126F ? copysignf(0, y) : 1 / y); }
+
 // Macros, because some C libraries declare these names themselves.
 #define rsqrtf(x) (1 / sqrtf(x))
-#define __expf(x) expf(x)
-#define __logf(x) logf(x)
+#define __expf(x) exp2f(float(x) * float(M_LOG2E))
+#define __logf(x) (log2f(x) * float(M_LN2))
 #define __log2f(x) log2f(x)
-#define __fdividef(x, y) (float(x) / float(y))
 #define __frcp_rn(x) (1 / float(x))
 #define __fadd_rn(x, y) (float(x) + float(y))
 #define __fmul_rn(x, y) (float(x) * float(y))

@@ -4,7 +4,13 @@
 
 #include <cuda_runtime.h>
 
-enum ncclResult_t { ncclSuccess = 0, ncclSystemError = 2, ncclInvalidArgument = 4, ncclInvalidUsage = 5 };
+enum ncclResult_t {
+  ncclSuccess = 0,
+  ncclUnhandledCudaError = 1,
+  ncclSystemError = 2,
+  ncclInvalidArgument = 4,
+  ncclInvalidUsage = 5
+};
 enum ncclDataType_t { ncclInt32 = 2, ncclInt64 = 4, ncclFloat32 = 7 };
 enum ncclRedOp_t { ncclSum = 0 };
 

@@ -15,7 +15,7 @@ template <class T>
 T& static_shared() {
   static_assert(std::is_trivially_default_constructible_v<T>, "shared memory cannot have an initialiser");
   static char key;
-  return *static_cast<T*>(emulator::static_shared_memory(&key, sizeof(T)));
+  return *static_cast<T*>(emulator::static_shared_memory(&key, sizeof(T), alignof(T)));
 }
 
 template <class T>
@@ -25,14 +25,15 @@ T* dynamic_shared() {
 
 inline uint32_t pack_bf16(float low, float high) { return to_bf16(low) | uint32_t{to_bf16(high)} << 16; }
 
-inline float fast_exp2(float x) {
-  const float power = exp2f(x);
-  return power < std::numeric_limits<float>::min() ? 0 : power;
+inline float flush_subnormal(float x) {
+  return fabsf(x) < std::numeric_limits<float>::min() ? copysignf(0, x) : x;
 }
+inline float fast_exp2(float x) { return flush_subnormal(exp2f(x)); }
+inline float fast_reciprocal(float x) { return flush_subnormal(1 / flush_subnormal(x)); }
 
-void mma_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
-void ldmatrix_x4(uint32_t (&m)[4], const void* row);
-void ldmatrix_x4_trans(uint32_t (&m)[4], const void* row);
+void mma_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, int line = __builtin_LINE());
+void ldmatrix_x4(uint32_t (&m)[4], const void* row, int line = __builtin_LINE());
+void ldmatrix_x4_trans(uint32_t (&m)[4], const void* row, int line = __builtin_LINE());
 void cp_async_16(void* shared, const void* global, int source_bytes = 16);
 void cp_async_8(void* shared, const void* global, int source_bytes = 8);
 void cp_async_commit();
