@@ -67,6 +67,7 @@ void Parameters::initialise(uint64_t seed) {
         }
       }
     }
+    for (const auto& [place, amount] : entry.init.additions) values[place] += amount;
     set(entry, values);
     ++number;
   }

@@ -20,10 +20,11 @@ enum class Group {
 };
 constexpr int kGroupCount = 4;
 
-// Starting values: `centre` ± `spread`, uniformly, or the listed `values`.
+// Starting values: `centre` ± `spread`, uniformly, or the listed `values`; and on top of those, `additions`.
 struct Init {
   float centre = 0, spread = 0;
   std::vector<float> values;
+  std::vector<std::pair<int64_t, float>> additions;  // to single elements, by their place
 };
 
 // A model's parameters in one flat fp32 buffer, ordered by group. Gradients and optimiser state are further

@@ -40,7 +40,7 @@ Linear simplex_head(Parameters& parameters, const ModelConfig& config, const Emb
             table.values[row * table.width + c] * Linear::usual_spread(copied);
     }
   }
-  Linear head(parameters, "head", width, rows, weights);
+  Linear head(parameters, "head", width, rows, {.values = std::move(weights)});
   head.bias = &parameters.declare("head.bias", 1, rows, Group::kVectors, {});
   return head;
 }

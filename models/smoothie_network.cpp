@@ -100,12 +100,14 @@ class SmoothieNetwork::Builder {
   // A dense layer or, with a copying start, a faint one on top of these paths.
   Linear copier(const std::string& name, int in, int out, const std::vector<Path>& paths) const {
     if (!smoothie_.copying_start) return dense(name, in, out);
-    std::vector<float> weights = Linear::faint_weights(parameters_, in, out), biases(out);
+    Init weights = Linear::faint_weights(in);
+    std::vector<float> biases(out);
     for (const Path& path : paths) {
       for (int64_t i = 0; i < path.count; ++i) {
         // A narrow output gathers, and a wide one repeats.
         const int64_t row = path.first_output + (path.gathers ? i % copied_ : i);
-        weights[row * in + path.first_input + (path.gathers ? i : i % copied_)] += path.gain;
+        weights.additions.emplace_back(row * in + path.first_input + (path.gathers ? i : i % copied_),
+                                       path.gain);
         biases[row] = path.bias;
       }
     }

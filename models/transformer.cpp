@@ -25,11 +25,10 @@ struct Diagonal {
 Linear diagonals(Parameters& parameters, const std::string& name, int in,
                  const std::vector<Diagonal>& parts) {
   int out = 0;
-  for (const Diagonal& part : parts) out += part.rows;
-  std::vector<float> weights = Linear::faint_weights(parameters, in, out);
-  float* row = weights.data();
+  Init weights = Linear::faint_weights(in);
   for (const Diagonal& part : parts) {
-    for (int i = 0; i < part.rows; ++i, row += in) row[i % in] += part.gain;
+    for (int i = 0; i < part.rows; ++i, ++out)
+      weights.additions.emplace_back(int64_t{out} * in + i % in, part.gain);
   }
   return {parameters, name, in, out, weights};
 }
