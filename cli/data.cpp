@@ -3,11 +3,13 @@
 
 #include "cli/command.h"
 #include "cli/terminal.h"
+#include "data/data_files.h"
 #include "data/json_line.h"
 #include "data/shard_folder.h"
 #include "data/word_problems.h"
 #include "engine/error.h"
 #include "engine/profiler.h"
+#include "train/key_scopes.h"
 
 namespace dlm {
 namespace {
@@ -33,12 +35,11 @@ class Data : public Command {
  public:
   void declare(Flags& flags) override {
     ReadOptions& read = options_.read;
-    flags.add("files", options_.files,
-              "Text, CSV, TSV or JSON lines, gzipped or not; folders; - for standard input");
+    flags.add("files", options_.files, "Files of text or tables; archives; folders; - for standard input");
     flags.add_count("--problems", problems_, 1, INT32_MAX,
                     "Print this many training problems of the built-in task, as JSON lines");
     flags.add("--out", out_, "Write shards into this new folder, for dlm train --data");
-    flags.add("--print", print_, "Print the records as they are read, as JSON lines");
+    flags.add("--print", print_, "Print the training files' records as they are read, as JSON lines");
     flags.add("--source", read.source, "The column of a pair's input: a name, a number, or a+b for several");
     flags.add("--target", read.targets, "The column of the text; several are alternatives");
     flags.add("--format", read.format, "auto, text, csv, tsv or jsonl");
@@ -46,16 +47,16 @@ class Data : public Command {
               "How plain text divides: auto, line, paragraph, file or separator");
     flags.add("--separator", read.separator, "The line between documents (default: <|endoftext|>)");
     flags.add("--header", read.header, "Whether a table has one: auto, yes or no");
-    flags.add("--quoting", read.quoting, "What quotes in a table mean: auto, csv or none");
+    flags.add("--quoting", read.quoting, "What quotes in a table mean: auto, csv, backslash or none");
     flags.add("--tokenizer", options_.tokenizer,
               "A tokenizer.json, its folder or a model name (default: train one)");
     flags.add_count("--vocabulary", vocabulary_, 1, 1 << 24,
-                    concat("The size of a trained tokenizer (default: ", vocabulary_, ")"));
+                    concat("The size of a trained tokenizer (default: ", options_.vocabulary, ")"));
     flags.add("--valid", options_.valid, "Files for validation, in place of a share of the others");
-    flags.add("--valid-share", options_.valid_share,
+    flags.add("--valid-share", valid_share_,
               fmt::format("The share kept out for validation (default: {})", options_.valid_share));
     flags.add_count("--valid-limit", valid_limit_, 0, INT32_MAX,
-                    concat("The most sources or documents kept out (default: ", valid_limit_, ")"));
+                    concat("The most sources or documents kept out (default: ", options_.valid_limit, ")"));
     flags.add_count("--threads", threads_, 1, 4096, "CPU threads (default: all)");
     flags.add("--json", json_, "Print the summary as JSON");
   }
@@ -63,16 +64,18 @@ class Data : public Command {
   int run() override {
     if (options_.files.empty() == (problems_ == 0))
       throw InputError("give either files to read or --problems N");
+    if (problems_ > 0 && !out_.empty()) throw InputError("--problems prints them, and takes no --out");
+    if (problems_ == 0 && print_ == !out_.empty())
+      throw InputError("give either --out DIR to write shards or --print to see the records");
+    apply_flags();
     for (int64_t index = 0; index < problems_; ++index) {
       const WordProblem problem = word_problem(ProblemSet::kTrain, index);
       print_result(json_line({problem.question, {problem.program}}));
     }
     if (problems_ > 0) return 0;
-    if (print_ == !out_.empty())
-      throw InputError("give either --out DIR to write shards or --print to see the records");
     if (print_) {
-      read_records(options_.files, options_.read, print_notice,
-                   [](const Record& record) { print_result(json_line(record)); });
+      read_files(training_files(options_.files, options_.read, print_notice).train, options_.read,
+                 print_notice, [](const Record& record) { print_result(json_line(record)); });
     } else {
       write_shards();
     }
@@ -80,10 +83,31 @@ class Data : public Command {
   }
 
  private:
+  void apply_flags() {
+    Recipe recipe{.data = options_};
+    const auto note = [&](bool is_given, const std::string& key, const char* flag) {
+      if (is_given) recipe.given["data." + key] = flag;
+    };
+    const ReadOptions& read = options_.read;
+    note(!read.source.empty(), "source", "--source");
+    note(!read.targets.empty(), "target", "--target");
+    note(read.documents != "auto", "documents", "--documents");
+    note(!read.separator.empty(), "separator", "--separator");
+    note(!options_.tokenizer.empty(), "tokenizer", "--tokenizer");
+    note(!options_.valid.empty(), "valid", "--valid");
+    note(vocabulary_.has_value(), "vocabulary", "--vocabulary");
+    note(valid_share_.has_value(), "valid_share", "--valid-share");
+    note(valid_limit_.has_value(), "valid_limit", "--valid-limit");
+    if (out_.empty() && (valid_limit_ || !options_.valid.empty()))
+      throw InputError("--valid and --valid-limit go with --out");
+    expect_effect(recipe, {.reads_data = true, .makes_shards = !out_.empty()});
+    options_.vocabulary = static_cast<int>(vocabulary_.value_or(options_.vocabulary));
+    options_.valid_share = valid_share_.value_or(options_.valid_share);
+    options_.valid_limit = static_cast<int>(valid_limit_.value_or(options_.valid_limit));
+  }
+
   void write_shards() {
     if (threads_) omp_set_num_threads(static_cast<int>(*threads_));
-    options_.vocabulary = static_cast<int>(vocabulary_);
-    options_.valid_limit = static_cast<int>(valid_limit_);
     const ShardSummary made = write_shard_folder(options_, out_, print_notice, Progress());
     if (json_) {
       print_result(JsonLine()
@@ -107,8 +131,8 @@ class Data : public Command {
   std::string out_;
   int64_t problems_ = 0;
   bool print_ = false, json_ = false;
-  int64_t vocabulary_ = options_.vocabulary, valid_limit_ = options_.valid_limit;
-  std::optional<int64_t> threads_;
+  std::optional<int64_t> vocabulary_, valid_limit_, threads_;
+  std::optional<double> valid_share_;
 };
 
 const bool registered =

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "data/dataset.h"
+#include "train/recipe.h"
 
 namespace dlm {
 
@@ -21,6 +21,12 @@ class DataFlags {
     if (has_files()) options.files = files_;
     if (source_) options.read.source = *source_;
     if (!targets_.empty()) options.read.targets = targets_;
+  }
+
+  void apply(Recipe& recipe) const {
+    apply(recipe.data);
+    if (source_) recipe.given["data.source"] = "--source";
+    if (!targets_.empty()) recipe.given["data.target"] = "--target";
   }
 
  private:

@@ -9,8 +9,9 @@
 #include "data/embeddings/prepare.h"
 #include "data/files.h"
 #include "data/json_line.h"
+#include "data/tokenised.h"
 #include "engine/error.h"
-#include "train/recipe.h"
+#include "train/key_scopes.h"
 
 namespace dlm {
 namespace {
@@ -119,19 +120,15 @@ class Embed : public Command {
  private:
   Recipe settings() const {
     Recipe recipe;
-    for (const std::string& assignment : assignments_) {
-      recipe.set(assignment);
-      if (!assignment.starts_with("embeddings.") && !assignment.starts_with("data."))
-        throw InputError(concat("--set ", assignment, ": only embeddings.* and data.* keys bear on a table"));
-    }
+    for (const std::string& assignment : assignments_) recipe.set(assignment);
     EmbeddingOptions& options = recipe.embeddings;
-    data_flags_.apply(recipe.data);
+    data_flags_.apply(recipe);
     if (!table_.empty()) options.table = table_;
     if (width_) options.width = static_cast<int>(*width_);
     if (cut_) options.cut = true;
-    if (learner_) recipe.set("embeddings.learner=" + *learner_);
+    if (learner_) recipe.set("embeddings.learner=" + *learner_, "--learner");
     if (tokenizer_) recipe.data.tokenizer = *tokenizer_;
-    if (vocabulary_) recipe.data.vocabulary = static_cast<int>(*vocabulary_);
+    if (vocabulary_) recipe.set(concat("data.vocabulary=", *vocabulary_), "--vocabulary");
 
     const bool is_named = !options.table.empty(), has_data = !recipe.data.files.empty();
     if (!is_named && !has_data)
@@ -140,18 +137,19 @@ class Embed : public Command {
       throw InputError("--learner, --tokenizer and --vocabulary are for learning a table, so name none");
     if (options.cut && !has_data) throw InputError("--cut needs --data, the corpus whose tokens are kept");
     if (is_named && has_data) options.cut = true;
+    recipe.run.conditional = holds_pairs(recipe.data);
+    expect_effect(recipe, {.reads_data = has_data, .makes_table = true});
     return recipe;
   }
 
   Embeddings make(const Recipe& recipe) const {
-    if (recipe.data.files.empty()) {
-      Embeddings source = read_embeddings(recipe.embeddings.table, print_notice);
-      const Tokenizer tokenizer = source.tokenizer;
-      return {tokenizer, prepare_table(std::move(source), nullptr, recipe.embeddings, seed_)};
-    }
-    const Dataset dataset =
-        load_dataset_with_table(recipe.data, recipe.embeddings, kLearnedWidth, seed_, print_notice);
-    return {dataset.tokenizer, *dataset.embeddings};
+    std::optional<Embeddings> named = named_table(recipe.data, recipe.embeddings, print_notice);
+    const std::optional<Tokenizer> tokenizer = named ? std::optional(named->tokenizer) : std::nullopt;
+    if (named && recipe.data.files.empty())
+      return {named->tokenizer, prepare_table(*std::move(named), nullptr, recipe.embeddings, seed_)};
+    const Dataset dataset = load_dataset(recipe.data, tokenizer, print_notice);
+    expect_known(*dataset.train, dataset.tokenizer, nullptr, recipe.data.files[0]);
+    return {dataset.tokenizer, table_for(dataset, std::move(named), recipe.embeddings, kLearnedWidth, seed_)};
   }
 
   void print_summary(const Embeddings& embeddings) const {

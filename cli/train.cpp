@@ -1,44 +1,25 @@
 #include <fmt/format.h>
 
-#include <filesystem>
-
 #include "cli/data_flags.h"
 #include "cli/job.h"
 #include "cli/terminal.h"
 #include "cli/training_display.h"
-#include "data/embeddings/prepare.h"
+#include "data/tokenised.h"
+#include "train/diagnosis.h"
 #include "train/facts.h"
 #include "train/fine_tuning.h"
+#include "train/key_scopes.h"
+#include "train/run_data.h"
 
 namespace dlm {
 namespace {
 
-double mebibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
+constexpr const char* kInheritedLoss = "init.loss";
 
-// A run must find its data again from any folder.
-void make_absolute(std::vector<std::string>& paths) {
-  for (std::string& path : paths) {
-    if (path != "-" && !path.empty()) path = std::filesystem::absolute(path);
-  }
-}
+double mebibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
 bool reads_standard_input(const std::vector<std::string>& paths) {
   return std::find(paths.begin(), paths.end(), "-") != paths.end();
-}
-
-Dataset new_dataset(const Recipe& recipe) {
-  if (!recipe.model.reads_embeddings()) return load_dataset(recipe.data, std::nullopt, print_notice);
-  Dataset dataset = load_dataset_with_table(recipe.data, recipe.embeddings, recipe.model.network.width,
-                                            recipe.train.seed, print_notice);
-  check_separation(*dataset.embeddings, dataset.tokenizer, print_notice);
-  return dataset;
-}
-
-// The recipe's data, with a run's tokenizer and table.
-Dataset dataset_like(const RunFolder& run, const Recipe& recipe) {
-  Dataset dataset = load_dataset(recipe.data, run.tokenizer(), print_notice);
-  dataset.embeddings = run.embeddings();
-  return dataset;
 }
 
 class TrainCommand : public Command {
@@ -48,7 +29,7 @@ class TrainCommand : public Command {
     flags.add("--out", out_, "The new run's folder");
     flags.add("--resume", resume_, "Continue the run in this folder");
     flags.add("--init", init_, "Fine-tune: start from this run's weights, and its recipe if none is given");
-    data_flags_.declare(flags, "Text, CSV, TSV or JSON lines; folders; shards (default: the built-in task)");
+    data_flags_.declare(flags, "Files of text or tables; folders; shards (default: the built-in task)");
     flags.add("--valid", valid_, "Files for validation, in place of a share of the others");
     flags.add_count("--steps", steps_, 1, INT32_MAX, "The schedule's length");
     flags.add("--minutes", minutes_, "Time a few steps, then fix the length that takes this long");
@@ -70,11 +51,13 @@ class TrainCommand : public Command {
     const double started = now();
     RunFolder folder(resume_.empty() ? out_ : resume_);
     Recipe recipe = resume_.empty() ? new_recipe(folder) : stored_recipe(folder);
+    if (resume_.empty()) expect_step_within_limits(recipe.train);
     recipe.check();
     std::optional<ParentRun> parent;
     if (resume_.empty() && !recipe.run.init.empty())
       parent.emplace(recipe.run.init).hand_down(recipe, print_notice);
     recipe.sample.resolved(recipe.model, false);
+    expect_effect(recipe, {.trains = true, .reads_data = true});
     expect_work_for(ranks, recipe.train);
     if (ranks.count() > 1 &&
         (reads_standard_input(recipe.data.files) || reads_standard_input(recipe.data.valid)))
@@ -83,17 +66,12 @@ class TrainCommand : public Command {
     if (recipe.train.precision == "auto")
       recipe.train.precision = compute_type("auto", *device) == DType::kBf16 ? "bf16" : "fp32";
 
-    const Dataset dataset = parent            ? dataset_like(parent->folder(), recipe)
-                            : resume_.empty() ? new_dataset(recipe)
-                                              : dataset_like(folder, recipe);
-    if (resume_.empty()) {
-      recipe.run = {dataset.conditional, dataset.fingerprint,
-                    parent ? std::filesystem::absolute(recipe.run.init).string() : ""};
-      // Plain text has nothing to align, and a run that starts from this one must know that.
-      if (!dataset.conditional && !parent) recipe.model.network.aligned = false;
-      make_absolute(recipe.data.files);
-      make_absolute(recipe.data.valid);
-    }
+    if (lacks_its_data(recipe)) return print_plan(plan_full_rows(recipe, job_.device()));
+
+    const TrainingData data =
+        resume_.empty() ? data_for_new_run(recipe, parent ? &parent->folder() : nullptr, print_notice)
+                        : data_for_resuming(folder, recipe, print_notice);
+    const Dataset& dataset = data.dataset;
     const TextShape text = recipe.text_shape(dataset.tokenizer, dataset.embeddings);
     if (parent) {
       const std::unique_ptr<Device> shapes = job_.device().open(recipe.train.precision, true);
@@ -104,23 +82,30 @@ class TrainCommand : public Command {
     expect_agreement(ranks, facts);
     expect_agreement(
         ranks, {{"--stop-at", concat(stop_at_)}, {"--minutes", fmt::format("{}", minutes_.value_or(0))}});
-    if (minutes_ && !dry_run_) {
+    MemoryPlan plan = plan_memory(recipe, dataset, job_.device());
+    if (dry_run_) return print_plan(plan);
+    if (minutes_) {
+      reserve_memory(*job_.device().open(recipe.train.precision), plan, recipe);
       recipe.train.steps = steps_until(started + 60 * *minutes_, recipe, dataset, job_.device(), ranks);
       facts["train.steps"] = concat(recipe.train.steps);
+      plan = plan_memory(recipe, dataset, job_.device());
     }
-    const MemoryPlan plan = plan_memory(recipe, dataset, job_.device());
-    if (dry_run_) return print_plan(plan);
-
-    device->arena().reserve(plan.reserve_bytes());
+    reserve_memory(*device, plan, recipe);
+    verify(data.shards);
     Trainer trainer(*device, recipe, text, *dataset.train, ranks);
     if (writes()) {
       if (resume_.empty()) {
         // Every rank then loads this checkpoint, as after a kill, and the parent is never needed again.
         folder.create(recipe, dataset, [&] {
+          record_texts(folder, data);
           if (!parent) return;
           parent->start(trainer, recipe);
-          save_checkpoint(folder.checkpoint(), trainer, {});
+          facts[kInheritedLoss] =
+              fmt::format("{}", loss_on_first_rows(trainer, recipe.train, *dataset.train));
+          save_checkpoint(folder.checkpoint(), trainer, {}, folder.ties());
         });
+      } else {
+        record_texts(folder, data);
       }
       record_start(folder, facts, ranks.count());
     }
@@ -136,6 +121,13 @@ class TrainCommand : public Command {
 
   bool writes() const { return !dry_run_ && job_.ranks().leads(); }
 
+  // A recipe that names its tokenizer or packs its rows is not meant for the built-in task.
+  bool lacks_its_data(const Recipe& recipe) const {
+    const DataOptions& data = recipe.data;
+    return dry_run_ && resume_.empty() && recipe.run.init.empty() && data.files.empty() &&
+           (!data.tokenizer.empty() || data.pack);
+  }
+
   Recipe new_recipe(const RunFolder& folder) const {
     if (recipe_name_.empty() && init_.empty())
       throw InputError("give a recipe, such as clock-tiny, or --resume DIR");
@@ -149,10 +141,12 @@ class TrainCommand : public Command {
     if (!init_.empty()) recipe.model.clock.prior_warmup = 0;
     for (const std::string& assignment : assignments_) recipe.set(assignment);
     if (!init_.empty()) recipe.run.init = init_;
-    data_flags_.apply(recipe.data);
+    data_flags_.apply(recipe);
+    recipe.data.read.first_release = false;
     if (!valid_.empty()) recipe.data.valid = valid_;
     if (steps_) recipe.train.steps = static_cast<int>(*steps_);
     if (seed_) recipe.train.seed = *seed_;
+    recipe.run.conditional = holds_pairs(recipe.data) && !(lacks_its_data(recipe) && recipe.data.pack);
     if (writes()) folder.expect_unused();
     return recipe;
   }
@@ -185,22 +179,29 @@ class TrainCommand : public Command {
   int run_loop(Trainer& trainer, const Recipe& recipe, const Dataset& dataset,
                const RunFolder& folder) const {
     Device& device = trainer.model().device();
-    TrainingDisplay display(trainer.model().measure());
+    const Overlap overlap = writes() ? trained_texts(folder).overlap(dataset.valid) : Overlap();
+    TrainingDisplay display(trainer.model().measure(), overlap);
     Profiler profiler;
     std::optional<ProfilerScope> profiling;
     if (profile_) profiling.emplace(device, profiler);
     const double start = now();
-    const int64_t done = train(trainer, recipe, dataset, folder, stop_at_, display);
+    const int64_t done = train(trainer, recipe, dataset, overlap, folder, stop_at_, display);
     const double seconds = now() - start;
     if (profile_) print_profile(profiler, seconds);
-    if (json_) {
-      print_result(JsonLine()
-                       .integer("step", done)
-                       .integer("steps", recipe.train.steps)
-                       .number("seconds", seconds)
-                       .integer("peak_bytes", device.arena().peak())
-                       .str());
+    JsonLine result = JsonLine()
+                          .integer("step", done)
+                          .integer("steps", recipe.train.steps)
+                          .number("seconds", seconds)
+                          .integer("peak_bytes", device.arena().peak())
+                          .integer("sources_cut", dataset.cuts.sources)
+                          .integer("targets_cut", dataset.cuts.targets)
+                          .integer("records_dropped", dataset.cuts.dropped)
+                          .integer("tokens_dropped", dataset.cuts.dropped_tokens);
+    if (done == recipe.train.steps) {
+      expect_no_divergence(trainer, recipe.train, *dataset.train,
+                           std::strtod(folder.first_start()[kInheritedLoss].c_str(), nullptr));
     }
+    if (json_) print_result(add_overlap(result, overlap).str());
     print_notice(
         done < recipe.train.steps
             ? concat("saved at step ", done, "; to go on: dlm train --resume ", folder.path())

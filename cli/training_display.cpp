@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <csignal>
 #include <sstream>
 
@@ -26,7 +27,15 @@ std::string duration(double seconds) {
 
 }  // namespace
 
-TrainingDisplay::TrainingDisplay(Measure measure) : measure_(measure) {
+TrainingDisplay::TrainingDisplay(Measure measure, const Overlap& overlap) : measure_(measure) {
+  const auto rows = std::ranges::count(overlap.rows, true),
+             sources = std::ranges::count(overlap.sources, true);
+  if (rows > 0) {
+    caveat_ = fmt::format("; {} of its {} rows are in training", rows, overlap.rows.size());
+  } else if (sources > 0) {
+    caveat_ = fmt::format("; {} of its {} sources are in training", sources, overlap.sources.size());
+  }
+  if (!overlap.complete) caveat_ += "; an earlier run's data is gone, and may hold its rows";
   std::signal(SIGINT, note_signal);
   std::signal(SIGTERM, note_signal);
   std::signal(SIGUSR1, note_signal);  // the one that mpirun passes on and survives
@@ -54,12 +63,12 @@ void TrainingDisplay::on_validation(int64_t step, const Validation& validation, 
   if (validation.perplexity) {
     const Perplexity& result = *validation.perplexity;
     const bool is_loss = measure_ == Measure::kLoss;
-    print_notice(fmt::format("step {}  validation {} {:.5g}{}", step,
+    print_notice(fmt::format("step {}  validation {} {:.5g}{}{}", step,
                              is_loss                       ? "loss"
                              : measure_ == Measure::kBound ? "perplexity ≤"
                                                            : "perplexity =",
                              is_loss ? result.per_token.total() : result.value(),
-                             is_best ? "  (best so far)" : ""));
+                             is_best ? "  (best so far)" : "", caveat_));
   }
   for (const Record& sample : validation.samples) {
     print_notice(concat("  ", sample.source, sample.source.empty() ? "" : "  →  ", sample.targets.front()));

@@ -9,7 +9,7 @@ namespace dlm {
 // second one kills.
 class TrainingDisplay : public TrainingObserver {
  public:
-  explicit TrainingDisplay(Measure measure);
+  TrainingDisplay(Measure measure, const Overlap& overlap);
 
   void on_status(const TrainingStatus& status) override;
   void on_validation(int64_t step, const Validation& validation, bool is_best) override;
@@ -19,6 +19,7 @@ class TrainingDisplay : public TrainingObserver {
 
  private:
   Measure measure_;
+  std::string caveat_;  // on each validation
   double last_line_ = 0;
 };
 

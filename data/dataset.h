@@ -50,9 +50,29 @@ struct DataOptions {
   int valid_limit = 1000;  // the most sources or documents kept out
 };
 
+// What the lengths took from a split.
+struct Cuts {
+  int64_t sources = 0, targets = 0;  // the pairs in which that side lost its end
+  int64_t dropped = 0;               // pairs or documents that have no row
+  int64_t dropped_tokens = 0;        // lost in any of these ways
+  int64_t unknown_tokens = 0;  // of a held-out split: those that stand for text the tokenizer cannot spell
+};
+
+// A text that a row holds or is a part of, as TrainedTexts knows it.
+struct RowText {
+  int64_t row;
+  uint64_t source, target;
+};
+
 struct Split {
   std::shared_ptr<const Corpus> rows;
-  std::vector<Record> pairs;  // held-out pairs as text, one record for each distinct source
+  std::vector<Record> pairs;  // held-out pairs as text; in validation, one record for each distinct source
+  std::string hash;           // of the text, whatever the tokenizer, the lengths and the files' names
+  Cuts cuts;
+  int64_t records = 0;                 // `pairs`, or documents
+  std::vector<int64_t> record_of_row;  // a packed row's is its first document
+  std::vector<RowText> texts;
+  std::vector<uint64_t> source_hashes;  // of `pairs`
 };
 
 struct Dataset {
@@ -62,15 +82,22 @@ struct Dataset {
   bool conditional = false;
   std::string fingerprint;                           // changes when the training rows do
   std::shared_ptr<const EmbeddingTable> embeddings;  // set by whoever needs one
+  Cuts cuts;                                         // of the training split
 };
 
 // `tokenizer`, when given, stands in for the one that `options` names or would train.
 Dataset load_dataset(const DataOptions& options, const std::optional<Tokenizer>& tokenizer,
                      const Notice& notice);
 
-// All of `options.files` as an evaluation split, in file order. With no files: the built-in task's test
-// problems. Of a shard folder: its held-out part.
+// `options.files` as an evaluation split, in file order. With no files: the built-in task's test problems. Of
+// files that are named as splits: the test split, or else validation. Of a shard folder: its held-out part.
 Split load_split(const DataOptions& options, const Tokenizer& tokenizer, const Notice& notice);
+Split split_of(std::vector<Record> records, const DataOptions& options, const Tokenizer& tokenizer,
+               const Notice& notice);
+
+// Throws if the tokenizer, or a table if there is one, cannot spell much of the text. `name` is its place.
+void expect_known(const Corpus& rows, const Tokenizer& tokenizer, const EmbeddingTable* table,
+                  const std::string& name);
 
 // The tokens that generation continues: a row's prompt for a conditional model, else begin and `text`.
 std::vector<Token> encode_prompt(const std::string& text, bool conditional, const DataOptions& options,

@@ -13,17 +13,11 @@ constexpr int64_t kShardTexts = int64_t{1} << 20, kShardTokens = int64_t{1} << 3
 
 using Texts = std::vector<std::vector<Token>>;
 
-// A record's source, which may be empty, and then its targets, as shards store them.
+// A record's source, which may be empty, and then its targets.
 Texts encode(const Record& record, const Tokenizer& tokenizer, bool pairs) {
-  const SpecialTokens special = tokenizer.special();
   Texts texts;
   texts.push_back(pairs ? tokenizer.encode(record.source) : std::vector<Token>());
-  for (const std::string& target : record.targets) {
-    std::vector<Token>& tokens = texts.emplace_back(tokenizer.encode(target));
-    if (pairs) continue;
-    if (special.begin != special.end) tokens.insert(tokens.begin(), special.begin);
-    tokens.push_back(special.end);
-  }
+  for (const std::string& target : record.targets) texts.push_back(tokenizer.encode(target));
   return texts;
 }
 
@@ -39,9 +33,25 @@ void Encoder::add(Record record) {
   if (batch_bytes_ >= kBatchBytes) encode_batch();
 }
 
-void Encoder::finish() {
+void Encoder::add_encoded(std::span<const Token> source, std::vector<Token> target) {
+  ShardWriter& shard = writer();
+  if (pairs_) {
+    shard.add(source);
+  } else {
+    const SpecialTokens special = tokenizer_.special();
+    if (special.begin != special.end) target.insert(target.begin(), special.begin);
+    target.push_back(special.end);
+  }
+  shard.add(target);
+  items_ += 1;
+  tokens_ += std::ssize(source) + std::ssize(target);
+  if (shard.texts() >= kShardTexts || shard.tokens() >= kShardTokens) close_shard();
+}
+
+std::vector<Shard> Encoder::finish() {
   encode_batch();
   close_shard();
+  return std::move(shards_);
 }
 
 void Encoder::encode_batch() {
@@ -57,15 +67,8 @@ void Encoder::encode_batch() {
   }
   for (size_t i = 0; i < encoded.size(); ++i) {
     if (failures[i]) std::rethrow_exception(failures[i]);
-    const Texts& texts = encoded[i];
-    for (size_t target = 1; target < texts.size(); ++target) {
-      ShardWriter& shard = writer();
-      if (pairs_) shard.add(texts[0]);
-      shard.add(texts[target]);
-      items_ += 1;
-      tokens_ += static_cast<int64_t>(texts[0].size() + texts[target].size());
-      if (shard.texts() >= kShardTexts || shard.tokens() >= kShardTokens) close_shard();
-    }
+    Texts& texts = encoded[i];
+    for (size_t target = 1; target < texts.size(); ++target) add_encoded(texts[0], std::move(texts[target]));
   }
   batch_.clear();
   batch_bytes_ = 0;
@@ -73,11 +76,9 @@ void Encoder::encode_batch() {
 
 ShardWriter& Encoder::writer() {
   if (writer_) return *writer_;
-  if (stem_.empty()) {
-    memory_ = std::make_shared<std::string>();
+  if (stem_.empty())
     return writer_.emplace(tokenizer_.size(), pairs_,
-                           [this](std::string_view bytes) { memory_->append(bytes); });
-  }
+                           [this](std::string_view bytes) { spool_.write(bytes); });
   files_.push_back(fmt::format("{}-{:05}.shard", stem_, files_.size()));
   file_ = std::make_unique<AtomicFile>(files_.back());
   return writer_.emplace(tokenizer_.size(), pairs_, [this](std::string_view bytes) { file_->write(bytes); });
@@ -88,7 +89,8 @@ void Encoder::close_shard() {
   writer_->finish();
   writer_.reset();
   if (stem_.empty()) {
-    shards_.emplace_back(MappedFile{memory_, *memory_}, "tokens in memory");
+    shards_.emplace_back(spool_.finish(), "the tokenised text");
+    spool_ = Spool(0);
   } else {
     file_->commit();
   }

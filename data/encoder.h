@@ -8,6 +8,7 @@
 
 #include "data/records.h"
 #include "data/shard.h"
+#include "data/spool.h"
 
 namespace dlm {
 
@@ -15,18 +16,20 @@ namespace dlm {
 // gives a pair or a document.
 class Encoder {
  public:
-  // Shards go to `stem`-00000.shard and so on, or stay in memory when `stem` is empty.
+  // Shards go to `stem`-00000.shard and so on, or to a Spool when `stem` is empty.
   Encoder(Tokenizer tokenizer, bool pairs, std::string stem = "");
   Encoder(const Encoder&) = delete;
   Encoder& operator=(const Encoder&) = delete;
 
   void add(Record record);
-  void finish();
+  // A pair or a document, before any record is added.
+  void add_encoded(std::span<const Token> source, std::vector<Token> target);
+  // Returns the shards that have no file.
+  std::vector<Shard> finish();
 
   int64_t tokens() const { return tokens_; }
   int64_t items() const { return items_; }  // pairs or documents
   const std::vector<std::string>& files() const { return files_; }
-  const std::vector<Shard>& shards_in_memory() const { return shards_; }
 
  private:
   void encode_batch();
@@ -42,7 +45,7 @@ class Encoder {
 
   std::optional<ShardWriter> writer_;
   std::unique_ptr<AtomicFile> file_;
-  std::shared_ptr<std::string> memory_;
+  Spool spool_;
   std::vector<std::string> files_;
   std::vector<Shard> shards_;
 };

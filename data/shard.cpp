@@ -87,6 +87,28 @@ void Shard::read(int64_t first, int64_t count, std::vector<Token>& into) const {
   }
 }
 
+std::vector<Token> Shard::bare_text(int64_t text, SpecialTokens special) const {
+  const int begin = !pairs_ && special.begin != special.end ? 1 : 0, end = pairs_ ? 0 : 1;
+  std::vector<Token> tokens;
+  tokens.reserve(length(text));
+  read(start(text) + begin, length(text) - begin - end, tokens);
+  return tokens;
+}
+
+bool Shard::matches_checksum() const {
+  return checksum_ ==
+         crc32_z(0, reinterpret_cast<const Bytef*>(file_.bytes.data()), file_.bytes.size() - sizeof(Footer));
+}
+
+void verify(std::span<const Shard> shards) {
+  std::vector<char> matches(shards.size());
+#pragma omp parallel for schedule(dynamic)
+  for (size_t i = 0; i < shards.size(); ++i) matches[i] = shards[i].matches_checksum() ? 1 : 0;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    if (matches[i] == 0) shards[i].fail("it does not match its checksum");
+  }
+}
+
 void Shard::fail(std::string_view cause) const {
   throw InputError(concat(name_, ": the shard is damaged: ", cause, "; copy it again or run dlm data again"));
 }

@@ -32,10 +32,14 @@ class Shard {
   int64_t length(int64_t text) const { return start(text + 1) - start(text); }
   // Appends `count` tokens from position `first`, and refuses any outside the vocabulary.
   void read(int64_t first, int64_t count, std::vector<Token>& into) const;
+  // A text's tokens, less those that frame a document.
+  std::vector<Token> bare_text(int64_t text, SpecialTokens special) const;
 
- private:
+  // Reads every byte.
+  bool matches_checksum() const;
   [[noreturn]] void fail(std::string_view cause) const;
 
+ private:
   MappedFile file_;
   std::string name_;
   const char* index_ = nullptr;
@@ -43,6 +47,9 @@ class Shard {
   uint32_t checksum_ = 0;
   bool pairs_ = false;
 };
+
+// Throws unless each matches its checksum.
+void verify(std::span<const Shard> shards);
 
 // Streams one shard into `write`, holding only its index.
 class ShardWriter {

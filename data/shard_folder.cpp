@@ -5,7 +5,8 @@
 
 #include "data/bounded_json.h"
 #include "data/encoder.h"
-#include "data/survey.h"
+#include "data/rows.h"
+#include "data/split_reader.h"
 #include "engine/error.h"
 
 namespace dlm {
@@ -63,22 +64,13 @@ std::vector<std::string> file_names(const Encoder& encoder) {
   return names;
 }
 
-void check_paths(const DataOptions& options, const fs::path& folder, bool read_twice) {
+void check_paths(const DataOptions& options, const fs::path& folder) {
   std::error_code error;
   if (fs::exists(folder, error) && !(fs::is_directory(folder, error) && fs::is_empty(folder, error))) {
     throw InputError(concat(folder.string(), ": it already exists; give a new or empty folder"));
   }
-  const std::string output = fs::weakly_canonical(fs::absolute(folder), error).string() + "/";
   for (const std::string& path : options.files) {
     if (is_shard_folder(path)) throw InputError(concat(path, ": it is already tokenised"));
-    if (fs::is_directory(path, error) && output.starts_with(fs::canonical(path, error).string() + "/")) {
-      throw InputError(concat(folder.string(), ": it lies inside ", path, ", which is being read"));
-    }
-    if (read_twice && (path == "-" || fs::is_other(path, error))) {
-      throw InputError(
-          concat(path == "-" ? "standard input" : path,
-                 ": a pipe can be read only once; give --tokenizer, and --valid or --valid-share 0"));
-    }
   }
 }
 
@@ -115,6 +107,10 @@ bool is_shard_folder(const std::string& path) {
   return fs::exists(fs::path(path) / kManifest, error);
 }
 
+bool shards_hold_pairs(const std::string& folder) {
+  return read_manifest(fs::path(folder) / kManifest).pairs;
+}
+
 ShardFolder open_shard_folder(const std::string& folder) {
   const fs::path root = folder;
   const Manifest manifest = read_manifest(root / kManifest);
@@ -122,8 +118,8 @@ ShardFolder open_shard_folder(const std::string& folder) {
   opened.train = open_shards(root, manifest.train, opened);
   opened.valid = open_shards(root, manifest.valid, opened);
   if (opened.pairs && !opened.valid.empty()) {
-    read_records({root / kValidPairs}, {.source = "source", .targets = {"targets"}}, nullptr,
-                 [&](Record record) { opened.valid_pairs.push_back(std::move(record)); });
+    read_files({{root / kValidPairs}}, {.source = "source", .targets = {"targets"}}, nullptr,
+               [&](Record record) { opened.valid_pairs.push_back(std::move(record)); });
   }
   return opened;
 }
@@ -131,22 +127,21 @@ ShardFolder open_shard_folder(const std::string& folder) {
 ShardSummary write_shard_folder(const DataOptions& options, const std::string& folder, const Notice& notice,
                                 const std::function<void(const ShardProgress&)>& progress) {
   const bool pairs = !options.read.source.empty();
-  Survey survey(options, options.tokenizer.empty());
-  check_paths(options, folder, survey.has_work());
+  check_paths(options, folder);
   std::optional<Tokenizer> given;
   if (!options.tokenizer.empty()) given = Tokenizer::load(options.tokenizer);
   const NewFolder output(folder);
+  const std::vector<DataFile> valid_files =
+      options.valid.empty() ? std::vector<DataFile>()
+                            : held_out_files(options.valid, SplitName::kValid, options.read, notice);
 
   ShardProgress state;
-  if (survey.has_work()) {
-    read_records(options.files, options.read, notice, [&](const Record& record) {
-      survey.add(record);
-      ++state.records;
-      progress(state);
-    });
-  }
-  survey.finish();
-  const Tokenizer tokenizer = given ? *given : survey.train_tokenizer(options.vocabulary);
+  const TrainedTexts inherited;
+  const SplitReader reader(options, given, inherited, notice, [&] {
+    ++state.records;
+    progress(state);
+  });
+  const Tokenizer& tokenizer = reader.tokenizer();
 
   Encoder train(tokenizer, pairs, output / "train"), valid(tokenizer, pairs, output / "valid");
   AtomicFile valid_pairs(output / kValidPairs);
@@ -154,20 +149,21 @@ ShardSummary write_shard_folder(const DataOptions& options, const std::string& f
     if (pairs) valid_pairs.write(json_line(record) + '\n');
     valid.add(std::move(record));
   };
-  if (!options.valid.empty()) read_records(options.valid, options.read, notice, hold_out);
+  if (!valid_files.empty()) read_files(valid_files, options.read, notice, hold_out);
   state = {.tokenising = true, .total_records = state.records};
-  read_records(options.files, options.read, survey.has_work() ? Notice() : notice, [&](Record record) {
-    if (survey.holds_out(record)) {
-      hold_out(std::move(record));
-    } else {
-      train.add(std::move(record));
-    }
+  const auto keep = [&](Record record) {
+    train.add(std::move(record));
     ++state.records;
     state.tokens = train.tokens() + valid.tokens();
     progress(state);
-  });
+  };
+  reader.read(keep, hold_out);
   train.finish();
   valid.finish();
+  if (tokenizer.unknown() != kNoToken) {
+    const Shard first(map_file(train.files().at(0)), train.files()[0]);
+    expect_known(*rows_of({first}, tokenizer.special(), options, true), tokenizer, nullptr, options.files[0]);
+  }
   if (pairs) valid_pairs.commit();
   write_file(output / kTokenizer, tokenizer.json());
   // Written last: a folder that has a manifest is whole.

@@ -19,6 +19,7 @@ struct ShardFolder {
 };
 
 bool is_shard_folder(const std::string& path);
+bool shards_hold_pairs(const std::string& folder);
 ShardFolder open_shard_folder(const std::string& folder);
 
 struct ShardProgress {

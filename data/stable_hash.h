@@ -20,4 +20,9 @@ inline uint64_t stable_hash(std::string_view bytes) {
   return scramble(hash);
 }
 
+// Of a list of texts, one at a time.
+inline uint64_t hash_after(uint64_t earlier, std::string_view bytes) {
+  return scramble(earlier + stable_hash(bytes));
+}
+
 }  // namespace dlm

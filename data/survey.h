@@ -1,13 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <set>
-#include <string>
-#include <string_view>
-#include <vector>
 
-#include "data/dataset.h"
-#include "data/stable_hash.h"
+#include "data/trained_texts.h"
 
 namespace dlm {
 
@@ -15,29 +12,54 @@ namespace dlm {
 // training text, both spread evenly over the corpus and both functions of its content alone.
 class Survey {
  public:
-  Survey(const DataOptions& options, bool keeps_sample);
+  using Take = std::function<void(Record)>;
 
-  bool has_work() const { return keeps_sample_ || limit_ > 0; }
+  // Nothing is held out that is among the `inherited` texts, which come with a tokenizer. With no tokenizer,
+  // a sample is kept to train one.
+  Survey(const DataOptions& options, bool holds_out, std::optional<Tokenizer> tokenizer,
+         const TrainedTexts& inherited);
+
+  bool has_work() const { return !tokenizer_ || limit_ > 0; }
   void add(const Record& record);
-  void finish();
+  // Makes the choices, and returns the tokenizer.
+  Tokenizer finish();
 
-  // After `finish`. Rows with one source, like equal documents, get one answer.
-  bool holds_out(const Record& record) const;
-  Tokenizer train_tokenizer(int vocabulary);
+  // After `finish`. Hands a record to one side, or the two parts of a long document to both.
+  void divide(Record record, const Take& train, const Take& valid) const;
 
  private:
+  // The records that have one key: a source's, or equal ones.
+  struct Group {
+    int64_t bytes = 0, rows = 0;
+    bool is_seen = false, has_unseen_end = false;
+  };
+  using Groups = std::map<uint64_t, Group>;  // those with the lowest keys
+
   struct Sampled {
-    uint64_t rank, key;
+    uint64_t rank, key, pair_key;
+    size_t head;  // its bytes before the place where its document would be cut
     std::string text;
     bool operator<(const Sampled& other) const { return rank < other.rank; }
   };
 
-  void sample(uint64_t key, std::string_view text);
+  void count(Groups& groups, uint64_t key, const Record& record, bool whole_source);
+  void sample(Sampled piece, std::string_view text);
+  size_t head_size(const Record& record) const;
+  double hold_whole(const Groups& groups, double budget);
+  void choose();
+  void choose_by_count();
 
   double share_;
   size_t limit_;
-  bool keeps_sample_;
-  std::set<uint64_t> held_;      // the lowest keys
+  int vocabulary_;
+  bool first_release_;
+  std::optional<Tokenizer> tokenizer_;
+  const TrainedTexts& inherited_;
+
+  double bytes_ = 0;
+  Groups sources_, pairs_;
+  std::set<uint64_t> held_, cut_;
+
   std::vector<Sampled> sample_;  // a heap of the lowest ranks
   size_t sample_bytes_ = 0;
   uint64_t texts_ = 0, rank_cutoff_ = UINT64_MAX;

@@ -72,8 +72,10 @@ class StoredState {
 
 }  // namespace
 
-void save_weights(const std::string& path, const Parameters& parameters, const Tensor& flat, int64_t step) {
-  save(path, parameters, {{"", flat}}, {{"step", concat(step)}});
+void save_weights(const std::string& path, const Parameters& parameters, const Tensor& flat, int64_t step,
+                  Facts ties) {
+  ties["step"] = concat(step);
+  save(path, parameters, {{"", flat}}, ties);
 }
 
 int64_t load_weights(const std::string& path, Parameters& parameters) {
@@ -82,12 +84,13 @@ int64_t load_weights(const std::string& path, Parameters& parameters) {
   return state.step();
 }
 
-void save_checkpoint(const std::string& path, const Trainer& trainer, const Progress& progress) {
+void save_checkpoint(const std::string& path, const Trainer& trainer, const Progress& progress, Facts ties) {
   const Parameters& parameters = trainer.model().parameters();
   std::vector<Section> sections = optimizer_sections(trainer.optimizer());
   sections.push_back({"", parameters.values()});
-  save(path, parameters, sections,
-       {{"step", concat(progress.step)}, {"best_validation", fmt::format("{}", progress.best_validation)}});
+  ties["step"] = concat(progress.step);
+  ties["best_validation"] = fmt::format("{}", progress.best_validation);
+  save(path, parameters, sections, ties);
 }
 
 Progress load_checkpoint(const std::string& path, Trainer& trainer) {

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "engine/build_facts.h"
 #include "train/trainer.h"
 
 // Weights and checkpoints, as safetensors files of named fp32 tensors. Each is replaced atomically, holds a
@@ -14,12 +15,13 @@ struct Progress {
   double best_validation = std::numeric_limits<double>::infinity();
 };
 
-// `flat` is a buffer with the parameters' layout.
-void save_weights(const std::string& path, const Parameters& parameters, const Tensor& flat, int64_t step);
+// `flat` is a buffer with the parameters' layout. `ties` go into the metadata.
+void save_weights(const std::string& path, const Parameters& parameters, const Tensor& flat, int64_t step,
+                  Facts ties);
 // Reads a weights file, or the raw weights of a checkpoint. Returns their step.
 int64_t load_weights(const std::string& path, Parameters& parameters);
 
-void save_checkpoint(const std::string& path, const Trainer& trainer, const Progress& progress);
+void save_checkpoint(const std::string& path, const Trainer& trainer, const Progress& progress, Facts ties);
 Progress load_checkpoint(const std::string& path, Trainer& trainer);
 
 }  // namespace dlm

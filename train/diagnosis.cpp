@@ -1,5 +1,7 @@
 #include "train/diagnosis.h"
 
+#include <fmt/format.h>
+
 #include "engine/finite_watch.h"
 #include "ops/adamw/adamw.h"
 
@@ -27,6 +29,32 @@ std::string first_non_finite_op(Trainer& trainer, int64_t number) {
     return failure.is_loss ? "the sum of the losses" : SquaredNorm::kName;
   }
   return "";
+}
+
+double loss_on_first_rows(const Trainer& trainer, const TrainConfig& config, const Corpus& corpus) {
+  constexpr int64_t kRows = 32;
+  const std::unique_ptr<Model> model = trainer.averaged_model();
+  double nats = 0, tokens = 0;
+  for (int32_t i = 0; i < std::min(kRows, int64_t{config.batch} * config.steps); ++i) {
+    const NumberedExample example{corpus.at(scheduled_row(config, corpus.size(), 0, i)), i};
+    nats += model->likelihoods({&example, 1}, config.seed).front().total();
+    tokens += example.shape.target;
+  }
+  return nats / tokens;
+}
+
+void expect_no_divergence(Trainer& trainer, const TrainConfig& config, const Corpus& corpus,
+                          double inherited_loss) {
+  constexpr double kTolerated = 1.1;
+  const double trained = loss_on_first_rows(trainer, config, corpus);
+  trainer.restart();
+  const double untrained = loss_on_first_rows(trainer, config, corpus);
+  if (!(trained <= kTolerated * std::max(untrained, inherited_loss))) {
+    throw Error(
+        fmt::format("training diverged: on its own rows the model's loss is {:.4g} a token, and an untrained "
+                    "one's is {:.4g}; lower train.learning_rate",
+                    trained, untrained));
+  }
 }
 
 }  // namespace dlm

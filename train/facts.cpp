@@ -1,10 +1,6 @@
 #include "train/facts.h"
 
-#include <fmt/format.h>
-#include <zlib.h>
-
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "data/files.h"
 
@@ -26,11 +22,6 @@ bool may_change(const std::string& key) {
 bool is_about_input(const std::string& key) { return key.starts_with("input."); }
 bool is_about_machine(const std::string& key) { return key.starts_with("build.") || key == "device"; }
 
-std::string size_and_hash(std::string_view bytes) {
-  return fmt::format("{} bytes with CRC-32 {:08x}", bytes.size(),
-                     crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
-
 // Folders and pipes are left to the fingerprint.
 void add_files(Facts& facts, const char* name, const std::vector<std::string>& paths) {
   for (size_t i = 0; i < paths.size(); ++i) {
@@ -51,19 +42,6 @@ std::string differences(const Facts& found, const Facts& wanted, const Choice& i
   return text;
 }
 
-// Empty if the run was killed before it wrote any.
-Facts first_start(const RunFolder& folder) {
-  if (!fs::exists(folder.history())) return {};
-  const std::string text = read_file(folder.history());
-  const auto line = nlohmann::json::parse(text.substr(0, text.find('\n')), nullptr, false);
-  if (!line.is_object()) throw InputError(folder.history() + ":1: damaged: not a JSON object");
-  Facts facts;
-  for (const auto& item : line.items()) {
-    if (item.value().is_string()) facts[item.key()] = item.value().get<std::string>();
-  }
-  return facts;
-}
-
 }  // namespace
 
 Facts facts_of(const Recipe& recipe, const Device& device) {
@@ -82,10 +60,8 @@ Facts facts_of(const Recipe& recipe, const Device& device, const Dataset& datase
   facts["input.rows"] = concat(dataset.train->size());
   facts["input.valid_rows"] = concat(dataset.valid.rows ? dataset.valid.rows->size() : 0);
   facts["input.tokenizer"] = size_and_hash(dataset.tokenizer.json());
-  if (const auto& table = dataset.embeddings) {
-    facts["input.embeddings"] = size_and_hash(
-        {reinterpret_cast<const char*>(table->values.data()), table->values.size() * sizeof(float)});
-  }
+  facts["input.valid_hash"] = dataset.valid.hash;
+  if (dataset.embeddings) facts["input.embeddings"] = size_and_hash(*dataset.embeddings);
   add_files(facts, "file", recipe.data.files);
   add_files(facts, "valid_file", recipe.data.valid);
   return facts;
@@ -105,14 +81,14 @@ void expect_agreement(Ranks& ranks, const Facts& facts) {
 }
 
 void expect_same_recipe(const RunFolder& folder, const Recipe& recipe) {
-  const std::string difference = differences(recipe.values(), first_start(folder),
+  const std::string difference = differences(recipe.values(), folder.first_start(),
                                              [](const std::string& key) { return !may_change(key); });
   if (!difference.empty())
     throw InputError(concat(folder.path(), ": the recipe is not what this run started with: ", difference));
 }
 
 void expect_same_data(const RunFolder& folder, const Facts& facts, const Notice& notice) {
-  Facts first = first_start(folder);
+  Facts first = folder.first_start();
   first.emplace("input.fingerprint", facts.at("run.data_fingerprint"));
   if (const std::string difference = differences(facts, first, is_about_input); !difference.empty()) {
     throw InputError(concat(folder.path(), ": the data is not what this run started with: ", difference,
@@ -125,8 +101,7 @@ void expect_same_data(const RunFolder& folder, const Facts& facts, const Notice&
 void record_start(const RunFolder& folder, const Facts& facts, int ranks) {
   JsonLine line = JsonLine().integer("ranks", ranks);
   for (const auto& [key, value] : facts) line.text(key, value);
-  const std::string earlier = fs::exists(folder.history()) ? read_file(folder.history()) : "";
-  write_file(folder.history(), earlier + line.str() + '\n');
+  append_lines(folder.history(), line.str());
 }
 
 }  // namespace dlm

@@ -62,6 +62,14 @@ void ParentRun::hand_down(Recipe& recipe, const Notice& notice) const {
     throw InputError(concat("--init ", folder_.path(), ": another network: its ", other_shape.front(),
                             "; with no recipe given, the run's own is used"));
   }
+  for (const auto& [key, place] : recipe.given) {
+    if (key != "model.aligned" && key != "data.tokenizer" && key != "data.vocabulary" &&
+        !key.starts_with("embeddings."))
+      continue;
+    for (const std::string& difference : differences(recipe, recipe_, {key}))
+      throw InputError(concat(place, ": ", key, " has no effect, since it comes from ", folder_.path(),
+                              ", whose ", difference));
+  }
   if (bool& aligned = recipe.model.network.aligned; aligned != recipe_.model.network.aligned) {
     aligned = !aligned;
     notice(fmt::format("model.aligned is {}, as the weights of {} expect", aligned, folder_.path()));

@@ -13,7 +13,8 @@ class ParentRun {
 
   const RunFolder& folder() const { return folder_; }
 
-  // Gives `recipe` the keys that made this run's tokenizer and table. Throws if its network is another.
+  // Gives `recipe` the keys that made this run's tokenizer and table. Throws if its network is another, or if
+  // the user gave one of those keys another value.
   void hand_down(Recipe& recipe, const Notice& notice) const;
   // Throws unless this run's weights are the parameters of `recipe`'s model.
   void expect_fit(const Recipe& recipe, const Parameters& parameters) const;

@@ -16,14 +16,16 @@ constexpr const char* kAdvice = ". The last checkpoint is unharmed; a lower trai
 
 class Loop {
  public:
-  Loop(Trainer& trainer, const Recipe& recipe, const Dataset& dataset, const RunFolder& folder,
-       TrainingObserver& observer)
+  Loop(Trainer& trainer, const Recipe& recipe, const Dataset& dataset, const Overlap& overlap,
+       const RunFolder& folder, TrainingObserver& observer)
       : trainer_(trainer),
         ranks_(trainer.ranks()),
         recipe_(recipe),
         config_(recipe.train),
         dataset_(dataset),
+        overlap_(overlap),
         folder_(folder),
+        ties_(folder.ties()),
         observer_(observer) {
     load();
     if (ranks_.leads()) folder.drop_metrics_after(progress_.step);
@@ -112,10 +114,11 @@ class Loop {
     if (validation.perplexity) {
       const double nats = validation.perplexity->per_token.total();
       JsonLine line = JsonLine().integer("step", progress_.step);
-      folder_.append_metrics(
+      folder_.append_metrics(add_overlap(
           trainer_.model().measure() == Measure::kLoss
               ? line.number("valid_loss", nats)
-              : line.number("valid_nats", nats).number("valid_perplexity", validation.perplexity->value()));
+              : line.number("valid_nats", nats).number("valid_perplexity", validation.perplexity->value()),
+          overlap_));
       is_best = nats < progress_.best_validation;
       if (is_best) {
         progress_.best_validation = nats;
@@ -127,7 +130,7 @@ class Loop {
   }
 
   void save_average(const std::string& path) const {
-    save_weights(path, trainer_.model().parameters(), trainer_.optimizer().average(), progress_.step);
+    save_weights(path, trainer_.model().parameters(), trainer_.optimizer().average(), progress_.step, ties_);
   }
 
   void save() {
@@ -135,7 +138,7 @@ class Loop {
     expect(is_finite(trainer_.model().parameters().values()), "step ", progress_.step,
            ": the weights are not finite; it began in adamw", kAdvice);
     if (ranks_.leads()) {
-      save_checkpoint(folder_.checkpoint(), trainer_, progress_);
+      save_checkpoint(folder_.checkpoint(), trainer_, progress_, ties_);
       save_average(folder_.averaged_weights());
     }
     logged_ = saved_ = now();
@@ -146,7 +149,9 @@ class Loop {
   const Recipe& recipe_;
   const TrainConfig& config_;
   const Dataset& dataset_;
+  const Overlap& overlap_;
   const RunFolder& folder_;
+  Facts ties_;
   TrainingObserver& observer_;
   Progress progress_;
   int64_t first_step_, last_step_ = 0;
@@ -155,9 +160,9 @@ class Loop {
 
 }  // namespace
 
-int64_t train(Trainer& trainer, const Recipe& recipe, const Dataset& dataset, const RunFolder& folder,
-              int64_t stop_at, TrainingObserver& observer) {
-  Loop loop(trainer, recipe, dataset, folder, observer);
+int64_t train(Trainer& trainer, const Recipe& recipe, const Dataset& dataset, const Overlap& overlap,
+              const RunFolder& folder, int64_t stop_at, TrainingObserver& observer) {
+  Loop loop(trainer, recipe, dataset, overlap, folder, observer);
   try {
     return loop.run(stop_at);
   } catch (const NotFinite& failure) {

@@ -28,6 +28,14 @@ struct MemoryPlan {
 // Runs the steps that hold the run's largest micro-batches, and one validation, shapes only.
 MemoryPlan plan_memory(const Recipe& recipe, const Dataset& dataset, const DeviceChoice& choice);
 
+// The same for rows that fill the recipe's lengths, with no data.
+MemoryPlan plan_full_rows(const Recipe& recipe, const DeviceChoice& choice);
+
+// Throws, before any work, if a step is past the limits of a new run.
+void expect_step_within_limits(const TrainConfig& config);
+// Throws with the keys to lower if the device lacks the memory.
+void reserve_memory(Device& device, const MemoryPlan& plan, const Recipe& recipe);
+
 // Times a few steps and one validation, and returns how many steps end by `deadline`, a value of now().
 // Rank 0's clock decides.
 int steps_until(double deadline, const Recipe& recipe, const Dataset& dataset, const DeviceChoice& choice,

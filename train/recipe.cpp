@@ -85,14 +85,16 @@ std::string place_of(const std::string& origin, const toml::source_region& sourc
   return concat(origin, ":", source.begin.line);
 }
 
-void assign_all(const std::vector<RecipeKey>& keys, const toml::table& table, const std::string& prefix,
+void assign_all(Recipe& recipe, const toml::table& table, const std::string& prefix,
                 const std::string& origin) {
+  const std::vector<RecipeKey> keys = keys_of(recipe);
   for (const auto& [label, node] : table) {
     const std::string name = concat(prefix, label.str()), place = place_of(origin, node.source());
     if (node.is_table() && prefix.empty()) {
-      assign_all(keys, *node.as_table(), name + ".", origin);
+      assign_all(recipe, *node.as_table(), name + ".", origin);
     } else if (name != "base" && name != "format") {
       assign(find_key(keys, name, place), node, place);
+      recipe.given[name] = place;
     }
   }
 }
@@ -124,9 +126,25 @@ Recipe parse(std::string_view text, const std::string& origin) {
     const BuiltInRecipe parent =
         built_in(base->value_or(""), place_of(origin, base->source()) + ": base must name a built-in recipe");
     recipe = parse(parent.text, parent.name);
+    recipe.given.clear();
   }
-  assign_all(keys_of(recipe), table, "", origin);
+  assign_all(recipe, table, "", origin);
   return recipe;
+}
+
+// A file that dlm wrote lists every key. Of a run's, none is the user's choice; of a listing from
+// `dlm recipes`, those are whose values no built-in recipe has.
+void forget_listed_keys(Recipe& recipe) {
+  if (!recipe.run.data_fingerprint.empty()) return recipe.given.clear();
+  if (!recipe.given.contains("run.data_fingerprint")) return;
+  const auto own = recipe.values();
+  const auto forget = [&](const Recipe& listed) {
+    for (const auto& [key, value] : listed.values()) {
+      if (own.at(key) == value) recipe.given.erase(key);
+    }
+  };
+  forget({});
+  for (const BuiltInRecipe& listed : built_in_recipes()) forget(parse(listed.text, listed.name));
 }
 
 std::string spell(const std::string& text) {
@@ -177,8 +195,16 @@ const std::vector<BuiltInRecipe>& built_in_recipes() {
 
 Recipe Recipe::load(const std::string& name) {
   std::error_code unreadable;
-  if (std::filesystem::is_regular_file(name, unreadable)) return parse(map_file(name).bytes, name);
-  return parse(built_in(name, name + ": neither a file nor a built-in recipe").text, name);
+  if (std::filesystem::is_regular_file(name, unreadable)) {
+    Recipe recipe = parse(map_file(name).bytes, name);
+    if (!recipe.run.data_fingerprint.empty() && !recipe.given.contains("run.first_release"))
+      recipe.data.read.first_release = true;
+    forget_listed_keys(recipe);
+    return recipe;
+  }
+  Recipe recipe = parse(built_in(name, name + ": neither a file nor a built-in recipe").text, name);
+  recipe.given.clear();
+  return recipe;
 }
 
 void Recipe::set(const std::string& assignment, const std::string& flag) {
@@ -199,6 +225,7 @@ void Recipe::set(const std::string& assignment, const std::string& flag) {
   } catch (const toml::parse_error&) {  // NOLINT(bugprone-empty-catch): then it is bare text
   }
   assign(key, *parsed.get("value"), place);
+  given[key.name] = place;
 }
 
 void Recipe::check() const {

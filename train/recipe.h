@@ -23,7 +23,9 @@ struct TrainConfig {
   double checkpoint_minutes = 5;
   bool exact_sum = true;
 
-  int rows_per_micro_batch() const { return micro_batch > 0 && micro_batch < batch ? micro_batch : batch; }
+  int rows_per_micro_batch() const {
+    return micro_batch < 0 ? (batch + 1) / 2 : micro_batch > 0 && micro_batch < batch ? micro_batch : batch;
+  }
   int micro_batches() const { return static_cast<int>(ceil_div(batch, rows_per_micro_batch())); }
 };
 
@@ -45,6 +47,8 @@ struct Recipe {
   TrainConfig train;
   SampleConfig sample;
   RunFacts run;
+  // The keys that the user chose, each with the place where they did. A stored or built-in recipe has none.
+  std::map<std::string, std::string> given;
 
   // `name` is a TOML file or a built-in recipe.
   static Recipe load(const std::string& name);

@@ -1,15 +1,18 @@
 #include "train/run_folder.h"
 
+#include <fmt/format.h>
 #include <sys/file.h>
+#include <zlib.h>
 
 #include <cerrno>
-#include <cinttypes>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "data/embeddings/files.h"
 #include "data/files.h"
+#include "data/json_log.h"
+#include "data/safetensors.h"
 
 namespace dlm {
 namespace {
@@ -25,8 +28,20 @@ bool exists(const std::string& path) {
 
 }  // namespace
 
+std::string size_and_hash(std::string_view bytes) {
+  return fmt::format("{} bytes with CRC-32 {:08x}", bytes.size(),
+                     crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
+std::string size_and_hash(const EmbeddingTable& table) {
+  return size_and_hash(
+      {reinterpret_cast<const char*>(table.values.data()), table.values.size() * sizeof(float)});
+}
+
+bool RunFolder::holds_run() const { return exists(recipe_path()); }
+
 void RunFolder::expect_unused() const {
-  if (exists(recipe_path())) {
+  if (holds_run()) {
     throw InputError(
         concat(path_, ": already holds a run; continue it with --resume, or give another --out"));
   }
@@ -36,7 +51,8 @@ void RunFolder::expect_unused() const {
     const fs::path name = entry.path().filename(),
                    whole = name.extension() == ".partial" ? name.stem() : name;
     const bool is_ours = name == kLockName || whole == "tokenizer.json" || whole == kTableFile ||
-                         whole == "recipe.toml" || whole == fs::path(checkpoint()).filename();
+                         whole == "recipe.toml" || whole.extension() == ".hashes" ||
+                         whole == fs::path(checkpoint()).filename();
     if (!is_ours || !exists(concat(path_, "/", kLockName)))
       throw InputError(path_ + ": not empty; a run needs a new or empty folder");
   }
@@ -44,19 +60,19 @@ void RunFolder::expect_unused() const {
 }
 
 void RunFolder::create(const Recipe& recipe, const Dataset& dataset,
-                       const std::function<void()>& write_checkpoint) {
+                       const std::function<void()>& write_the_rest) {
   std::error_code error;
   fs::create_directories(path_, error);
   if (error) throw InputError(concat(path_, ": cannot create: ", error.message()));
   lock();
   expect_unused();
-  for (const std::string& stale : {table_path(), checkpoint()}) {
+  for (const std::string& stale : {table_path(), checkpoint(), text_hashes(), inherited_hashes()}) {
     fs::remove(stale, error);
     fs::remove(stale + ".partial", error);
   }
   write_file(tokenizer_path(), dataset.tokenizer.json());
   if (dataset.embeddings) save_table(table_path(), *dataset.embeddings);
-  write_checkpoint();
+  write_the_rest();
   write_file(recipe_path(), recipe.to_toml());
 }
 
@@ -71,17 +87,48 @@ void RunFolder::lock() {
 }
 
 Recipe RunFolder::recipe() const {
-  if (!exists(recipe_path())) throw InputError(path_ + ": not a run folder: it has no recipe.toml");
+  if (!holds_run()) throw InputError(path_ + ": not a run folder: it has no recipe.toml");
   return Recipe::load(recipe_path());
 }
 
 Tokenizer RunFolder::tokenizer() const {
-  return Tokenizer::parse(map_file(tokenizer_path()).bytes, tokenizer_path());
+  Tokenizer tokenizer = Tokenizer::parse(map_file(tokenizer_path()).bytes, tokenizer_path());
+  expect_as_started("input.tokenizer", size_and_hash(tokenizer.json()), tokenizer_path());
+  return tokenizer;
 }
 
 std::shared_ptr<const EmbeddingTable> RunFolder::embeddings() const {
   if (!recipe().model.reads_embeddings()) return nullptr;
-  return std::make_shared<EmbeddingTable>(load_table(table_path(), tokenizer()));
+  const auto table = std::make_shared<EmbeddingTable>(load_table(table_path(), tokenizer()));
+  expect_as_started("input.embeddings", size_and_hash(*table), table_path());
+  return table;
+}
+
+Facts RunFolder::first_start() const {
+  Facts facts;
+  read_json_log(history(), nullptr, [&](const nlohmann::json& line, std::string_view) {
+    if (!facts.empty()) return;
+    for (const auto& item : line.items()) {
+      if (item.value().is_string()) facts[item.key()] = item.value().get<std::string>();
+    }
+  });
+  return facts;
+}
+
+void RunFolder::expect_as_started(const std::string& fact, const std::string& found,
+                                  const std::string& file) const {
+  const Facts first = first_start();
+  if (first.contains(fact) && first.at(fact) != found)
+    throw InputError(concat(file, ": not the one that this run was trained with: it is ", found, ", not ",
+                            first.at(fact)));
+}
+
+Facts RunFolder::ties() const {
+  Facts ties;
+  for (const std::string& file : {tokenizer_path(), table_path()}) {
+    if (exists(file)) ties[fs::path(file).filename()] = size_and_hash(map_file(file).bytes);
+  }
+  return ties;
 }
 
 std::string RunFolder::table_path() const { return concat(path_, "/", kTableFile); }
@@ -94,22 +141,22 @@ std::string RunFolder::weights(const std::string& which) const {
     throw InputError(concat(file, ": missing; it is written at ",
                             which == "best" ? "the first validation" : "the first checkpoint"));
   }
+  const Metadata stored = Safetensors(file).metadata();
+  for (const auto& [name, hash] : ties()) {
+    if (stored.contains(name) && stored.at(name) != hash)
+      throw InputError(
+          concat(file, ": these weights were trained with another ", name, " than the folder's"));
+  }
   return file;
 }
 
-void RunFolder::append_metrics(const JsonLine& line) const {
-  std::ofstream file(metrics_path(), std::ios::app);
-  file << line.str() << '\n' << std::flush;
-  expect(file.good(), metrics_path(), ": cannot write: ", std::strerror(errno));
-}
+void RunFolder::append_metrics(const JsonLine& line) const { append_lines(metrics_path(), line.str()); }
 
 void RunFolder::drop_metrics_after(int64_t step) const {
-  std::ifstream file(metrics_path());
   std::string kept;
-  for (std::string line; std::getline(file, line) && !file.eof();) {
-    int64_t logged = 0;
-    if (std::sscanf(line.c_str(), "{\"step\":%" SCNd64, &logged) != 1 || logged <= step) kept += line + '\n';
-  }
+  read_json_log(metrics_path(), nullptr, [&](const nlohmann::json& line, std::string_view text) {
+    if (!line.contains("step") || !(line["step"] > step)) kept += concat(text, "\n");
+  });
   write_file(metrics_path(), kept);
 }
 

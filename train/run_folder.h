@@ -1,10 +1,14 @@
 #pragma once
 
 #include "data/json_line.h"
+#include "engine/build_facts.h"
 #include "models/model.h"
 #include "train/recipe.h"
 
 namespace dlm {
+
+std::string size_and_hash(std::string_view bytes);
+std::string size_and_hash(const EmbeddingTable& table);
 
 // The files of one run.
 class RunFolder {
@@ -13,13 +17,15 @@ class RunFolder {
 
   // Throws unless the folder is absent, empty, or holds only what a killed `create` left.
   void expect_unused() const;
-  // Takes the lock, writes the tokenizer and the table, and calls `write_checkpoint`. The recipe
+  // Takes the lock, writes the tokenizer and the table, and calls `write_the_rest`. The recipe
   // comes last, and makes the folder a run.
-  void create(const Recipe& recipe, const Dataset& dataset, const std::function<void()>& write_checkpoint);
+  void create(const Recipe& recipe, const Dataset& dataset, const std::function<void()>& write_the_rest);
   // Held for as long as this object lives, or its process. Throws if another has it.
   void lock();
 
+  bool holds_run() const;
   Recipe recipe() const;
+  // These throw if the file is not the one that the run started with.
   Tokenizer tokenizer() const;
   std::shared_ptr<const EmbeddingTable> embeddings() const;  // absent unless its method reads them
   const std::string& path() const { return path_; }
@@ -27,14 +33,21 @@ class RunFolder {
   std::string best_weights() const { return path_ + "/best.safetensors"; }
   std::string checkpoint() const { return path_ + "/checkpoint.safetensors"; }
   std::string history() const { return path_ + "/history.jsonl"; }
-  // `which` is "ema", "raw" or "best".
+  std::string text_hashes() const { return path_ + "/texts.hashes"; }
+  std::string inherited_hashes() const { return path_ + "/inherited.hashes"; }
+  // `which` is "ema", "raw" or "best". Throws if they belong to another tokenizer or table.
   std::string weights(const std::string& which) const;
+  // What weights keep in their metadata for that: the hashes of the folder's tokenizer and table.
+  Facts ties() const;
+  // The first line of the history. Empty if the run was killed before it wrote any.
+  Facts first_start() const;
 
   void append_metrics(const JsonLine& line) const;
   // Drops the lines of steps that a resumed run is about to take again.
   void drop_metrics_after(int64_t step) const;
 
  private:
+  void expect_as_started(const std::string& fact, const std::string& found, const std::string& file) const;
   std::string recipe_path() const { return path_ + "/recipe.toml"; }
   std::string tokenizer_path() const { return path_ + "/tokenizer.json"; }
   std::string table_path() const;

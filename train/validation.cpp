@@ -31,4 +31,14 @@ Validation validate(const Model& model, const Recipe& recipe, const Dataset& dat
   return result;
 }
 
+JsonLine& add_overlap(JsonLine& line, const Overlap& overlap) {
+  const auto add = [&](const char* key, const std::vector<bool>& seen) {
+    if (seen.empty()) return;
+    overlap.complete ? line.integer(key, std::ranges::count(seen, true)) : line.number(key, NAN);
+  };
+  add("rows_seen_in_training", overlap.rows);
+  add("sources_seen_in_training", overlap.sources);
+  return line;
+}
+
 }  // namespace dlm

@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "data/json_line.h"
+#include "data/trained_texts.h"
 #include "eval/perplexity.h"
 #include "train/recipe.h"
 
@@ -17,5 +19,8 @@ struct Validation {
 // Every validation of a run draws the same noise, so that two of them differ only by the weights. The ranks
 // share the scoring, and rank 0 alone writes the samples.
 Validation validate(const Model& model, const Recipe& recipe, const Dataset& dataset, Ranks& ranks);
+
+// Adds how many of the validation split's rows and sources were trained on: null if that is not known.
+JsonLine& add_overlap(JsonLine& line, const Overlap& overlap);
 
 }  // namespace dlm

@@ -195,25 +195,23 @@ EmbeddingTable prepare_table(Embeddings source, const Corpus* corpus, const Embe
   return std::move(draft).standardised(options.standardise);
 }
 
-Dataset load_dataset_with_table(const DataOptions& data, const EmbeddingOptions& options, int learned_width,
-                                uint64_t seed, const Notice& notice) {
-  if (options.table.empty()) {
-    Dataset dataset = load_dataset(data, std::nullopt, notice);
-    EmbeddingOptions resolved = options;
-    if (options.width == 0) resolved.width = learned_width;
-    dataset.embeddings = std::make_shared<EmbeddingTable>(learn_table(dataset, resolved, seed));
-    return dataset;
-  }
+std::optional<Embeddings> named_table(const DataOptions& data, const EmbeddingOptions& options,
+                                      const Notice& notice) {
+  if (options.table.empty()) return std::nullopt;
   Embeddings source = read_embeddings(options.table, notice);
   if (!data.tokenizer.empty() && Tokenizer::load(data.tokenizer).json() != source.tokenizer.json()) {
     throw InputError(concat("data.tokenizer (", data.tokenizer,
                             ") is not the tokenizer of embeddings.table (", options.table,
                             "); a table brings its own, so leave data.tokenizer empty"));
   }
-  Dataset dataset = load_dataset(data, source.tokenizer, notice);
-  dataset.embeddings =
-      std::make_shared<EmbeddingTable>(prepare_table(std::move(source), dataset.train.get(), options, seed));
-  return dataset;
+  return source;
+}
+
+EmbeddingTable table_for(const Dataset& dataset, std::optional<Embeddings> named, EmbeddingOptions options,
+                         int learned_width, uint64_t seed) {
+  if (named) return prepare_table(*std::move(named), dataset.train.get(), options, seed);
+  if (options.width == 0) options.width = learned_width;
+  return learn_table(dataset, options, seed);
 }
 
 Separation check_separation(const EmbeddingTable& table, const Tokenizer& tokenizer, const Notice& notice) {

@@ -11,10 +11,14 @@ namespace dlm {
 EmbeddingTable prepare_table(Embeddings source, const Corpus* corpus, const EmbeddingOptions& options,
                              uint64_t seed);
 
-// The dataset with its table: the one that `options` names, whose tokenizer it then has, or else one of
-// `learned_width` (unless `options` has a width) that is learned from the training split.
-Dataset load_dataset_with_table(const DataOptions& data, const EmbeddingOptions& options, int learned_width,
-                                uint64_t seed, const Notice& notice);
+// The table that `options` names, if it does. Its tokenizer is then the data's.
+std::optional<Embeddings> named_table(const DataOptions& data, const EmbeddingOptions& options,
+                                      const Notice& notice);
+
+// The `named` table, prepared for the training split, or else one that is learned from it, of `learned_width`
+// unless `options` has a width.
+EmbeddingTable table_for(const Dataset& dataset, std::optional<Embeddings> named, EmbeddingOptions options,
+                         int learned_width, uint64_t seed);
 
 // The squared distances from some rows to their nearest others, as shares of the mean squared distance
 // between two rows. Decoding by the nearest embedding confuses rows that have collapsed onto another.

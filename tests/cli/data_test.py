@@ -56,10 +56,11 @@ def test_threads_change_no_byte(dlm, corpus, tmp_path):
     assert 50 < len(read_shard(tmp_path / "1/valid-00000.shard")) < 150
 
 
-def test_a_pipe_needs_a_tokenizer_and_many_texts_fill_several_shards(dlm, corpus, tmp_path):
+def test_a_pipe_is_read_like_a_file_and_many_texts_fill_several_shards(dlm, corpus, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
-    assert "read only once" in dlm("data", "-", "--out", second, input="a\n", status=2).stderr
     dlm("data", corpus, "--out", first, "--vocabulary", 300)
+    dlm("data", "-", "--out", tmp_path / "piped", "--vocabulary", 300, input=corpus.read_text())
+    assert contents(tmp_path / "piped") == contents(first)
     dlm(
         "data", "-", "--out", second, "--tokenizer", first, "--valid-share", 0, input="a\n" * 2**20 + "b\nc\n"
     )
@@ -70,14 +71,32 @@ def test_a_pipe_needs_a_tokenizer_and_many_texts_fill_several_shards(dlm, corpus
     assert len(read_shard(second / "train-00001.shard")) == 2
 
 
+def test_a_damaged_shard_is_never_trained_on(dlm, corpus, tmp_path):
+    shards, run = tmp_path / "shards", tmp_path / "run"
+    dlm("data", corpus, "--out", shards, "--vocabulary", 300)
+    train = ["train", "ar-tiny", "--data", shards, "--set", "model.layers=1", "--stop-at", 1, "--out"]
+    dlm(*train, run)
+    for name, commands in [
+        ("train-00000.shard", [["train", "--resume", run], [*train, tmp_path / "new"]]),
+        ("valid-00000.shard", [["eval", run]]),
+    ]:
+        with (shards / name).open("r+b") as shard:
+            shard.seek(1000)
+            shard.write(bytes(100))
+        for command in commands:
+            assert f"{name}: the shard is damaged" in dlm(*command, status=2).stderr
+
+
 def test_a_failed_run_can_be_repeated_and_a_finished_one_is_kept(dlm, corpus, tmp_path):
     out, bad = tmp_path / "out", tmp_path / "bad.txt"
-    bad.write_bytes(b"\xff is not text")
+    bad.write_bytes(b"\0\1\2\0\0\xff")
     dlm("data", corpus, "--valid", bad, "--out", out, "--vocabulary", 300, status=2)
     dlm("data", corpus, "--out", out, "--vocabulary", 300)
     before = contents(out)
     assert "already exists" in dlm("data", corpus, "--out", out, status=2).stderr
     assert contents(out) == before
     assert "already tokenised" in dlm("data", out, "--out", tmp_path / "again", status=2).stderr
-    assert "lies inside" in dlm("data", tmp_path, "--out", tmp_path / "inner", status=2).stderr
+    bad.unlink()
+    dlm("data", tmp_path, "--out", tmp_path / "inner", "--vocabulary", 300)
+    assert contents(tmp_path / "inner") == before
     assert "--out" in dlm("data", corpus, status=2).stderr

@@ -280,8 +280,13 @@ def training(pairs_file):
 
 
 def test_a_run_keeps_its_table_and_its_tokenizer(dlm, embed, refusal, training, model, tmp_path):
-    expected, _ = embed(model[0], "--width", 8)
-    named = [*training, *sets(f"embeddings.table={model[0]} embeddings.width=8")]
+    expected, _ = embed(model[0], "--width", 8, "--set", "embeddings.norms=equal")
+    assert "100% of its tokens are unknown" in refusal(
+        *training, "--set", f"embeddings.table={model[0]}", "--dry-run"
+    )
+    rows = "".join(f"w{i} w{i + 1}\tw{i + 1} w{i}\n" for i in range(2, 28))
+    known = written(tmp_path / "known.tsv", "source\ttarget\n" + rows)
+    named = [*training[:3], known, *training[4:], *sets(f"embeddings.table={model[0]} embeddings.width=8")]
     other = written(tmp_path / "other.json", (model[0] / "tokenizer.json").read_text().replace("w29", "x"))
     assert "is not the tokenizer of" in refusal(*named, "--set", f"data.tokenizer={other}", "--dry-run")
     dlm(*named, "--out", tmp_path / "whole")
@@ -294,7 +299,8 @@ def test_a_run_keeps_its_table_and_its_tokenizer(dlm, embed, refusal, training, 
 
     embed(tmp_path / "parts", "--set", "embeddings.random_share=0.1")
     shutil.copy(tmp_path / "out/embeddings.safetensors", tmp_path / "parts")
-    assert "input.embeddings" in refusal("train", "--resume", tmp_path / "parts")
+    assert "embeddings.safetensors: not the one" in refusal("train", "--resume", tmp_path / "parts")
+    assert "embeddings.safetensors" in refusal("sample", tmp_path / "parts", "--prompt", "w1")
 
 
 def test_ranks_learn_the_same_table_in_a_folder_that_a_kill_left(dlm, build, training, tmp_path):

@@ -136,8 +136,11 @@ def test_another_network_is_refused_by_name(dlm, parent, tmp_path, assignment, m
 
 
 def test_the_parents_tokenizer_overrules_the_recipes(dlm, parent):
-    result = dlm("train", "--init", parent, "--set", "data.vocabulary=500", "--dry-run", "--json")
-    assert "data.vocabulary is 300, not 500" in result.stderr
+    refusal = dlm("train", "--init", parent, "--set", "data.vocabulary=500", "--dry-run", status=2).stderr
+    assert "has no effect" in refusal and "data.vocabulary is 300, not 500" in refusal
+    network = sets("model.layers=2 model.width=32 model.heads=2")
+    result = dlm("train", "clock-tiny", "--init", parent, *network, "--dry-run", "--json")
+    assert "data.vocabulary is 300, not 2048" in result.stderr
     assert json.loads(result.stdout)["parameters"] == sum(
         values.size for values in weights_of(parent).values()
     )
@@ -180,7 +183,7 @@ def test_pairs_go_on_from_plain_text_with_the_same_network(dlm, on_pairs, pairs_
 
 def test_mdlm_starts_bd3lm(dlm, on_pairs, tmp_path):
     dlm("train", "mdlm-tiny", *on_pairs, "--steps", 2, "--out", tmp_path / "a")
-    tune = ["--init", tmp_path / "a", *FROZEN, "--steps", 1, "--out", tmp_path / "b"]
+    tune = ["--init", tmp_path / "a", *FROZEN[:2], "--steps", 1, "--out", tmp_path / "b"]
     dlm("train", "bd3lm-tiny", *on_pairs, *tune)
     np.testing.assert_equal(weights_of(tmp_path / "b"), weights_of(tmp_path / "a"))
 
@@ -197,7 +200,7 @@ def test_smoothie_keeps_its_table_and_its_positions_in_a_longer_context(dlm, on_
         other_pairs,
         "--set",
         "data.context=48",
-        *FROZEN,
+        *FROZEN[:2],
         "--steps",
         1,
         "--out",

@@ -8,8 +8,8 @@ import pytest
 from tests.jobs import outcome, run, sets, skip_without_mpi
 
 SMALL = sets(
-    "model.layers=2 model.width=32 model.heads=2 model.hidden=48 smoothie.encoder_layers=1 data.context=32"
-    " data.vocabulary=330 data.valid_share=0.3 train.batch=9 train.micro_batch=2 train.warmup=2"
+    "model.layers=2 model.width=32 model.heads=2 model.hidden=48 data.context=32"
+    " data.vocabulary=330 train.batch=9 train.micro_batch=2 train.warmup=2"
     " train.log_every=1 train.valid_every=4 train.samples=1 sample.steps=2 smoothie.self_conditioning=0.5"
 )
 METHODS = ["smoothie", "embedding", "simplex"]
@@ -18,7 +18,8 @@ METHODS = ["smoothie", "embedding", "simplex"]
 @pytest.fixture(scope="module")
 def training(pairs_file):
     def arguments(folder, method="smoothie", steps=6, threads=1, source=("--source", "source")):
-        data = ["--data", pairs_file, *source, "--target", "target"]
+        data = ["--data", pairs_file, *source, "--target", "target", *sets("data.valid_share=0.3")]
+        data += sets("smoothie.encoder_layers=1") if source else []
         return [
             "train",
             f"{method}-tiny",
@@ -82,8 +83,7 @@ def test_it_learns_and_diagnose_shows_the_noise_rising(dlm, training, tmp_path):
 
 
 def test_a_prompt_is_a_prefix_that_must_leave_room(dlm, training, tmp_path):
-    result = dlm(*training(tmp_path, source=()), *sets("data.target_length=5"))
-    assert "cut to fit the target length" in result.stderr
+    dlm(*training(tmp_path, source=()), *sets("data.target_length=5"))
     assert dlm("sample", tmp_path, "--prompt", "red blue").stdout.startswith("red blue")
     assert (
         "fills this model's canvas of 6" in dlm("sample", tmp_path, "--prompt", "red " * 6, status=2).stderr

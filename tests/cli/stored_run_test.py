@@ -29,7 +29,27 @@ def test_it_translates_and_reports_as_it_did(dlm, stored, name, rouge):
     assert saved["rouge1_protocol"] in (run / "page.html").read_text()
 
 
-# The aligned run trained on its folder's test.tsv. The last one cut its documents, and held out most of its text.
+def test_its_tokenizer_cannot_be_swapped(dlm, stored):
+    run = stored("format1_aligned")
+    shutil.copy(Path(__file__).parent / "format1_documents/tokenizer.json", run)
+    assert "tokenizer.json: not the one" in dlm("sample", run, "--prompt", "two", status=2).stderr
+
+
+def test_a_child_knows_its_texts_while_its_files_last(dlm, stored):
+    run = stored("format1_aligned")
+    valid = shutil.copy(run / "data/test.tsv", run / "copy.tsv")
+
+    def seen(child):
+        flags = ["--data", "new.tsv", "--valid", valid, "--steps", 1, "--json", "--out", child]
+        return json.loads(dlm("train", "--init", run, *flags, cwd=run).stdout)["rows_seen_in_training"]
+
+    (run / "new.tsv").write_text("source\ttarget\none\tuno\n")
+    assert seen("a") >= 2  # of 6 rows, and it held out 4 of all 36
+    shutil.rmtree(run / "data")
+    assert seen("b") is None
+
+
+# The aligned run trained on its folder's test.tsv. The last cut its documents, and held out most text.
 @pytest.mark.parametrize(
     ("name", "step", "loss"),
     [

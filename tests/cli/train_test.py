@@ -7,10 +7,13 @@ import subprocess
 import time
 
 import pytest
+from safetensors.numpy import load_file
 
+from tests import jobs
 from tests.jobs import sets
 
-SMALL = ["model.layers=2", "model.width=64", "clock.window=8", "train.log_every=5"]
+NETWORK = ["model.layers=2", "model.width=64", "train.log_every=5"]
+SMALL = [*NETWORK, "clock.window=8"]
 
 
 def lines(text):
@@ -138,6 +141,71 @@ def test_the_dry_run_predicts_the_peak(dlm, on_pairs, tmp_path, settings):
     assert plan["peak_bytes"] == pytest.approx(json.loads(dlm(*command).stdout)["peak_bytes"], rel=0.05)
 
 
+def test_a_dry_run_with_no_data_plans_the_recipes_full_rows(dlm, run, tmp_path):
+    (tmp_path / "text.txt").write_text("".join(f"line {number} of the text\n" for number in range(2000)))
+    small = sets(f"data.tokenizer={run} model.layers=2 train.batch=8 train.steps=4")
+    plan = ["train", "clock-openwebtext", *small, "--dry-run", "--json"]
+    without, with_data = (
+        json.loads(dlm(*plan, *data).stdout) for data in ([], ["--data", tmp_path / "text.txt"])
+    )
+    assert without == pytest.approx(with_data, rel=0.02)
+
+
+@pytest.mark.parametrize("recipe", ["clock-tiny", "smoothie-tiny"])
+def test_the_seed_reaches_every_matrix_that_starts_as_a_copier(dlm, on_pairs, tmp_path, recipe):
+    frozen = [*on_pairs[2:8], *sets(*NETWORK, "train.learning_rate=0 train.samples=0"), "--steps", 1]
+    for seed in (0, 1):
+        dlm("train", recipe, *frozen, "--seed", seed, "--out", tmp_path / str(seed))
+    first, second = (load_file(tmp_path / seed / "model.safetensors") for seed in "01")
+    matrices = [name for name in first if name.endswith(".weight") and first[name].any()]
+    assert len(matrices) > 8 and not [name for name in matrices if (first[name] == second[name]).all()]
+
+
+@pytest.mark.parametrize("method", "ar bclock bd3lm clock embedding mdlm replaid simplex smoothie".split())
+def test_two_ranks_take_each_tiny_recipe_as_it_is(dlm, build, on_pairs, tmp_path, method):
+    command = ["train", f"{method}-tiny", *on_pairs[2:8], "--stop-at", 1, "--threads", 1, "--out"]
+    dlm(*command, tmp_path / "one")
+    jobs.skip_without_mpi(build / "dlm")
+    jobs.run("mpirun", "-n", 2, build / "dlm", *command, tmp_path / "two")
+    assert jobs.outcome(tmp_path / "two") == jobs.outcome(tmp_path / "one")
+
+
+@pytest.mark.parametrize("recipe", ["clock-tiny", "ar-tiny", "smoothie-tiny"])
+def test_a_run_that_diverges_fails(dlm, on_pairs, tmp_path, recipe):
+    settings = sets(*NETWORK, "train.learning_rate=10 train.warmup=1 train.samples=0 train.valid_rows=0")
+    result = dlm("train", recipe, *on_pairs[2:8], *settings, "--steps", 20, "--out", tmp_path, status=1)
+    assert "train.learning_rate" in result.stderr.splitlines()[-1] and "finished" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "key"),
+    [
+        ("model.width=8192 model.heads=64", "lower model.width (8192)"),
+        ("train.batch=16000 model.hidden=4096", "lower train.micro_batch (8000"),
+        ("train.batch=1000000", "train.batch is 1000000"),
+    ],
+)
+def test_what_cannot_fit_is_refused_by_its_key(build, on_pairs, tmp_path, settings, key):
+    limited = ["sh", "-c", 'ulimit -v 4000000 && exec "$@"', "sh", build / "dlm"]
+    if subprocess.run([*limited, "recipes"], capture_output=True).returncode != 0:
+        pytest.skip("a sanitised build cannot start under a limit on its addresses")
+    _, errors = jobs.run(
+        *limited, *on_pairs, *sets(settings), "--threads", 1, "--out", tmp_path / "run", status=2
+    )
+    assert key in errors and not (tmp_path / "run").exists()
+
+
+def test_weights_are_tied_to_their_tokenizer(dlm, run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    text = (copy / "tokenizer.json").read_text()
+    (copy / "tokenizer.json").write_text(text.replace('"!"', "@@").replace('"#"', '"!"').replace("@@", '"#"'))
+    for command in (["sample", copy, "--prompt", "red"], ["eval", copy], ["train", "--resume", copy]):
+        assert "tokenizer.json: not the one" in dlm(*command, status=2).stderr
+    (copy / "history.jsonl").unlink()
+    for command in (["sample", copy, "--prompt", "red"], ["train", "--init", copy, "--dry-run"]):
+        assert "trained with another tokenizer.json" in dlm(*command, status=2).stderr
+
+
 def test_minutes_fixes_a_step_count_that_repeats_the_run(dlm, on_pairs, tmp_path):
     steps = json.loads(dlm(*on_pairs, "--minutes", 0.02, "--json", "--out", tmp_path / "a").stdout)["steps"]
     assert f"\nsteps = {steps}\n" in (tmp_path / "a/recipe.toml").read_text()
@@ -175,7 +243,7 @@ def test_programs_are_graded_by_their_results(dlm, tmp_path):
     for name, rows in [("taught", taught), ("asked", asked)]:
         (tmp_path / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     data = ["--data", tmp_path / "taught.jsonl", "--source", "q", "--target", "a"]
-    settings = sets(*SMALL, "data.valid_share=0", "train.batch=4", "train.warmup=5")
+    settings = sets(*NETWORK, "data.valid_share=0", "train.batch=4", "train.warmup=5")
     dlm("train", "ar-tiny", *data, *settings, "--steps", 150, "--out", tmp_path / "run")
     result = dlm("eval", tmp_path / "run", "--data", tmp_path / "asked.jsonl", "--programs", "--json")
     assert json.loads(result.stdout)["pass_at_1"] == 50
@@ -184,9 +252,8 @@ def test_programs_are_graded_by_their_results(dlm, tmp_path):
 @pytest.mark.parametrize("recipe", ["clock-tiny", "ar-tiny"])
 def test_plain_text_gets_likelier_as_training_goes_on(dlm, pairs, tmp_path, recipe):
     (tmp_path / "text.txt").write_text("".join(source + "\n" for source, _ in pairs))
-    settings = sets(
-        *SMALL, "train.warmup=5", "clock.prior_warmup=1", "data.context=8", "data.valid_share=0.2"
-    )
+    own = [*SMALL, "clock.prior_warmup=1"] if recipe == "clock-tiny" else NETWORK
+    settings = sets(*own, "train.warmup=5", "data.context=8", "data.valid_share=0.2")
     dlm("train", recipe, "--data", tmp_path / "text.txt", *settings, "--steps", 60, "--out", tmp_path / "run")
     first = next(line for line in lines((tmp_path / "run/metrics.jsonl").read_text()) if "valid_nats" in line)
     result = json.loads(dlm("eval", tmp_path / "run", "--json").stdout)
@@ -215,7 +282,7 @@ def test_the_built_in_task_needs_no_data(dlm, tmp_path):
         ("train ar-tiny --out x --set sample.sampler=standard", "does not fit the method ar, which has ar"),
         ("sample nowhere", "not a run folder"),
         ("sample RUN --prompt a --sampler best", "one of auto, standard, confidence, ssd, ar"),
-        ("sample RUN --prompt a --set model.layers=1", "can change after training"),
+        ("sample RUN --prompt a --set model.layers=1", "model.layers"),
         ("eval RUN --weights last", "ema, raw or best"),
         ("check softplus", "there are adamw"),
     ],

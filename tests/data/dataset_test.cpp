@@ -7,6 +7,8 @@
 #include <set>
 
 #include "data/shard_folder.h"
+#include "data/spool.h"
+#include "data/tokenised.h"
 #include "tests/catch.h"
 #include "tests/scratch_folder.h"
 
@@ -133,8 +135,11 @@ TEST_CASE("long pairs are cut or dropped, and counted") {
   SECTION("each side has what the other leaves, and at least half") {
     CHECK(rows() == std::vector<Tokens>{pair_row("abcdef", "AB"), pair_row("ab", "ABCDEF"),
                                         pair_row("abcd", "ABCD"), pair_row("ab", "AB")});
-    CHECK_THAT(files.notices, Mentions("sources cut to fit the context and length limits, of 4 pairs: 2"));
-    CHECK_THAT(files.notices, Mentions("targets cut to fit the context and length limits, of 4 pairs: 2"));
+    CHECK_THAT(files.notices, Mentions("sources cut to fit the context and length limits, of 4: 2"));
+    CHECK_THAT(files.notices, Mentions("targets cut to fit the context and length limits, of 4: 2"));
+    const Cuts cuts = load_split(options, bytes(), nullptr).cuts;
+    CHECK(std::tuple(cuts.sources, cuts.targets, cuts.dropped, cuts.dropped_tokens) ==
+          std::tuple(2, 2, 0, 20));
   }
   SECTION("a target length is reserved") {
     options.target_length = 6;
@@ -147,7 +152,8 @@ TEST_CASE("long pairs are cut or dropped, and counted") {
   SECTION("dropped") {
     options.drop_long = true;
     CHECK(rows() == std::vector<Tokens>{pair_row("ab", "AB")});
-    CHECK_THAT(files.notices, Mentions("pairs dropped to fit the context and length limits, of 4 pairs: 3"));
+    CHECK_THAT(files.notices, Mentions("dropped to fit the context and length limits, of 4: 3"));
+    CHECK(load_split(options, bytes(), nullptr).record_of_row == std::vector<int64_t>{3});
     options.context = 5;
     CHECK_THROWS_WITH(rows(), Mentions("no training row fits"));
   }
@@ -194,20 +200,20 @@ TEST_CASE("rows score every token of every document once, each prompted by the t
   const Token begin = files.tokenizer.special().begin, end = files.tokenizer.special().end;
   std::vector<Tokens> expected, joined;
   for (const std::string& word : words) {
-    expected.push_back(Tokens{begin} + bytes().encode(word.substr(0, options.target_length > 0 ? 12 : 99)) +
-                       Tokens{end});
+    expected.push_back(Tokens{begin} + bytes().encode(word) + Tokens{end});
   }
+  const int longest = std::min(options.context, options.target_length > 0 ? 14 : 99);
   bool closed = true, prompted = true;
   int64_t row = 0;
   for (const Tokens& tokens : all_rows(*data.train)) {
     if (closed) joined.push_back({begin});
     closed = data.train->shape(row++).closed;
-    prompted &= tokens[0] == joined.back().back() && (closed || std::ssize(tokens) == options.context);
+    prompted &= tokens[0] == joined.back().back() && (closed || std::ssize(tokens) == longest);
     joined.back().insert(joined.back().end(), tokens.begin() + 1, tokens.end());
   }
   CHECK(prompted);
   CHECK(joined == expected);
-  CHECK((files.notices.find("documents cut") != std::string::npos) == (options.target_length > 0));
+  CHECK(data.cuts.dropped_tokens == 0);
 }
 
 TEST_CASE("packed rows are slices of the documents end to end") {
@@ -229,6 +235,8 @@ TEST_CASE("packed rows are slices of the documents end to end") {
   CHECK(all_rows(*files.load(options).train) == expected);
   CHECK_THAT(files.notices,
              Mentions(concat("tokens dropped after the last full row: ", (stream.size() - 1) % 49)));
+  expected.emplace_back(stream.begin() + 49 * std::ssize(expected), stream.end());
+  CHECK(all_rows(*load_split(options, files.tokenizer, nullptr).rows) == expected);
   options.context = 100'000;
   CHECK(all_rows(*files.load(options).train) == std::vector<Tokens>{stream});
 }
@@ -261,6 +269,85 @@ TEST_CASE("validation takes whole sources, chosen by content") {
   CHECK(held_out(1e-12, 7).size() == 1);
   CHECK(held_out(0.999999, 5000).size() == 999);
   CHECK_THROWS_WITH(held_out(1, 7), Mentions("data.valid_share"));
+}
+
+TEST_CASE("the held-out share is bounded in size") {
+  Files files;
+  const auto held_share = [&](DataOptions options) {
+    options.valid_share = 0.05;
+    const Dataset data = files.load(options);
+    const auto tokens = [](const Corpus& rows) {
+      double sum = 0;
+      for (int64_t row = 0; row < rows.size(); ++row) sum += rows.shape(row).target;
+      return sum;
+    };
+    return tokens(*data.valid.rows) / (tokens(*data.valid.rows) + tokens(*data.train));
+  };
+  const unsigned seed = GENERATE(1, 2, 3, 4);
+  const Texts words = random_words(3000, seed);
+  std::string novel, table;
+  for (const std::string& word : words) novel += word + " ";
+  CHECK(held_share(files.documents({novel, "a line of notes"})) == Approx(0.05).margin(0.002));
+  CHECK(held_share(files.documents({novel})) == Approx(0.05).margin(0.002));
+  CHECK(held_share(files.documents({novel, "x" + novel, "y" + novel})) == Approx(0.05).margin(0.002));
+  for (size_t i = 0; i < words.size(); ++i) table += concat("source ", seed + i % 3, "\t", words[i], "\t\n");
+  CHECK(held_share(files.pairs(table)) == Approx(0.05).margin(0.02));
+}
+
+TEST_CASE("a document that is cut loses no text, and its end has no say in the tokenizer") {
+  Files files;
+  std::string novel;
+  for (int i = 0; i < 1000; ++i) novel += i < 951 ? "abé " : "xyé ";
+  DataOptions options = files.documents({novel});
+  options.valid_share = 0.05;
+  options.context = 10'000;
+  const Dataset data = load_dataset(options, {}, nullptr);
+  const auto text = [&](const Corpus& rows) { return data.tokenizer.decode(rows.at(0).tokens); };
+  CHECK(text(*data.train) + " " + text(*data.valid.rows) + " " == novel);
+  CHECK(data.tokenizer.encode("ab").size() == 1);
+  CHECK(data.tokenizer.encode("xy").size() == 2);
+}
+
+TEST_CASE("trained texts are found again, whatever the context and the packing") {
+  Files files;
+  if (GENERATE(false, true)) files.tokenizer = bytes_with_one_special();
+  const size_t room = GENERATE(0, 1 << 20);
+  const auto trained_on = [&](const DataOptions& options) {
+    Spool spool(room);
+    TrainedTexts::write_hashes(tokenise(options, files.tokenizer, {}, nullptr).train,
+                               files.tokenizer.special(), [&](std::string_view part) { spool.write(part); });
+    TrainedTexts texts;
+    texts.add(spool.finish(), "hashes");
+    return texts;
+  };
+  using Flags = std::vector<bool>;
+  const std::string start(512, 'a');
+  const TrainedTexts texts = trained_on(files.documents({"seen", start + "b"}));
+  DataOptions options = files.documents({"other", start + std::string(200, 'c'), "seen"});
+  options.context = 257;
+  const auto overlap = [&] { return texts.overlap(load_split(options, files.tokenizer, nullptr)); };
+  CHECK(overlap().rows == Flags{false, true, true, false, true});
+  options.pack = true;
+  options.context = 301;
+  CHECK(overlap().rows == Flags{true, true, true});
+  options.context = 7;
+  const Flags packed = overlap().rows;
+  CHECK(std::ranges::count(packed, true) == Approx(512 / 6 + 2).margin(1));
+  CHECK((!packed.front() && packed.back()));
+
+  options = files.pairs("seen\tnew\t\nnew\tseen\tnewer\n");
+  CHECK(overlap().rows == Flags{false, true, false});
+  CHECK(overlap().sources == Flags{true, false});
+}
+
+TEST_CASE("a split's hash follows its text alone") {
+  Files files;
+  DataOptions options = files.pairs("ab\tcd\te\n");
+  const std::string hash = load_split(options, bytes(), nullptr).hash;
+  options.context = 5;
+  CHECK(split_of({{"ab", {"cd", "e"}}}, options, bytes_with_one_special(), nullptr).hash == hash);
+  CHECK(split_of({{"a", {"cd", "e"}}}, options, bytes(), nullptr).hash != hash);
+  CHECK(split_of({{"ab", {"c", "de"}}}, options, bytes(), nullptr).hash != hash);
 }
 
 TEST_CASE("validation files merge a source's references, and evaluation keeps rows apart") {
@@ -304,6 +391,7 @@ TEST_CASE("a shard folder gives the rows of its files, at any context and thread
     CHECK(all_rows(*mapped.valid.rows) == all_rows(*direct.valid.rows));
     REQUIRE(mapped.valid.pairs.size() == direct.valid.pairs.size());
     if (pairs) CHECK(mapped.valid.pairs.at(0).targets == direct.valid.pairs.at(0).targets);
+    CHECK(mapped.valid.hash == direct.valid.hash);
     CHECK(mapped.fingerprint == direct.fingerprint);
     fingerprints.insert(mapped.fingerprint);
   }

@@ -1,0 +1,71 @@
+"""A setting that the user gives, and that can have no effect, is refused."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.jobs import sets
+
+STORED = Path(__file__).parent
+PAIRS = f"--data {STORED}/format1/pairs.tsv --source source --target target"
+TEXT = f"--data {STORED}/format1_documents/data"
+
+
+@pytest.mark.parametrize(
+    ("command", "key", "cause"),
+    [
+        ("train ar-tiny --set embeddings.table=gpt2", "embeddings.table", "the method is ar"),
+        ("train ar-tiny --set clock.window=8", "clock.window", "the method is ar"),
+        ("train replaid-tiny --set clock.shared_time=1", "clock.shared_time", "clock.kind is full"),
+        ("train simplex-tiny --set smoothie.sigma_min=3", "smoothie.sigma_min", "the method is simplex"),
+        ("train smoothie-tiny --set sample.temperature=5", "sample.temperature", "the method is smoothie"),
+        ("train clock-tiny --source a", "data.source", "the data is the built-in task"),
+        (f"train clock-tiny {PAIRS} --set data.pack=true", "data.pack", "pairs are never packed"),
+        (f"train clock-tiny {TEXT} --set model.aligned=true", "model.aligned", "plain text has no source"),
+        (
+            f"train clock-tiny {PAIRS} --valid x --set data.valid_share=0.5",
+            "data.valid_share",
+            "validation has",
+        ),
+        (
+            f"train clock-tiny --data {STORED}/format1_aligned/data --set run.conditional=true",
+            "run.conditional",
+            "a run writes it",
+        ),
+        ("data x --tokenizer y --vocabulary 300 --out z", "data.vocabulary", "the tokenizer is named"),
+        ("data x --print --valid-share 0.5", "data.valid_share", "no tokenizer or split is made"),
+        ("embed x --set embeddings.window=3", "embeddings.window", "the table is named"),
+        ("embed x --set model.layers=3", "model.layers", "only training reads it"),
+    ],
+)
+def test_an_idle_setting_is_refused_with_its_cause(dlm, tmp_path, command, key, cause):
+    out = ["--out", "run"] if command.startswith("train") else []
+    errors = dlm(*command.split(), *out, status=2, cwd=tmp_path).stderr
+    assert f"{key} has no effect, since {cause}" in errors and errors.count("\n") == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_recipe_file_is_held_to_the_keys_that_its_writer_chose(dlm, tmp_path):
+    path = tmp_path / "mine.toml"
+
+    def plan(text, *flags, status=0):
+        path.write_text(text)
+        return dlm("train", path, *PAIRS.split(), *flags, "--dry-run", status=status).stderr
+
+    own = 'base = "clock-tiny"\n[clock]\nwindow = 9\n'
+    plan(own)
+    assert "mine.toml:3: clock.window has no effect" in plan(own, *sets("model.method=ar"), status=2)
+    listing = dlm("recipes", "ar-tiny").stdout
+    plan(listing.replace("layers = 4", "layers = 2"))
+    assert "clock.window has no effect" in plan(listing.replace("window = 4", "window = 9"), status=2)
+    plan((STORED / "format1_smoothie/recipe.toml").read_text().replace("temperature = -1", "temperature = 5"))
+
+
+def test_every_scope_names_real_keys(dlm):
+    keys, table = set(), ""
+    for line in dlm("recipes", "--keys").stdout.splitlines():
+        table = line[1:-1] + "." if line.startswith("[") else table
+        keys |= {table, table + line.split(" ")[0]}
+    named = re.findall(r'"([a-z]+\.\w*)"', (STORED.parents[1] / "train/key_scopes.cpp").read_text())
+    assert len(named) > 80 and set(named) <= keys
