@@ -5,6 +5,7 @@
 
 #include "cli/terminal.h"
 #include "engine/launch.h"
+#include "engine/launcher_pause.h"
 
 namespace dlm {
 
@@ -24,8 +25,13 @@ int Job::run(const std::function<int()>& body) {
     fail(2, "--gpus starts its own ranks; under mpirun or srun, leave it out");
   }
   try {
-    start();
-    const int status = porting_flags_.run(body);
+    int status = 0;
+    {
+      LauncherPause pause;  // ends first, since leaving needs the launcher
+      start();
+      pause.arm(*ranks_);
+      status = porting_flags_.run(body);
+    }
     ranks_->leave();
     return ranks_->leads() ? status : 0;
   } catch (const std::exception& error) {

@@ -1,8 +1,12 @@
 #include "engine/launch.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 namespace dlm {
 namespace {
@@ -17,6 +21,18 @@ constexpr Launcher kLaunchers[] = {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZ
                                    {"PMI_RANK", "PMI_SIZE"},
                                    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
 
+// The shell of `srun -n 4 --pty bash` hands its task's variables to each command typed there, and the other
+// tasks run no such command. What a launcher starts from that shell has no terminal.
+bool is_typed_in_a_task() {
+  const char* task = std::getenv("SLURM_TASK_PID");
+  if (std::getenv("SLURM_PTY_PORT") == nullptr || std::getenv("OMPI_COMM_WORLD_RANK") != nullptr ||
+      (task != nullptr && std::atoi(task) == getpid())) {
+    return false;
+  }
+  const int terminal = open("/dev/tty", O_RDONLY);
+  return terminal >= 0 && close(terminal) == 0;
+}
+
 }  // namespace
 
 bool set_mpi_ranks(Ranks* (*make)(int rank, int count)) {
@@ -28,10 +44,11 @@ Ranks& launched_ranks() {
   for (const Launcher& launcher : kLaunchers) {
     const char *rank = std::getenv(launcher.rank), *count = std::getenv(launcher.count);
     if (rank == nullptr || count == nullptr) continue;
-    if (std::atoi(count) <= 1) break;
+    if (std::atoi(count) <= 1 || is_typed_in_a_task()) break;
     if (make_mpi_ranks == nullptr) {
-      throw InputError(concat(launcher.count, " is ", count,
-                              ", but this build has no MPI; rebuild with it, or start one process"));
+      throw InputError(
+          concat(launcher.count, " is ", count,
+                 ", but this build has no MPI; rebuild with it, or unset that to run as one process"));
     }
     return *make_mpi_ranks(std::atoi(rank), std::atoi(count));
   }
@@ -46,17 +63,19 @@ std::string device_for_rank(const std::string& name, const Ranks& ranks, bool ne
   }
   const char* kernels = open_device(name, {.shape_only = true})->kernels();
   const std::string prefix = std::string(kernels, std::strcspn(kernels, ":")) + ":";
-  int numbered = 0;
-  for (const DeviceListing& device : list_devices())
-    numbered += device.name.starts_with(prefix) && std::isdigit(device.name[prefix.size()]) != 0 ? 1 : 0;
-  // A launcher may show each rank its own GPU and no other.
-  if (numbered <= 1 && !needs_gpu) return name;
-  if (numbered < ranks.local_count()) {
-    throw InputError(concat("each rank needs a GPU of its own, and this machine has ", numbered, " for ",
-                            ranks.local_count(),
-                            numbered == 0 ? "; ranks on CPUs are started by mpirun" : ""));
+  std::vector<std::string> gpus;
+  for (const DeviceListing& device : list_devices()) {
+    if (device.usable && device.name.starts_with(prefix) && std::isdigit(device.name[prefix.size()]) != 0)
+      gpus.push_back(device.name);
   }
-  return concat(prefix, ranks.local_rank());
+  // A launcher may show each rank its own GPU and no other. Ranks that sum gradients check that it has.
+  if (gpus.size() <= 1 && !needs_gpu) return name;
+  if (std::cmp_less(gpus.size(), ranks.local_count())) {
+    throw InputError(concat("each rank needs a GPU of its own, and this machine has ", gpus.size(), " for ",
+                            ranks.local_count(),
+                            gpus.empty() ? "; ranks on CPUs are started by mpirun" : ""));
+  }
+  return gpus[ranks.local_rank()];
 }
 
 }  // namespace dlm

@@ -13,8 +13,8 @@ Ranks& launched_ranks();
 // or device has been started.
 Ranks& fork_ranks(int count);
 
-// The device that this rank should open for `name`: of a numbered kind, the one that matches its place on its
-// machine. With `needs_gpu` there must be such a device for each rank.
+// The device that this rank should open for `name`: of a numbered kind, the usable one that matches its place
+// on its machine. With `needs_gpu` there must be such a device for each rank.
 std::string device_for_rank(const std::string& name, const Ranks& ranks, bool needs_gpu);
 
 // For engine/mpi/, if it is built.

@@ -66,8 +66,10 @@ void Ranks::join(int timeout) {
   std::array<char, 256> machine{};
   gethostname(machine.data(), machine.size() - 1);
   const auto machines = gather(machine);
-  local_rank_ = static_cast<int>(std::count(machines.begin(), machines.begin() + rank_, machine));
-  local_count_ = static_cast<int>(std::count(machines.begin(), machines.end(), machine));
+  local_.clear();
+  for (int rank = 0; rank < count_; ++rank) {
+    if (machines[rank] == machine) local_.push_back(rank);
+  }
 }
 
 void Ranks::leave() {

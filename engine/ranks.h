@@ -24,8 +24,8 @@ class Ranks {
   int count() const { return count_; }
   bool leads() const { return rank_ == 0; }
   // Among the ranks on this machine.
-  int local_rank() const { return local_rank_; }
-  int local_count() const { return local_count_; }
+  int local_rank() const { return static_cast<int>(std::ranges::find(local_, rank_) - local_.begin()); }
+  int local_count() const { return static_cast<int>(local_.size()); }
 
   // This rank's part of `total` things. The parts follow each other in the order of the ranks.
   struct Share {
@@ -43,7 +43,15 @@ class Ranks {
     exchange(&mine, all.data(), sizeof(T));
     return all;
   }
-  // The same for vectors or strings, whose lengths may differ.
+  // Those of the ranks on this machine. Every rank calls it.
+  template <class T>
+  std::vector<T> gather_local(const T& mine) {
+    const std::vector<T> all = gather(mine);
+    std::vector<T> local(local_.size());
+    std::ranges::transform(local_, local.begin(), [&all](int rank) { return all[rank]; });
+    return local;
+  }
+  // Like `gather`, for vectors or strings, whose lengths may differ.
   template <class List>
   std::vector<List> gather_lists(List mine) {
     const std::vector<size_t> sizes = gather(mine.size());
@@ -96,7 +104,8 @@ class Ranks {
   void exchange(const void* mine, void* all, size_t bytes);
   [[noreturn]] void watch(int timeout);
 
-  int rank_, count_, local_rank_ = 0, local_count_ = 1;
+  int rank_, count_;
+  std::vector<int> local_{rank_};  // the ranks on this machine
   bool has_left_ = false;
   std::atomic<const char*> awaited_ = nullptr;
   std::atomic<int64_t> idle_ticks_ = 0;

@@ -36,8 +36,10 @@ class MpiRanks : public Ranks {
     MPI_Comm_rank(MPI_COMM_WORLD, &found_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &found_count);
     if (found_rank != rank() || found_count != count()) {
-      throw InputError(concat("the launcher started ", count(), " ranks, but MPI sees ", found_count,
-                              "; use the mpirun of this build's MPI, or srun --mpi=pmix"));
+      throw InputError(
+          concat("the launcher started ", count(), " ranks, but MPI sees ", found_count,
+                 "; use the mpirun of this build's MPI, or srun --mpi=pmix; in a shell that srun "
+                 "started, unset SLURM_STEP_NUM_TASKS to run as one process"));
     }
   }
 

@@ -2,6 +2,8 @@
 
 #include <nccl.h>
 
+#include <cstdlib>
+#include <cstring>
 #include <exception>
 
 #include "engine/build_facts.h"
@@ -20,6 +22,43 @@ void check_nccl(ncclResult_t status, const char* what) {
 struct SharedId {
   ncclUniqueId id;
 };
+
+// A GPU's number depends on what its process is shown, and its UUID does not.
+struct Uuid {
+  char bytes[16];
+  bool operator==(const Uuid&) const = default;
+};
+
+Uuid uuid_of(int ordinal) {
+  cudaDeviceProp properties;
+  check_cuda(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  Uuid uuid{};
+  std::memcpy(uuid.bytes, properties.uuid.bytes, sizeof uuid.bytes);
+  return uuid;
+}
+
+// NCCL refuses two ranks on one GPU. Where Slurm has bound each task to its GPU, the others are out of a
+// rank's reach, and NCCL may crash.
+void expect_own_gpus(Ranks& ranks) {
+  int own = 0, shown = 0;
+  check_cuda(cudaGetDevice(&own), "cudaGetDevice");
+  check_cuda(cudaGetDeviceCount(&shown), "cudaGetDeviceCount");
+  const std::vector<Uuid> taken = ranks.gather_local(uuid_of(own));
+  if (const int sharing = ranks.most(static_cast<int>(std::ranges::count(taken, uuid_of(own))));
+      sharing > 1) {
+    throw InputError(
+        concat("each rank needs a GPU of its own, and ", sharing,
+               " would share one; start no more ranks than a machine has GPUs, or use --device cpu"));
+  }
+  const bool is_bound = std::getenv("SLURM_GPUS_PER_TASK") || std::getenv("SLURM_NTASKS_PER_GPU") ||
+                        std::getenv("SLURM_GPU_BIND") || std::getenv("SLURM_TRES_BIND");
+  if (ranks.most(is_bound && shown < ranks.local_count()) > 0) {
+    throw InputError(
+        "Slurm hides the ranks' GPUs from each other, which can crash NCCL; ask for --gpus-per-node in place "
+        "of "
+        "--gpus-per-task, or add --gpu-bind=none");
+  }
+}
 
 class NcclReducer : public Reducer {
  public:
@@ -78,6 +117,7 @@ class NcclReducer : public Reducer {
 };
 
 std::unique_ptr<Reducer> make_reducer(Device& device, Ranks& ranks) {
+  expect_own_gpus(ranks);
   return std::make_unique<NcclReducer>(static_cast<Cuda&>(device), ranks);
 }
 

@@ -1,5 +1,6 @@
 """Training, evaluation and sampling under a real mpirun, and what happens when a run goes wrong."""
 
+import contextlib
 import json
 import os
 import random
@@ -8,7 +9,9 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +27,7 @@ from tests.jobs import (
     wait_until,
 )
 
+ROOT = Path(__file__).resolve().parents[2]
 # Five micro-batches, the last one short, which no count of ranks but one shares evenly.
 TINY = sets(
     "model.layers=2 model.width=32 model.heads=2 data.vocabulary=300 data.valid_share=0.3 train.batch=9"
@@ -135,6 +139,7 @@ def test_a_launcher_that_mpi_does_not_know_is_refused(on, training, tmp_path):
     slurm = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2", "OMPI_MCA_ess_singleton_isolated": "1"}
     _, errors = run(*on(None), *training(tmp_path), status=2, **slurm)
     assert "MPI sees 1" in errors or "this build has no MPI" in errors
+    assert "to run as one process" in errors
 
 
 def test_gpus_are_not_made_of_cpus(on, training, tmp_path):
@@ -150,6 +155,76 @@ def test_a_signal_to_one_rank_or_to_mpirun_saves_and_stops_all(dlm, on, training
         step = json.loads(finish(job, 128 + stop)[0])["step"]
     dlm(*training(tmp_path / "b", steps=FOR_EVER), "--stop-at", step)
     assert outcome(tmp_path / "a") == outcome(tmp_path / "b")
+
+
+def is_suspended(process):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(process)], capture_output=True, text=True).stdout
+    return state.strip().startswith("T")
+
+
+@contextlib.contextmanager
+def terminated_in_a_long_step(on, training, folder):
+    """mpirun has passed SIGTERM on to rank 0, which waits for a rank that is held up."""
+    with started(*on(2), *training(folder, steps=FOR_EVER)) as job:
+        wait_until(has_logged(folder), job)
+        ranks = children_of(job.pid)
+        job.terminate()
+        while not is_suspended(job.pid):  # mpirun wakes its ranks before it signals them
+            assert job.poll() is None
+            os.kill(ranks[-1], signal.SIGSTOP)
+        yield job, ranks
+
+
+def test_sigterm_to_mpirun_saves_however_long_the_step_takes(dlm, on, training, tmp_path):
+    with terminated_in_a_long_step(on, training, tmp_path / "a") as (job, ranks):
+        time.sleep(2)  # twice what mpirun allows
+        assert not (tmp_path / "a/checkpoint.safetensors").exists()
+        os.kill(ranks[-1], signal.SIGCONT)
+        step = re.search(r"saved at step (\d+)", finish(job, None)[1])[1]
+    dlm(*training(tmp_path / "b", steps=FOR_EVER), "--stop-at", step)
+    assert outcome(tmp_path / "a") == outcome(tmp_path / "b")
+
+
+def test_mpirun_goes_on_if_the_ranks_that_suspended_it_are_killed(on, training, tmp_path):
+    with terminated_in_a_long_step(on, training, tmp_path) as (job, ranks):
+        for rank in ranks:
+            os.kill(rank, signal.SIGKILL)
+        finish(job, None)
+
+
+# Like Slurm's, it passes SIGUSR1 on to its tasks, and on SIGTERM it kills them.
+SRUN = """#!/bin/bash
+while [[ $1 == --* ]]; do shift; done
+"$@" &
+trap 'kill -USR1 $!' USR1
+trap 'kill -KILL $!' TERM
+wait $! || wait $!
+"""
+
+
+@pytest.mark.parametrize("planted", [False, True], ids=["as printed", "with exec srun"])
+def test_the_manuals_slurm_script_saves_on_sigterm(dlm, build, training, tmp_path, planted):
+    script = re.search(r"```bash\n(.*?)```", (ROOT / "docs/parallel.md").read_text(), re.S)[1]
+    if planted:
+        script = re.sub(r"(?m)^(srun .*) &$", r"exec \1", script)
+    (tmp_path / "srun").write_text(SRUN)
+    (tmp_path / "srun").chmod(0o755)
+    folder = tmp_path / "runs/clock"
+    dlm(*training(folder, steps=FOR_EVER), "--stop-at", 1)
+    before, logged = outcome(folder)[0], (folder / "metrics.jsonl").stat().st_size
+    path = f"{tmp_path}:{build}:{os.environ['PATH']}"
+    with started("bash", "-c", script, HOME=str(tmp_path), PATH=path, OMP_NUM_THREADS="1") as job:
+        wait_until(lambda: (folder / "metrics.jsonl").stat().st_size > logged, job)
+        job.terminate()
+        finish(job, 128 + (signal.SIGKILL if planted else signal.SIGUSR1))
+    assert (outcome(folder)[0] == before) == planted
+
+
+def test_a_command_typed_in_sruns_shell_is_one_process(build, training, alone, tmp_path):
+    slurm = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1", "SLURM_TASK_PID": "1"}
+    in_terminal = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
+    run(sys.executable, "-c", in_terminal, build / "dlm", *training(tmp_path), **slurm)
+    assert outcome(tmp_path) == outcome(alone["clock"])
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def emulate(build):
 
 
 def counts_in(errors):
-    """What DLM_EMULATE_STATISTICS=1 prints, by name: "kernels", "cublas calls", "replayed kernels" and so on."""
+    """What DLM_EMULATE_STATISTICS=1 prints, by name: "kernels", "replayed kernels" and so on."""
     line = next(line for line in errors.splitlines() if line.endswith("bank conflicts"))
     return {name: int(count) for count, name in re.findall(r"(\d+) ([a-z ]+)", line)}
 

@@ -56,6 +56,36 @@ def test_mpirun_gives_each_rank_its_own_gpu(program, training, alone, tmp_path):
     assert outcome(tmp_path) == outcome(alone["ar-tiny"])
 
 
+def test_ranks_may_sample_on_one_gpu_but_not_train(program, training, alone, tmp_path):
+    skip_without_mpi(program)
+    errors = run("mpirun", "-n", 2, *training(tmp_path / "run"), status=2)[1]
+    assert errors.count("a GPU of its own, and 2 would share one") == 1 and not (tmp_path / "run").exists()
+    flags = ["--device", "cuda", "-n", 2, *sets("sample.max_tokens=2")]
+    run("mpirun", "-n", 2, program, "sample", alone["ar-tiny"], *flags)
+
+
+@pytest.mark.parametrize(
+    ("shown", "slurm", "message"),
+    [
+        (["0", "2"], {}, None),
+        (["1", "1"], {}, "would share one"),
+        (["0,1", "1,0"], {}, "would share one"),
+        (["0", "2"], {"SLURM_GPUS_PER_TASK": "1"}, "ask for --gpus-per-node"),
+        (["0,1", "0,1"], {"SLURM_GPUS_PER_TASK": "1", "SLURM_GPU_BIND": "none"}, None),
+    ],
+)
+def test_a_launcher_may_choose_the_gpus(program, training, alone, tmp_path, shown, slurm, message):
+    skip_without_mpi(program)
+    first, second = (["-n", 1, "env", f"CUDA_VISIBLE_DEVICES={gpus}", *training(tmp_path)] for gpus in shown)
+    errors = run("mpirun", *first, ":", *second, status=2 if message else 0, **GPUS, **slurm)[1]
+    assert message in errors if message else outcome(tmp_path) == outcome(alone["ar-tiny"])
+
+
+def test_ranks_pass_over_an_old_gpu(training, alone, tmp_path):
+    run(*training(tmp_path, 2), **GPUS, DLM_EMULATE_SM="90,70,90")
+    assert outcome(tmp_path) == outcome(alone["ar-tiny"])
+
+
 def test_the_fp32_sum_is_close_but_does_not_repeat(training, alone, tmp_path):
     for name in "ab":
         run(*training(tmp_path / name, 3), *sets("train.exact_sum=false"), **GPUS)
