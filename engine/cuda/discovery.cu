@@ -15,7 +15,7 @@ GpuFacts facts_of(int ordinal) {
   check_cuda(cudaGetDeviceProperties(&gpu, ordinal), "cudaGetDeviceProperties");
   const int capability = 10 * gpu.major + gpu.minor;
   return {concat(gpu.name, " (sm_", capability, ", ", gpu.totalGlobalMem >> 20, " MiB)"), capability,
-          gpu.multiProcessorCount, gpu.sharedMemPerBlockOptin};
+          gpu.multiProcessorCount, gpu.sharedMemPerBlockOptin, static_cast<int64_t>(gpu.totalGlobalMem)};
 }
 
 // From sm_80 on a build holds PTX too, which later GPUs compile. Code for sm_75 lacks their instructions.

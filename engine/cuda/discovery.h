@@ -14,6 +14,7 @@ struct GpuFacts {
   int capability = 90;  // 75 for sm_75
   int multiprocessors = 132;
   size_t shared_limit = 227 << 10;  // bytes a block
+  int64_t memory_bytes = int64_t{80} << 30;
 };
 
 // Starts none of them, since that would take memory on each.
