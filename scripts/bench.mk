@@ -13,6 +13,5 @@ $(BUILD)/smoothing_bench: $(call objects,bench/smoothing.cpp) $(LIBRARY_OBJECTS)
 	$(LINK)
 
 # Our side of bench/tokenizer.py.
-$(BUILD)/tokenizer_bench: $(call objects,bench/tokenizer.cpp data/files.cpp data/tokenizer.cpp \
-                            $(sort $(wildcard data/tokenizer/*.cpp)))
+$(BUILD)/tokenizer_bench: $(call objects,bench/tokenizer.cpp) $(LIBRARY_OBJECTS) $(DEVICE_OBJECTS) $(SIMD_OBJECTS)
 	$(LINK)
