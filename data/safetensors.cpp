@@ -22,11 +22,11 @@ constexpr size_t kMostDimensions = 32;
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kFormat = "1";
 
-// 0 for an unknown type.
+// 0 for the format's many other types. No caller reads those, so any length passes for them.
 int64_t element_size(const std::string& dtype) {
   static const std::map<std::string, int64_t> sizes = {
-      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"U16", 2}, {"I16", 2}, {"F16", 2},
-      {"BF16", 2}, {"U32", 4}, {"I32", 4}, {"F32", 4},     {"U64", 8},     {"I64", 8}, {"F64", 8}};
+      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"U16", 2}, {"I16", 2}, {"F16", 2}, {"BF16", 2},
+      {"U32", 4},  {"I32", 4}, {"F32", 4}, {"U64", 8}, {"I64", 8}, {"F64", 8}};
   const auto found = sizes.find(dtype);
   return found == sizes.end() ? 0 : found->second;
 }
@@ -34,12 +34,11 @@ int64_t element_size(const std::string& dtype) {
 // What is wrong with a tensor's description, or nothing.
 std::string fault_of(const StoredTensor& tensor) {
   int64_t bytes = element_size(tensor.dtype);
-  if (bytes == 0) return concat("unknown dtype ", tensor.dtype.substr(0, 40));
   if (tensor.shape.size() > kMostDimensions) return concat("more than ", kMostDimensions, " dimensions");
   for (const int64_t extent : tensor.shape) {
     if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) return "impossible shape";
   }
-  if (static_cast<size_t>(bytes) == tensor.bytes.size()) return "";
+  if (element_size(tensor.dtype) == 0 || static_cast<size_t>(bytes) == tensor.bytes.size()) return "";
   return concat("its shape needs ", bytes, " bytes, but it has ", tensor.bytes.size());
 }
 
@@ -151,7 +150,7 @@ void write_safetensors(const std::string& path, std::span<const StoredTensor> te
   }
   std::string header = entries.dump(-1, ' ', false, Json::error_handler_t::replace);
   header.resize((header.size() + 7) / 8 * 8, ' ');
-  check_json_limits(header, kHeaderLimits);  // never write what cannot be read back
+  parse_json_object(header, kHeaderLimits);  // never write what cannot be read back
   const uint64_t length = header.size();
 
   AtomicFile file(path);

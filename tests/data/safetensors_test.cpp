@@ -48,6 +48,16 @@ TEST_CASE("tensors that could not be read back are not written") {
   CHECK(!std::filesystem::exists(folder / "t"));
 }
 
+TEST_CASE("tensors of types that dlm never reads do not hide the others") {
+  const std::string bytes =
+      file_of(concat("{", entry("w", "F32", "1", "0,4"), ",", entry("scale", "F8_E8M0", "2", "4,6"), ",",
+                     entry("packed", "F4", "2", "6,7"), "}"),
+              "1234567");
+  const Safetensors file("t", {nullptr, bytes});
+  CHECK(file.at("w").bytes.size() == 4);
+  CHECK(file.at("scale").dtype == "F8_E8M0");
+}
+
 TEST_CASE("a damaged safetensors file is refused with its cause") {
   const auto with = [](const std::string& entries) { return file_of("{" + entries + "}", "1234"); };
   const std::string whole = entry("a", "F32", "1", "0,4");
@@ -60,7 +70,6 @@ TEST_CASE("a damaged safetensors file is refused with its cause") {
       {with(R"("a":[[[0]]])"), "nested more than 3 deep"},
       {with(R"("a":1)"), "tensor a: dtype must be a string"},
       {with(R"("__metadata__":{"step":7})"), "must map strings to strings"},
-      {with(entry("a", "F24", "1", "0,4")), "unknown dtype F24"},
       {with(entry("a", "F32", "-1", "0,4")), "shape must be a list of sizes"},
       {with(entry("a", "F32", "1.0", "0,4")), "shape must be a list of sizes"},
       {with(entry("a", "F32", "4611686018427387905", "0,4")), "impossible shape"},

@@ -1,0 +1,75 @@
+#include "data/bounded_json.h"
+
+#include <vector>
+
+namespace dlm {
+namespace {
+
+using Json = nlohmann::json;
+
+// Builds the tree from the parser's events, and stops at a limit before memory is spent.
+class BoundedTree final : public nlohmann::json_sax<Json> {
+ public:
+  BoundedTree(Json& root, const JsonLimits& limits) : next_(&root), limits_(limits) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_float(number_float_t value, const string_t&) override { return add(value); }
+  bool string(string_t& value) override { return add(value); }
+  bool binary(binary_t&) override { return false; }
+  bool start_object(size_t) override { return add(Json::object()); }
+  bool start_array(size_t) override { return add(Json::array()); }
+  bool end_object() override { return end_array(); }
+
+  bool end_array() override {
+    open_.pop_back();
+    return true;
+  }
+
+  bool key(string_t& name) override {
+    const auto [member, is_new] = open_.back()->get_ref<Json::object_t&>().try_emplace(name);
+    if (!is_new) throw InputError("a JSON object has the same key twice");
+    next_ = &member->second;
+    return true;
+  }
+
+  bool parse_error(size_t offset, const std::string&, const Json::exception& error) override {
+    const bool overflow = dynamic_cast<const Json::out_of_range*>(&error) != nullptr;
+    throw InputError(overflow ? "a number is too large" : concat("byte ", offset - 1, ": not valid JSON"));
+  }
+
+ private:
+  bool add(Json value) {
+    if (++values_ > limits_.values) throw InputError(concat("more than ", limits_.values, " JSON values"));
+    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
+    *next_ = std::move(value);
+    if (next_->is_structured()) open_.push_back(next_);
+    if (std::ssize(open_) > limits_.nesting)
+      throw InputError(concat("nested more than ", limits_.nesting, " deep"));
+    return true;
+  }
+
+  Json* next_;
+  std::vector<Json*> open_;
+  const JsonLimits& limits_;
+  size_t values_ = 0;
+};
+
+}  // namespace
+
+Json parse_json_object(std::string_view text, const JsonLimits& limits) {
+  if (text.size() > limits.mebibytes << 20)
+    throw InputError(concat("larger than ", limits.mebibytes, " MiB"));
+  if (const size_t zero = text.find('\0');
+      zero != std::string_view::npos)  // the parser would take it for the end
+    throw InputError(concat("byte ", zero, ": not JSON: a zero byte"));
+  Json root;
+  BoundedTree tree(root, limits);
+  Json::sax_parse(text, &tree);
+  if (!root.is_object()) throw InputError("not a JSON object");
+  return root;
+}
+
+}  // namespace dlm
