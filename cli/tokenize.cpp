@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/terminal.h"
 #include "data/readers/text_stream.h"
+#include "data/readers/unpack.h"
 #include "data/tokenizer.h"
 #include "engine/error.h"
 
@@ -43,8 +44,13 @@ class Tokenize : public Command {
   }
 
   int run() override {
-    TextStream input(path_);
     const Tokenizer tokenizer = Tokenizer::load(name_);
+    unpack_one(path_, [&](Input& file) { convert_lines(tokenizer, TextStream(file)); });
+    return 0;
+  }
+
+ private:
+  void convert_lines(const Tokenizer& tokenizer, TextStream input) const {
     constexpr size_t kBatchBytes = 1 << 16;  // printing flushes, which is too slow to do for each line
     std::string batch;
     const auto print_batch = [&batch] {
@@ -62,10 +68,8 @@ class Tokenize : public Command {
       if (batch.size() >= kBatchBytes) print_batch();
     }
     print_batch();
-    return 0;
   }
 
- private:
   std::string convert(const Tokenizer& tokenizer, const std::string& line) const {
     if (!decode_) return format_tokens(quoted_ ? tokenizer.encode(unquote(line)) : tokenizer.encode(line));
     const std::string text = tokenizer.decode(parse_ids(line, tokenizer.size()));

@@ -1,8 +1,16 @@
 #include "data/records.h"
 
-#include <algorithm>
-#include <filesystem>
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <utility>
+
+#include "data/files.h"
 #include "data/readers/columns.h"
 #include "engine/error.h"
 
@@ -15,12 +23,26 @@ constexpr size_t kManyFiles = 10;  // so many named at once are a folder, expand
 
 std::string format_by_name(const std::string& name) {
   fs::path path = fold_name(fs::path(name).filename().string());
-  if (path.extension() == ".gz") path = path.stem();
+  const std::set<fs::path> compressions = {".gz", ".bz2", ".xz", ".zst", ".zstd", ".lz4"};
+  while (compressions.contains(path.extension())) path = path.stem();
   const fs::path extension = path.extension();
+  if (extension == ".parquet" || extension == ".arrow" || extension == ".feather") return "arrow";
   if (extension == ".csv") return "csv";
   if (extension == ".tsv" || extension == ".tab") return "tsv";
   if (extension == ".jsonl" || extension == ".json" || extension == ".ndjson") return "jsonl";
   return "auto";
+}
+
+bool is_arrow(Input& input) {
+  using namespace std::string_view_literals;
+  const std::string_view start = input.peek(8);
+  return format_by_name(input.name) == "arrow" || start.starts_with("PAR1\x15") ||
+         start.starts_with("ARROW1\0"sv) || start.starts_with("\xFF\xFF\xFF\xFF");
+}
+
+void read_as(const std::string& format, TextStream& stream, Reading& reading) {
+  if (format == "jsonl") return read_json(stream, JsonLayout::kAny, reading);
+  read_table(stream, format == "csv" ? ',' : '\t', reading);
 }
 
 void read_stream(TextStream& stream, bool one_of_many, Reading& reading) {
@@ -37,11 +59,56 @@ void read_stream(TextStream& stream, bool one_of_many, Reading& reading) {
                                           "; to change that, set ", setting("format")));
     }
   }
-  if (format == "jsonl") return read_json(stream, reading);
-  if (format != "text") return read_table(stream, format == "csv" ? ',' : '\t', reading);
+  if (format != "text") return read_as(format, stream, reading);
   if (has_columns)
     throw InputError(concat(stream.name(), ": plain text has no columns for --source or --target"));
   read_text(stream, one_of_many, reading);
+}
+
+void read_input(Input& input, Reading& reading) {
+  if (is_arrow(input)) return read_arrow(input, reading);
+  TextStream stream(input);
+  read_stream(stream, input.one_of_many, reading);
+  if (stream.encoding() == "windows-1252")
+    reading.guess(input.name, "it is not UTF-8, and was read as Windows-1252");
+}
+
+void read_data_file(const DataFile& file, Reading& reading) {
+  unpack(
+      file, [&](Input& input) { read_input(input, reading); },
+      [&](const std::string& name, const std::string& why) { reading.count(name, 0, why); });
+}
+
+void read_aligned_stream(TextStream& stream, Reading& reading,
+                         const std::function<void(Record, bool)>& take) {
+  const ReadOptions& options = reading.options();
+  std::string format = options.format == "auto" ? format_by_name(stream.name()) : options.format;
+  if (format == "auto") {
+    const std::string_view first = stream.peek_line();
+    format = is_json_with_columns(first, options)     ? "jsonl"
+             : is_header_with_columns(first, options) ? "tsv"
+                                                      : "text";
+  }
+  if (format != "text") return read_as(format, stream, reading);
+  for (std::string line; stream.read_line(line);) take({"", {line}}, true);
+}
+
+// A pipe or a terminal, read as its bytes arrive, and so without unpacking.
+TextStream arriving_text(const std::string& path, const std::function<void()>& before_waiting) {
+  note_input(path);
+  const std::string name = shown_name(path);
+  const int descriptor = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
+  if (descriptor < 0) throw InputError(concat(name, ": cannot read: ", std::strerror(errno)));
+  TextStream stream(name, [=, &before_waiting, owner = closer](char* into, size_t size) {
+    pollfd waiting{descriptor, POLLIN, 0};
+    if (poll(&waiting, 1, 0) == 0) before_waiting();
+    const ssize_t got = read(descriptor, into, size);
+    if (got < 0) throw InputError(concat(name, ": cannot read: ", std::strerror(errno)));
+    return static_cast<size_t>(got);
+  });
+  stream.expect_short_reads();
+  return stream;
 }
 
 bool describes_its_folder(const fs::path& path) {
@@ -69,8 +136,7 @@ void read_folder(const fs::path& folder, bool one_of_many, Reading& reading) {
       reading.count(path, 0, "special files, broken links and links to folders skipped");
     } else {
       reading.count(path, 0, "files read from folders");
-      TextStream stream(path);
-      read_stream(stream, one_of_many, reading);
+      read_data_file({path, one_of_many}, reading);
     }
   }
 }
@@ -81,21 +147,29 @@ void read_files(const std::vector<DataFile>& files, const ReadOptions& options, 
                 const std::function<void(Record)>& take) {
   if (files.empty()) throw InputError("no data files were given");
   Reading reading(options, notice, take);
-  for (const DataFile& file : files) {
-    TextStream stream(file.path);
-    read_stream(stream, file.one_of_many, reading);
-  }
-  const std::string& first = files[0].path;
-  reading.finish(concat(first == "-" ? "standard input" : first, files.size() > 1 ? " and the rest" : ""));
+  for (const DataFile& file : files) read_data_file(file, reading);
+  reading.finish(concat(shown_name(files[0].path), files.size() > 1 ? " and the rest" : ""));
 }
 
-std::vector<std::string> archive_members(const std::string&) { return {}; }
-
 void read_aligned(const std::string& path, const ReadOptions& options, const Notice& notice,
-                  const std::function<void(Record, bool is_line)>& take, const std::function<void()>&) {
-  if (format_by_name(path) != "auto")
-    return read_records({path}, options, notice, [&](Record record) { take(std::move(record), false); });
-  for (const std::string& line : read_lines(path)) take({"", {line}}, true);
+                  const std::function<void(Record, bool is_line)>& take,
+                  const std::function<void()>& before_waiting) {
+  ReadOptions required = options;
+  Reading reading(required, notice, [&](Record record) { take(std::move(record), false); });
+  reading.aligned = true;
+  reading.label = std::exchange(required.source, "");
+  std::error_code unreadable;  // opening it says why
+  if (before_waiting && fs::is_other(path == "-" ? "/dev/stdin" : path, unreadable)) {
+    TextStream stream = arriving_text(path, before_waiting);
+    read_aligned_stream(stream, reading, take);
+  } else {
+    unpack_one(path, [&](Input& input) {
+      if (is_arrow(input)) return read_arrow(input, reading);
+      TextStream stream(input);
+      read_aligned_stream(stream, reading, take);
+    });
+  }
+  reading.finish(path);
 }
 
 void read_records(const std::vector<std::string>& paths, const ReadOptions& options, const Notice& notice,
@@ -108,8 +182,7 @@ void read_records(const std::vector<std::string>& paths, const ReadOptions& opti
     if (fs::is_directory(path, unreadable)) {
       read_folder(path, many, reading);
     } else {
-      TextStream stream(path);
-      read_stream(stream, many, reading);
+      read_data_file({path, many}, reading);
     }
   }
   reading.finish(
@@ -119,15 +192,17 @@ void read_records(const std::vector<std::string>& paths, const ReadOptions& opti
 void parse_records(std::string_view bytes, const std::string& name, const ReadOptions& options,
                    const Notice& notice, const std::function<void(Record)>& take) {
   Reading reading(options, notice, take);
-  TextStream stream(name, bytes);
+  TextStream stream(name, reader_of(bytes));
   read_stream(stream, false, reading);
   reading.finish(name);
 }
 
 std::vector<std::string> read_lines(const std::string& path) {
-  TextStream stream(path);
   std::vector<std::string> lines;
-  for (std::string line; stream.read_line(line);) lines.push_back(line);
+  unpack_one(path, [&](Input& input) {
+    TextStream stream(input);
+    for (std::string line; stream.read_line(line);) lines.push_back(line);
+  });
   return lines;
 }
 

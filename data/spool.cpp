@@ -24,20 +24,49 @@ std::string temporary_folder() {
 
 }  // namespace
 
+ReadBytes reader_of(std::string_view bytes) {
+  return [bytes](char* into, size_t size) mutable {
+    const size_t got = bytes.copy(into, size);
+    bytes.remove_prefix(got);
+    return got;
+  };
+}
+
 void Spool::write(std::string_view bytes) {
+  size_ += std::ssize(bytes);
   if (!file_ && memory_.size() + bytes.size() <= room_) {
     memory_ += bytes;
     return;
   }
-  if (!file_) {
-    std::string path = temporary_folder() + "/dlm-XXXXXX";
-    std::FILE* file = fdopen(mkstemp(path.data()), "w+");
-    if (file == nullptr) cannot_write();
-    file_.reset(file, std::fclose);
-    unlink(path.c_str());
-    write(std::exchange(memory_, {}));
-  }
+  move_to_file();
   if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) cannot_write();
+}
+
+void Spool::move_to_file() {
+  if (file_) return;
+  std::string path = temporary_folder() + "/dlm-XXXXXX";
+  std::FILE* file = fdopen(mkstemp(path.data()), "w+");
+  if (file == nullptr) cannot_write();
+  file_.reset(file, std::fclose);
+  unlink(path.c_str());
+  const std::string held = std::exchange(memory_, {});
+  if (std::fwrite(held.data(), 1, held.size(), file) != held.size()) cannot_write();
+}
+
+int Spool::descriptor() {
+  move_to_file();
+  if (std::fflush(file_.get()) != 0) cannot_write();
+  return fileno(file_.get());
+}
+
+ReadBytes Spool::reader(int64_t offset) {
+  if (!file_) return reader_of(std::string_view(memory_).substr(offset));
+  return [file = descriptor(), offset](char* into, size_t size) mutable {
+    const ssize_t got = pread(file, into, size, offset);
+    expect(got >= 0, "cannot read a temporary file: ", std::strerror(errno));
+    offset += got;
+    return static_cast<size_t>(got);
+  };
 }
 
 MappedFile Spool::finish() {
@@ -45,8 +74,7 @@ MappedFile Spool::finish() {
     const auto memory = std::make_shared<std::string>(std::move(memory_));
     return {memory, *memory};
   }
-  if (std::fflush(file_.get()) != 0) cannot_write();
-  return map_file(concat("/dev/fd/", fileno(file_.get())));
+  return map_file(concat("/dev/fd/", descriptor()));
 }
 
 }  // namespace dlm

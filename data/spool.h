@@ -1,10 +1,15 @@
 #pragma once
 
 #include <cstdio>
+#include <functional>
 
 #include "data/files.h"
 
 namespace dlm {
+
+// Fills a buffer, and gives fewer bytes than asked for only at the end.
+using ReadBytes = std::function<size_t(char* into, size_t size)>;
+ReadBytes reader_of(std::string_view bytes);
 
 // Bytes that are written once and then read. Past `room`, they move to a temporary file that has no name.
 class Spool {
@@ -14,10 +19,17 @@ class Spool {
   explicit Spool(size_t room = kUsualRoom) : room_(room) {}
 
   void write(std::string_view bytes);
+  int64_t size() const { return size_; }
   MappedFile finish();
+  // In place of finish: reads without mapping, so that memory does not grow.
+  ReadBytes reader(int64_t offset = 0);
+  int descriptor();  // of the file, to which the bytes then move
 
  private:
+  void move_to_file();
+
   size_t room_;
+  int64_t size_ = 0;
   std::string memory_;
   std::shared_ptr<std::FILE> file_;
 };

@@ -5,6 +5,7 @@
 #include "data/files.h"
 #include "data/tokenizer/format.h"
 #include "data/tokenizer/hub.h"
+#include "data/tokenizer/model_folder.h"
 #include "engine/error.h"
 
 namespace dlm {
@@ -15,8 +16,11 @@ struct Tokenizer::Model {
 };
 
 Tokenizer Tokenizer::load(const std::string& name) {
-  const std::string path = tokenizer::locate(name);
-  return parse(map_file(path).bytes, path);
+  const std::optional<std::string> made = tokenizer::json_from_vocabulary(name);
+  const std::string origin = made ? name : tokenizer::locate(name);
+  const Tokenizer found = made ? parse(*made, origin) : parse(map_file(origin).bytes, origin);
+  return found.model_->pipeline.special ? found
+                                        : parse(tokenizer::with_configured_frame(found.json(), name), origin);
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, const std::string& origin) {
@@ -49,7 +53,9 @@ const std::string& Tokenizer::json() const { return model_->json; }
 SpecialTokens Tokenizer::special() const {
   const std::optional<SpecialTokens>& special = model_->pipeline.special;
   if (special) return *special;
-  throw InputError(model_->origin + ": no special token can end a text; add one named <|endoftext|>");
+  throw InputError(model_->origin +
+                   ": no special token can end a text; add one named <|endoftext|>, or name one as eos_token "
+                   "in tokenizer_config.json");
 }
 
 std::string format_tokens(std::span<const Token> tokens) {

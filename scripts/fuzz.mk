@@ -5,7 +5,8 @@ FUZZ_SECONDS ?= 20
 FUZZ_TARGETS ?= $(patsubst tests/fuzz/%_fuzz.cpp,%,$(sort $(wildcard tests/fuzz/*_fuzz.cpp)))
 FUZZ_CXX ?= clang++
 FUZZ_SOURCES := tests/fuzz/main.cpp data/files.cpp data/json_line.cpp data/records.cpp data/safetensors.cpp \
-                data/shard.cpp data/tokenizer.cpp $(sort $(wildcard data/readers/*.cpp data/tokenizer/*.cpp))
+                data/bounded_json.cpp data/child_process.cpp data/spool.cpp data/shard.cpp data/tokenizer.cpp \
+                $(sort $(wildcard data/readers/*.cpp data/tokenizer/*.cpp))
 
 .PHONY: fuzz
 fuzz:

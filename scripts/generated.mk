@@ -1,5 +1,5 @@
 # Headers that the build writes.
-GENERATED += $(addprefix $(BUILD)/generated/,version.h commit.h built_in_recipes.h sandbox_runner.h)
+GENERATED += $(addprefix $(BUILD)/generated/,version.h commit.h built_in_recipes.h sandbox_runner.h arrow_rows.h)
 
 $(BUILD)/generated/version.h: Makefile
 	@mkdir -p $(@D)
@@ -18,9 +18,11 @@ $(BUILD)/generated/built_in_recipes.h: $(sort $(wildcard train/recipes/*.toml))
 	  printf '{"%s", R"toml(' "$$(basename $$file .toml)"; cat $$file; printf ')toml"},\n'; \
 	done > $@
 
-# The sandbox's Python half as a string literal, for the same reason.
+# Python scripts as string literals, for the same reason.
 $(BUILD)/generated/sandbox_runner.h: eval/sandbox_runner.py
+$(BUILD)/generated/arrow_rows.h: data/readers/arrow_rows.py
+$(addprefix $(BUILD)/generated/,sandbox_runner.h arrow_rows.h):
 	@mkdir -p $(@D)
-	@{ printf 'R"python('; cat $<; printf ')python"\n'; } > $@
+	@{ printf 'R"python('; cat $^; printf ')python"\n'; } > $@
 
 $(LIBRARY_OBJECTS) $(CLI_OBJECTS): | $(GENERATED)

@@ -13,6 +13,7 @@
 #include "data/bounded_json.h"
 #include "data/embeddings/learn.h"
 #include "data/readers/text_stream.h"
+#include "data/readers/unpack.h"
 #include "data/safetensors.h"
 #include "data/tokenizer/hub.h"
 #include "engine/random.h"
@@ -133,7 +134,7 @@ Embeddings read_model(const std::string& model) {
 // Lines of a word and its numbers, as GloVe writes them; word2vec and fastText put "words width" first.
 class WordVectorReader {
  public:
-  WordVectorReader(const std::string& path, const Notice& notice) : stream_(path), notice_(notice) {}
+  WordVectorReader(Input& input, const Notice& notice) : stream_(input), notice_(notice) {}
 
   Embeddings read() && {
     for (std::string line; !is_full();) {
@@ -303,8 +304,11 @@ Embeddings read_embeddings(const std::string& name, const Notice& notice) {
     throw InputError(name + ": give its folder, which also holds tokenizer.json");
   // A mistyped file's name should not be sent to the hub as a model's.
   const bool is_text = name == "-" || is_file(path) || name.ends_with(".txt") || name.ends_with(".vec") ||
-                       name.ends_with(".gz");
-  return is_text ? WordVectorReader(name, notice).read() : read_model(name);
+                       name.ends_with(".gz") || name.ends_with(".zip");
+  if (!is_text) return read_model(name);
+  Embeddings vectors;
+  unpack_one(name, [&](Input& input) { vectors = WordVectorReader(input, notice).read(); });
+  return vectors;
 }
 
 }  // namespace dlm

@@ -1,11 +1,9 @@
 #include "data/readers/columns.h"
 
-#include <utf8proc.h>
+#include <unicode/normalizer2.h>
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
-#include <memory>
 
 #include "engine/error.h"
 
@@ -121,14 +119,34 @@ std::string join(const Cells& row, const std::vector<size_t>& columns) {
 }  // namespace
 
 std::string fold_name(std::string_view name) {
-  utf8proc_uint8_t* mapped = nullptr;
-  const auto flags = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
-  const auto size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(name.data()), name.size(), &mapped, flags);
-  const std::unique_ptr<void, void (*)(void*)> owner(mapped, std::free);
-  std::string folded = size < 0 ? std::string(name) : std::string(reinterpret_cast<char*>(mapped), size);
+  UErrorCode status = U_ZERO_ERROR;
+  std::string folded;
+  icu::Normalizer2::getNFKCCasefoldInstance(status)
+      ->normalize(icu::UnicodeString::fromUTF8(name), status)
+      .toUTF8String(folded);
   std::erase_if(folded, [](char c) { return c == ' ' || c == '_' || c == '-'; });
   return folded;
+}
+
+ChosenNames::ChosenNames(const ReadOptions& options) {
+  for (const std::string& choice : choices(options)) {
+    if (!as_number(choice)) folded_.push_back(fold_name(choice));
+    for (const std::string_view part : parts_of(choice)) {
+      if (part != choice && !as_number(part)) folded_.push_back(fold_name(part));
+    }
+  }
+}
+
+bool ChosenNames::has(std::string_view name) const {
+  return std::ranges::count(folded_, fold_name(name)) > 0;
+}
+
+std::optional<std::string> ChosenNames::path_below(std::string_view key) const {
+  const std::string start = fold_name(key) + ".";
+  for (const std::string& name : folded_) {
+    if (name.starts_with(start)) return name.substr(start.size());
+  }
+  return std::nullopt;
 }
 
 bool names_columns(const ReadOptions& options) {
@@ -167,6 +185,7 @@ Columns::Columns(const Names& names, bool named, std::span<const Cells> sample, 
   };
   const ReadOptions& options = reading.options();
   if (!options.source.empty()) source_ = find(options.source);
+  if (reading.aligned) source_ = matches(names, reading.label);
   for (const std::string& choice : options.targets) targets_.push_back(find(choice));
   if (!targets_.empty()) return;
 
@@ -194,6 +213,10 @@ void Columns::take(const Cells& row, int64_t line) const {
     } else if (std::string text = join(row, columns); !text.empty()) {
       record.targets.push_back(std::move(text));
     }
+  }
+  if (reading_.aligned) {
+    if (record.targets.empty()) record.targets.emplace_back();
+    return reading_.take(std::move(record));
   }
   if (record.targets.empty()) return reading_.count(file_, line, "rows skipped for an empty target");
   if (!source_.empty() && record.source.empty())

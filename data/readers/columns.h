@@ -34,6 +34,21 @@ class Columns {
   std::vector<Joined> targets_;
 };
 
+// The names by which the options choose columns, for readers that must know them before they have rows.
+class ChosenNames {
+ public:
+  explicit ChosenNames(const ReadOptions& options);
+
+  bool empty() const { return folded_.empty(); }
+  bool has(std::string_view name) const;
+  // "b.c" for the key "a", if a.b.c is chosen.
+  std::optional<std::string> path_below(std::string_view key) const;
+  bool reaches(std::string_view key) const { return has(key) || path_below(key); }
+
+ private:
+  std::vector<std::string> folded_;
+};
+
 // A name without its letter case, spaces, underscores and hyphens.
 std::string fold_name(std::string_view name);
 // Whether the options choose a column by name and not by number.

@@ -12,22 +12,32 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 
-size_t skip_spaces(std::string_view text, size_t at) {
-  while (at < text.size() && (text[at] == ' ' || text[at] == '\r')) ++at;
+size_t skip_spaces(std::string_view text, size_t at, const Dialect& dialect) {
+  while (at < text.size() && (text[at] == ' ' || text[at] == '\r') && text[at] != dialect.delimiter) ++at;
   return at;
 }
 
-size_t closing_quote(std::string_view text, size_t opening) {
-  size_t at = text.find('"', opening + 1);
-  while (at != kNowhere && text.substr(at + 1, 1) == "\"") at = text.find('"', at + 2);
-  return at;
+// Whether `text` starts with two characters that stand for the second.
+bool starts_escape(std::string_view text, const Dialect& dialect) {
+  return dialect.backslashes ? text.starts_with("\\\"") || text.starts_with("\\\\")
+                             : text.starts_with("\"\"");
 }
 
-std::string undouble_quotes(std::string_view text) {
-  std::string single;
-  single.reserve(text.size());
-  for (size_t i = 0; i < text.size(); i += text[i] == '"' ? 2 : 1) single += text[i];
-  return single;
+size_t closing_quote(std::string_view text, size_t opening, const Dialect& dialect) {
+  for (size_t at = opening + 1;; at += starts_escape(text.substr(at), dialect) ? 2 : 1) {
+    at = dialect.backslashes ? text.find_first_of("\"\\", at) : text.find('"', at);
+    if (at == kNowhere || (text[at] == '"' && !starts_escape(text.substr(at), dialect))) return at;
+  }
+}
+
+std::string unescaped(std::string_view text, const Dialect& dialect) {
+  std::string plain;
+  plain.reserve(text.size());
+  for (size_t i = 0; i < text.size(); ++i) {
+    i += (text[i] == '"' || text[i] == '\\') && starts_escape(text.substr(i), dialect);
+    plain += text[i];
+  }
+  return plain;
 }
 
 // The first line, and the next that is not blank.
@@ -83,13 +93,30 @@ bool quotes_are_text(std::string_view sample, bool whole, const Dialect& dialect
   int64_t literal = 0, quoted = 0;
   bool rows_need_quotes = false;
   visit_sample(sample, whole, dialect, [&](const DelimitedRow& row) {
-    const bool all_quoted = row.quoted > 1 && static_cast<size_t>(row.quoted) == row.fields.size();
+    const bool all_quoted = row.quoted > 1 && row.all_quoted();
     literal += row.literal_quotes;
     quoted += all_quoted ? row.quoted : row.needed_quotes;
     for (const std::string& field : row.fields) rows_need_quotes |= field.find_first_of("\t\n") != kNowhere;
     return true;
   });
   return literal > quoted || (literal >= 5 && literal * 4 > quoted && !rows_need_quotes);
+}
+
+// Whether the sample is flawless under the dialect's way to quote, and has something in quotes.
+bool fits_strictly(std::string_view sample, bool whole, Dialect dialect) {
+  dialect.quoting = Quoting::kStrict;
+  bool flawless = true, quoted = false;
+  visit_sample(sample, whole, dialect, [&](const DelimitedRow& row) {
+    quoted |= row.quoted > 0;
+    return flawless = row.fault.empty() && row.literal_quotes == 0;
+  });
+  return flawless && quoted;
+}
+
+// R quotes every name of its header, as it does every text below.
+bool has_quoted_header(std::string_view sample, const Dialect& dialect) {
+  const std::vector<DelimitedRow> rows = split_rows(sample, true, dialect, 2);
+  return rows.size() == 2 && rows[0].all_quoted() && rows[1].quoted > 0;
 }
 
 }  // namespace
@@ -105,10 +132,10 @@ std::optional<DelimitedRow> split_row(std::string_view text, bool whole, const D
   DelimitedRow row;
   for (size_t start = 0;;) {
     size_t end = kNowhere;
-    const size_t opening = skip_spaces(text, start);
+    const size_t opening = skip_spaces(text, start, dialect);
     if (dialect.quoting != Quoting::kNone && text.substr(opening, 1) == "\"") {
-      const size_t closing = closing_quote(text, opening);
-      const size_t after = closing == kNowhere ? text.size() : skip_spaces(text, closing + 1);
+      const size_t closing = closing_quote(text, opening, dialect);
+      const size_t after = closing == kNowhere ? text.size() : skip_spaces(text, closing + 1, dialect);
       const std::string_view inside = text.substr(opening + 1, closing - opening - 1);
       bool stray = false;
       if (dialect.quoting == Quoting::kLenient && inside.find('\n') != kNowhere &&
@@ -121,7 +148,7 @@ std::optional<DelimitedRow> split_row(std::string_view text, bool whole, const D
       const bool quoted = !stray && closing != kNowhere && (after == text.size() || ends_field(text[after]));
       if (quoted) {
         end = after;
-        row.fields.push_back(undouble_quotes(trimmed(inside)));
+        row.fields.push_back(unescaped(trimmed(inside), dialect));
         row.quoted += 1;
         row.needed_quotes +=
             std::any_of(inside.begin(), inside.end(), [&](char c) { return c == '"' || ends_field(c); });
@@ -129,13 +156,14 @@ std::optional<DelimitedRow> split_row(std::string_view text, bool whole, const D
         row.fault =
             concat("field ", row.fields.size() + 1,
                    " opens with a quote and does not close with one; double the quotes inside it, or set ",
-                   setting("quoting"), " to none");
+                   setting("quoting"), " to backslash or none");
       }
     }
     if (end == kNowhere) {
       end = std::find_if(text.begin() + start, text.end(), ends_field) - text.begin();
       if (!whole && end == text.size()) return std::nullopt;
       row.fields.emplace_back(trimmed(text.substr(start, end - start)));
+      if (dialect.bare_na_is_empty && row.fields.back() == "NA") row.fields.back().clear();
       row.literal_quotes += row.fields.back().find('"') != kNowhere;
     }
     start = end + 1;
@@ -160,24 +188,39 @@ std::vector<DelimitedRow> split_rows(std::string_view text, bool whole, const Di
 }
 
 Dialect guess_dialect(std::string_view sample, bool whole, char suggested, bool fixed,
-                      const std::string& quoting) {
+                      const ReadOptions& options) {
+  const std::string& quoting = options.quoting;
+  const bool may_guess = quoting == "auto" && !options.first_release;
+  // Backslashes are taken only where they explain every quote, and doubling does not.
+  const auto with_escapes = [&](char delimiter) {
+    Dialect doubled{delimiter, quoting == "none" ? Quoting::kNone : Quoting::kLenient};
+    const Dialect escaped{delimiter, Quoting::kStrict, 0, true};
+    const bool fits = may_guess && sample.find("\\\"") != kNowhere && fits_strictly(sample, whole, escaped) &&
+                      !fits_strictly(sample, whole, doubled);
+    return fits || quoting == "backslash" ? escaped : doubled;
+  };
   constexpr size_t kUndividedTitles = 3;
-  Dialect dialect{suggested, quoting == "none" ? Quoting::kNone : Quoting::kLenient};
+  const Dialect spaced = with_escapes(' ');  // R's default
+  const bool is_spaced = !fixed && !options.first_release && has_quoted_header(sample, spaced) &&
+                         fits_strictly(sample, whole, spaced) && shape_of(sample, whole, spaced).width > 1;
+  Dialect dialect = is_spaced ? spaced : with_escapes(suggested);
   Shape best = shape_of(sample, whole, dialect);
   for (const char delimiter : {'\t', ',', ';', '|'}) {
     // Prose is full of commas and has no tabs, so tabs that divide most rows settle it.
-    if (fixed || (dialect.delimiter == '\t' && best.divided_rows * 2 > best.rows)) break;
-    const Shape shape = shape_of(sample, whole, {delimiter, dialect.quoting});
+    if (fixed || is_spaced || (dialect.delimiter == '\t' && best.divided_rows * 2 > best.rows)) break;
+    const Dialect other = with_escapes(delimiter);
+    const Shape shape = shape_of(sample, whole, other);
     const bool fits =
         shape.regular_rows * 2 > shape.rows && shape.divided_rows + kUndividedTitles >= shape.rows;
     if (fits && (shape.regular_rows > best.regular_rows || delimiter == '\t')) {
-      dialect.delimiter = delimiter;
+      dialect = other;
       best = shape;
     }
   }
   dialect.width = best.width;
   if (quoting == "none") return dialect;
-  if (quoting == "csv" || dialect.delimiter != '\t') {
+  dialect.bare_na_is_empty = !options.first_release && has_quoted_header(sample, dialect);
+  if (quoting == "csv" || dialect.backslashes || dialect.delimiter != '\t') {
     dialect.quoting = Quoting::kStrict;
   } else if (quotes_are_text(sample, whole, dialect)) {
     dialect.quoting = Quoting::kNone;

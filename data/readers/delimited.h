@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "data/records.h"
+
 // The syntax of CSV and TSV. General CSV libraries take one quoting rule for granted; TSV corpora come with
 // CSV's quotes, with none, and with both.
 namespace dlm {
@@ -19,7 +21,9 @@ enum class Quoting {
 struct Dialect {
   char delimiter = ',';
   Quoting quoting = Quoting::kStrict;
-  size_t width = 0;  // the fields in a usual row, where known
+  size_t width = 0;               // the fields in a usual row, where known
+  bool backslashes = false;       // a quote inside quotes is \", as Spark and R write it, and not ""
+  bool bare_na_is_empty = false;  // R quotes every text, and writes NA for a missing one
 };
 
 struct DelimitedRow {
@@ -30,6 +34,7 @@ struct DelimitedRow {
   int needed_quotes = 0;            // those of them that could not do without
   int literal_quotes = 0;           // fields outside quotes that hold one
 
+  bool all_quoted() const { return static_cast<size_t>(quoted) == fields.size(); }
   size_t filled() const;  // the fields up to the last that is not empty
 };
 
@@ -38,8 +43,7 @@ std::optional<DelimitedRow> split_row(std::string_view text, bool whole, const D
 std::vector<DelimitedRow> split_rows(std::string_view text, bool whole, const Dialect& dialect, size_t most);
 
 // `suggested` is the delimiter that the file's name implies; unless `fixed`, the sample may overrule it.
-// `quoting` is auto, csv or none.
 Dialect guess_dialect(std::string_view sample, bool whole, char suggested, bool fixed,
-                      const std::string& quoting);
+                      const ReadOptions& options);
 
 }  // namespace dlm

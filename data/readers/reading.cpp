@@ -25,7 +25,7 @@ Reading::Reading(const ReadOptions& options, Notice notice, std::function<void(R
   check_choice("format", options.format, {"text", "csv", "tsv", "jsonl"});
   check_choice("documents", options.documents, {"line", "paragraph", "file", "separator"});
   check_choice("header", options.header, {"yes", "no"});
-  check_choice("quoting", options.quoting, {"csv", "none"});
+  check_choice("quoting", options.quoting, {"csv", "backslash", "none"});
 }
 
 void Reading::take(Record record) {
@@ -47,7 +47,7 @@ void Reading::finish(const std::string& input) {
     const char* more = count.times > 1 ? ", the first here" : "";
     if (notice_) notice_(concat(count.first_place, ": ", what, ": ", count.times, more));
   }
-  if (records_ == 0) throw InputError(concat(input, ": there is no text to read"));
+  if (records_ == 0 && !aligned) throw InputError(concat(input, ": there is no text to read"));
 }
 
 }  // namespace dlm

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "data/readers/text_stream.h"
+#include "data/readers/unpack.h"
 #include "data/records.h"
 
 namespace dlm {
@@ -13,7 +14,7 @@ namespace dlm {
 constexpr size_t kSampleBytes = size_t{1} << 20;  // guesses about a file rest on this much of its start
 constexpr size_t kMostColumns = 4096;
 
-// One call of read_records. It says each thing once, however many files there are.
+// One call of read_files. It says each thing once, however many files there are.
 class Reading {
  public:
   Reading(const ReadOptions& options, Notice notice, std::function<void(Record)> take);
@@ -25,6 +26,10 @@ class Reading {
   void count(const std::string& file, int64_t line, const std::string& what);
   // Shows the counts, and refuses input that gave no record.
   void finish(const std::string& input);
+
+  // For read_aligned: rows without text are kept, and `label` is a source that a file may lack.
+  bool aligned = false;
+  std::string label;
 
  private:
   struct Count {
@@ -47,7 +52,12 @@ std::string setting(const std::string& name);
 void read_text(TextStream& stream, bool one_of_many, Reading& reading);
 // `delimiter` is the one that the file's name suggests.
 void read_table(TextStream& stream, char delimiter, Reading& reading);
-void read_json(TextStream& stream, Reading& reading);
+enum class JsonLayout { kAny, kLines };
+void read_json(TextStream& stream, JsonLayout layout, Reading& reading);
+void read_arrow(Input& input, Reading& reading);
+
 bool looks_like_json(std::string_view sample);
+bool is_json_with_columns(std::string_view line, const ReadOptions& options);
+bool is_header_with_columns(std::string_view line, const ReadOptions& options);
 
 }  // namespace dlm

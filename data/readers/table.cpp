@@ -29,13 +29,17 @@ Dialect find_dialect(TextStream& stream, char delimiter, Reading& reading) {
   };
   while (!stream.holds_the_rest() && has_few_lines(stream.ahead(0))) stream.further("the row");
   const bool fixed = declared || reading.options().format == "tsv";
-  const Dialect dialect = guess_dialect(stream.ahead(0), stream.holds_the_rest(), delimiter, fixed, quoting);
+  const Dialect dialect =
+      guess_dialect(stream.ahead(0), stream.holds_the_rest(), delimiter, fixed, reading.options());
   if (dialect.delimiter != delimiter) {
     const std::string shown = dialect.delimiter == '\t' ? "tabs" : std::string{'"', dialect.delimiter, '"'};
     reading.guess(stream.name(), concat("dividing columns at ", shown));
   }
   if (dialect.quoting == Quoting::kNone && quoting == "auto") {
     reading.guess(stream.name(), concat("taking quotes as text; to change that, set ", setting("quoting")));
+  }
+  if (dialect.backslashes && quoting == "auto") {
+    reading.guess(stream.name(), concat("taking \\\" as a quote; to change that, set ", setting("quoting")));
   }
   return dialect;
 }
@@ -80,6 +84,21 @@ std::optional<bool> guess_header(Rows rows) {
   const size_t alike = std::count_if(rows.begin() + 1, rows.end(), looks_like_header);
   if (alike * 2 < rows.size() - 1) return true;
   return std::nullopt;
+}
+
+// R leaves the column of its row names out of the header. They are numbers, or in quotes like the header.
+bool has_row_names(const DelimitedRow& header, Rows rows) {
+  std::set<std::string> names;
+  bool overflows = false;
+  for (const DelimitedRow& row : rows) {
+    if (row.filled() == 0) continue;
+    const std::string& name = row.fields[0];
+    const bool is_name =
+        (header.all_quoted() && row.quoted > 0) || name.find_first_not_of("0123456789") == std::string::npos;
+    if (row.fields.size() != header.fields.size() + 1 || !is_name || !names.insert(name).second) return false;
+    overflows |= row.filled() == row.fields.size();
+  }
+  return overflows;
 }
 
 Cells cells_of(std::vector<std::string> fields) {
@@ -139,15 +158,20 @@ class Table {
     const bool named = has_header(rows, by_name);
     std::vector<std::string> names;
     if (named) {
-      names = header_ = rows[0].fields;
-      stream_.skip(rows[0].bytes);
+      const DelimitedRow& header = rows[0];
+      names = header_ = header.fields;
+      stream_.skip(header.bytes);
       rows = rows.subspan(1);
+      row_names_ = has_row_names(header, rows);
+      if (row_names_)
+        reading_.guess(stream_.name(), "taking each row's first field as its name, as R writes it");
     } else {
       names.resize(std::max(rows[0].fields.size(), dialect_.width));
       for (size_t column = 0; column < names.size(); ++column) names[column] = concat(column + 1);
     }
     std::vector<Cells> cells;
-    for (const DelimitedRow& row : rows) cells.push_back(cells_of(row.fields));
+    for (const DelimitedRow& row : rows)
+      cells.push_back(cells_of({row.fields.begin() + row_names_, row.fields.end()}));
     dialect_.width = names.size();
     return {names, named, cells, stream_, line, reading_};
   }
@@ -170,8 +194,10 @@ class Table {
     DelimitedRow row = peek_row();
     const int64_t line = stream_.line();
     if (!row.fault.empty()) stream_.fail(line, row.fault);
-    if (row.filled() == 0) return skip_row(row, "blank rows skipped");
+    if (row.filled() == 0 && !(reading_.aligned && (row.fields.size() >= dialect_.width)))
+      return skip_row(row, "blank rows skipped");
     if (row.fields == header_) return skip_row(row, "repeats of the header skipped");
+    if (row_names_) row.fields.erase(row.fields.begin());
     if (row.filled() > dialect_.width) {
       stream_.fail(line, concat("the row has ", row.filled(), " fields and the table ", dialect_.width,
                                 dialect_.quoting == Quoting::kNone
@@ -193,9 +219,18 @@ class Table {
   Reading& reading_;
   Dialect dialect_;
   std::vector<std::string> header_;
+  bool row_names_ = false;
 };
 
 }  // namespace
+
+bool is_header_with_columns(std::string_view line, const ReadOptions& options) {
+  return names_columns(options) && std::ranges::any_of(std::string_view("\t,;"), [&](char delimiter) {
+           const std::optional<DelimitedRow> row = split_row(line, true, {delimiter});
+           return row && row->fields.size() > 1 && looks_like_header(*row) &&
+                  holds_columns(row->fields, options);
+         });
+}
 
 void read_table(TextStream& stream, char delimiter, Reading& reading) {
   Table(stream, delimiter, reading).read();

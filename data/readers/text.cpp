@@ -11,7 +11,8 @@ constexpr std::string_view kEndOfText = "<|endoftext|>";
 
 struct Layout {
   int64_t lines = 0, gaps = 0, lines_with_tabs = 0;  // a gap is a run of blank lines between two others
-  bool has_separator = false;
+  int64_t inner_separators = 0;
+  bool has_separator = false;  // at the end of a line
 };
 
 Layout survey(std::string_view sample) {
@@ -25,6 +26,8 @@ Layout survey(std::string_view sample) {
       layout.gaps += after_blank && layout.lines > 0;
       layout.lines += 1;
       layout.lines_with_tabs += line.find('\t') != std::string_view::npos;
+      for (size_t at = 0; (at = line.find(kEndOfText, at)) != std::string_view::npos; ++at)
+        ++layout.inner_separators;
       layout.has_separator |= line.ends_with(kEndOfText);
     }
     after_blank = line.empty();
@@ -39,7 +42,10 @@ std::string guess_division(TextStream& stream, bool one_of_many, Reading& readin
                   concat("taking ", what, " as a document; to change that, set ", setting("documents")));
     return division;
   };
-  if (layout.has_separator) return guess("separator", concat("the text before each ", kEndOfText));
+  // A rare one inside a line says nothing about where the other documents end.
+  const bool has_inner = layout.inner_separators * 100 > layout.lines && !reading.options().first_release;
+  if (layout.has_separator || has_inner)
+    return guess("separator", concat("the text before each ", kEndOfText));
   if (one_of_many && stream.holds_the_rest()) return guess("file", "each file like this one");
   // A few stray blank lines do not make paragraphs.
   if (layout.gaps >= 3 && layout.gaps * 30 >= layout.lines) return guess("paragraph", "each paragraph");
@@ -72,10 +78,19 @@ void read_text(TextStream& stream, bool one_of_many, Reading& reading) {
     first_line = stream.line();
     return !text.empty();
   };
-  while (stream.read_line(line)) {
+  // No prose holds <|endoftext|>, so it needs no line of its own, and ends a document of any kind.
+  const std::string_view marker = options.first_release || separator != kEndOfText ? "" : kEndOfText;
+  while (!stream.ahead(1).empty()) {
+    if (const std::string_view part = stream.peek_line(marker); !marker.empty() && part.ends_with(marker)) {
+      document += part.substr(0, part.size() - marker.size());
+      stream.skip(part.size());
+      if (stream.ahead(1).starts_with('\n')) stream.skip(1);
+      if (!finish_document()) reading.count(stream.name(), stream.line() - 1, "empty documents skipped");
+      continue;
+    }
+    stream.read_line(line);
     const int64_t number = stream.line() - 1;
     const std::string_view content = trimmed(line);
-    // No prose ends in <|endoftext|>, so that separator needs no line of its own.
     if (by_separator && (separator == kEndOfText ? content.ends_with(separator) : content == separator)) {
       document.append(line, 0, line.rfind(separator));
       if (!finish_document()) reading.count(stream.name(), number, "empty documents skipped");

@@ -121,4 +121,14 @@ Token* Bpe::encode(std::string_view word, Token* out) const {
   return out + merge_by_scanning(merges_, out, after, size);
 }
 
+Token* CharacterBpe::encode(std::string_view word, Token* out) const {
+  size_t size = 0;
+  for (; !word.empty(); word.remove_prefix(first_character(word).size)) {
+    const Trie::Match match = characters.longest(word);
+    out[size] = match.size > 0 ? match.token : unknown;
+    size += out[size] != kNoToken;
+  }
+  return out + merge_by_queue(merges, out, size);
+}
+
 }  // namespace dlm::tokenizer

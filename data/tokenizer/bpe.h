@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "data/tokenizer.h"
-#include "data/tokenizer/pair_table.h"
+#include "data/tokenizer/trie.h"
 
-// Byte-level byte-pair encoding.
+// Byte-pair encoding.
 namespace dlm::tokenizer {
 
 // tokenizer.json spells each byte as a visible character: a space is "Ġ".
@@ -36,6 +36,15 @@ class Bpe {
   std::array<Token, 256> byte_tokens_{};
   PairTable<Merge> merges_;
   std::vector<Merge> byte_merges_;  // of every two bytes: the first look-ups of a word need no hashing
+};
+
+// The same, starting from a word's characters and not from its bytes.
+struct CharacterBpe {
+  Trie characters;
+  Token unknown = kNoToken;  // without one, a character that has no token is dropped
+  PairTable<Merge> merges;
+
+  Token* encode(std::string_view word, Token* out) const;
 };
 
 // The bytes of the two tokens that each merge joins, in order of rank.

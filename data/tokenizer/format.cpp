@@ -9,7 +9,6 @@
 namespace dlm::tokenizer {
 namespace {
 
-constexpr JsonLimits kLimits{.mebibytes = 64, .nesting = 16, .values = 5'000'000};
 constexpr size_t kLongestToken = 4096;      // bytes; bounds the work that matching does at each byte of text
 constexpr size_t kMostTrieBytes = 8 << 20;  // a trie takes up to 70 bytes for each
 
@@ -26,19 +25,27 @@ std::vector<Field> stages_of(const Field& field, const char* list_name) {
 }
 
 Normalizer read_normalizer(const Field& field) {
-  Normalizer normalizer;
+  constexpr size_t kMostSteps = 16;
+  const std::map<std::string, Normalizer::Step> named = {{"NFC", Normalizer::kNfc},
+                                                         {"NFD", Normalizer::kNfd},
+                                                         {"Lowercase", Normalizer::kLowercase},
+                                                         {"StripAccents", Normalizer::kStripAccents}};
+  std::vector<Normalizer::Step> steps;
   for (const Field& stage : stages_of(field, "normalizers")) {
     const std::string& type = stage["type"].text();
-    if (type != "NFC" && type != "BertNormalizer") stage.refuse(type);
-    if (normalizer.kind != Normalizer::kNone) stage.refuse(type + " after another normalizer");
+    if (named.contains(type)) {
+      steps.push_back(named.at(type));
+      continue;
+    }
+    if (type != "BertNormalizer") stage.refuse(type);
     const bool lower = stage["lowercase"].flag_or(true);
-    normalizer = {.kind = type == "NFC" ? Normalizer::kNfc : Normalizer::kBert,
-                  .clean = stage["clean_text"].flag_or(true),
-                  .space_ideographs = stage["handle_chinese_chars"].flag_or(true),
-                  .strip_accents = stage["strip_accents"].flag_or(lower),
-                  .lower = lower};
+    if (stage["clean_text"].flag_or(true)) steps.push_back(Normalizer::kBertClean);
+    if (stage["handle_chinese_chars"].flag_or(true)) steps.push_back(Normalizer::kBertSpaceIdeographs);
+    if (stage["strip_accents"].flag_or(lower)) steps.push_back(Normalizer::kBertStripAccents);
+    if (lower) steps.push_back(Normalizer::kLowercase);
   }
-  return normalizer;
+  if (steps.size() > kMostSteps) field.fail("has more than ", kMostSteps, " steps");
+  return {steps};
 }
 
 WordRule::Pattern read_split(const Field& split) {
@@ -106,6 +113,9 @@ class Reader {
   }
 
   void read_pre_tokenizer() {
+    const std::map<std::string, WordRule::Pattern> named = {{"BertPreTokenizer", WordRule::kBert},
+                                                            {"Whitespace", WordRule::kWhitespace},
+                                                            {"WhitespaceSplit", WordRule::kWhitespaceSplit}};
     WordRule& words = pipeline_.words;
     for (const Field& stage : stages_of(root_["pre_tokenizer"], "pretokenizers")) {
       const std::string& type = stage["type"].text();
@@ -114,11 +124,12 @@ class Reader {
         if (!in_order || byte_level_) stage.refuse(type + option + " after another pre-tokenizer");
       };
       if (type == "Digits") {
-        require(first);
+        // After a pattern that only looks at a character's neighbours, they cut just as they would before it.
+        require(first || (words.digits == WordRule::kKept && words.pattern >= WordRule::kBert));
         words.digits = stage["individual_digits"].flag_or(false) ? WordRule::kSingly : WordRule::kInRuns;
-      } else if (type == "Split" || type == "BertPreTokenizer") {
+      } else if (type == "Split" || named.contains(type)) {
         require(words.pattern == WordRule::kWhole);
-        words.pattern = type == "Split" ? read_split(stage) : WordRule::kBert;
+        words.pattern = type == "Split" ? read_split(stage) : named.at(type);
       } else if (type == "ByteLevel") {
         const bool splits = stage["use_regex"].flag_or(true);
         pipeline_.prefix_space = stage["add_prefix_space"].flag_or(true);
@@ -191,9 +202,24 @@ class Reader {
       if (!model_[option].text_or("").empty()) model_.refuse(concat("BPE with ", option));
     }
     if (model_["dropout"].present() && model_["dropout"].json() != 0) model_.refuse("dropout");
-    if (!byte_level_) model_.refuse("BPE that is not ByteLevel");
-    require_decoder("ByteLevel");
+    require_decoder(byte_level_ ? "ByteLevel" : "");
+    const Field merges = model_["merges"];
+    PairTable<Merge> table;
+    for (size_t rank = 0; rank < merges.size(); ++rank) read_merge(merges, rank, table);
+    if (byte_level_) return read_byte_bpe(std::move(table));
 
+    CharacterBpe& model = pipeline_.model.emplace<CharacterBpe>();
+    model.merges = std::move(table);
+    if (model_["unk_token"].present()) model.unknown = pipeline_.unknown = unknown_token();
+    if (model_["fuse_unk"].flag_or(false)) model_.refuse("fuse_unk");
+    for (const auto& [spelling, token] : ids_) {
+      if (!spelling.empty() && first_character(spelling).size == spelling.size())
+        model.characters.add(spelling, token);
+      piece(token) = text_of(spelling);
+    }
+  }
+
+  void read_byte_bpe(PairTable<Merge> merges) {
     std::array<Token, 256> byte_tokens{};
     for (int byte = 0; byte < 256; ++byte) {
       Token& token = byte_tokens[byte];
@@ -202,10 +228,7 @@ class Reader {
       if (model_["fuse_unk"].flag_or(false)) model_.refuse("fuse_unk");
       token = pipeline_.unknown = unknown_token();
     }
-    const Field merges = model_["merges"];
-    PairTable<Merge> table;
-    for (size_t rank = 0; rank < merges.size(); ++rank) read_merge(merges, rank, table);
-    pipeline_.model = Bpe(byte_tokens, std::move(table));
+    pipeline_.model = Bpe(byte_tokens, std::move(merges));
     for (const auto& [spelling, token] : ids_) {
       const std::string bytes = spelled_bytes(spelling).value_or(std::string(spelling));
       piece(token) = {bytes, bytes};
@@ -251,13 +274,14 @@ class Reader {
       add_to_trie(model.starts, spelling, token);
       if (spelling.starts_with(prefix))
         add_to_trie(model.continuations, spelling.substr(prefix.size()), token);
-      piece(token) = word_piece_text(spelling);
+      piece(token) = text_of(spelling);
     }
   }
 
-  Piece word_piece_text(std::string_view spelling) const {
-    if (spelling.starts_with(decoder_prefix_))
-      return {concat(spelling), concat(spelling.substr(decoder_prefix_.size()))};
+  // Of a token that is not spelt in bytes.
+  Piece text_of(std::string_view spelling) const {
+    if (decoder_prefix_ && spelling.starts_with(*decoder_prefix_))
+      return {concat(spelling), concat(spelling.substr(decoder_prefix_->size()))};
     bool attached = false;
     for (const std::string_view start : {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"}) {
       attached |= clean_up_ && spelling.starts_with(start);
@@ -277,7 +301,7 @@ class Reader {
       if (!special && entry[option].flag_or(false))
         entry.refuse(concat(option, " on a token that is not special"));
     }
-    piece(token) = byte_level_ ? Piece{content, content} : word_piece_text(content);
+    piece(token) = byte_level_ ? Piece{content, content} : text_of(content);
     piece(token).special = special;
     if (special) special_by_name_[content] = token;
 
@@ -315,15 +339,15 @@ class Reader {
   Pipeline pipeline_;
   std::unordered_map<std::string_view, Token> ids_;
   std::map<std::string, Token> special_by_name_;
-  std::string decoder_prefix_;
-  bool byte_level_ = false, clean_up_ = true;
+  std::optional<std::string> decoder_prefix_;
+  bool byte_level_ = false, clean_up_ = false;
   size_t trie_bytes_ = 0;
 };
 
 }  // namespace
 
 Pipeline read_pipeline(std::string_view json) {
-  const Field::Json root = parse_json_object(json, kLimits);
+  const Field::Json root = parse_json_object(json, kFileLimits);
   return Reader(Field(root)).read();
 }
 

@@ -3,11 +3,13 @@
 #include <string>
 #include <string_view>
 
+#include "data/bounded_json.h"
 #include "data/tokenizer/pipeline.h"
 
 // Reads and writes tokenizer.json.
 namespace dlm::tokenizer {
 
+constexpr JsonLimits kFileLimits{.mebibytes = 64, .nesting = 16, .values = 5'000'000};
 constexpr int kMostTokens = 1 << 20;
 constexpr int kTokensBeforeMerges = 3 + 256;  // in a trained tokenizer: the special tokens, then the bytes
 

@@ -1,94 +1,87 @@
 #include "data/tokenizer/normalizer.h"
 
-#include "data/tokenizer/ascii.h"
+#include <unicode/uchar.h>
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "data/tokenizer/character_set.h"
 #include "data/tokenizer/unicode.h"
+#include "data/tokenizer/unicode_forms.h"
 
 namespace dlm::tokenizer {
 namespace {
 
-// Only an unstable character and the one before it can change, so most text is merely looked at.
-std::string_view to_nfc(std::string_view text, std::string& storage) {
-  const uint16_t* properties = property_table();
-  size_t copied = 0, stable = 0;  // `stable` is where the last stable character starts
-  for (size_t i = 0; i < text.size();) {
-    if (const size_t end = skip_ascii<any_ascii>(text, i); end > i) {
-      stable = end - 1;
-      i = end;
-      continue;
-    }
-    Character next = first_character(text.substr(i));
-    if (!(properties[next.code] & kUnstable)) {
-      stable = i;
-      i += next.size;
-      continue;
-    }
-    storage += text.substr(copied, stable - copied);
-    std::u32string cluster;
-    for (i = stable; i < text.size(); i += next.size) {
-      next = first_character(text.substr(i));
-      if (i > stable && !(properties[next.code] & kUnstable)) break;
-      cluster += next.code;
-    }
-    for (const char32_t code : compose(decompose(cluster))) append_character(code, storage);
-    copied = i;
-  }
-  return copied == 0 ? text : storage.append(text.substr(copied));
+void erase(std::u32string& codes, const icu::UnicodeSet& set) {
+  std::erase_if(codes, [&](char32_t code) { return set.contains(static_cast<UChar32>(code)); });
 }
 
-void append_lower_ascii(std::string_view ascii, std::string& out) {
-  const size_t start = out.size();
-  out += ascii;
-  out.append(7, ' ');  // room for the last eight bytes
-  for (size_t i = start; i < start + ascii.size(); i += 8) {
-    uint64_t eight = load_eight(&out[i]);
-    eight |= ascii_between(eight, 'A', 'Z') >> 2;
-    std::memcpy(&out[i], &eight, sizeof eight);
-  }
-  out.resize(start + ascii.size());
+void strip_accents(std::u32string& codes) {
+  static const icu::UnicodeSet marks = character_set(R"([:M:]-[\x{111c9}])", "9.0", R"(\x{1cf2}\x{1cf3})");
+  erase(codes, marks);
 }
 
-void append_bert(const Normalizer& steps, std::string_view text, std::string& out) {
-  const uint16_t* properties = property_table();
-  std::u32string codes;
-  while (!text.empty()) {
-    const auto [code, size] = first_character(text);
-    text.remove_prefix(size);
-    if (steps.clean && (properties[code] & kControl)) continue;
-    const bool apart = steps.space_ideographs && (properties[code] & kIdeograph);
-    if (apart) codes += U' ';
-    codes += steps.clean && (properties[code] & kSpace) ? U' ' : code;
-    if (apart) codes += U' ';
-  }
-  if (steps.strip_accents) codes = decompose(codes);
-  for (const char32_t code : codes) {
-    if (steps.strip_accents && (properties[code] & kAccent)) continue;
-    append_character(steps.lower ? lower_case(code) : code, out);
-    if (steps.lower && code == U'\u0130')
-      out += "\u0307";  // the one capital whose lower case is two characters
-  }
+void strip_bert_accents(std::u32string& codes) {
+  static const icu::UnicodeSet marks =
+      character_set(R"([:Mn:]-[\x{1885}\x{1886}\x{a9bd}\x{111c9}])", "8.0", R"(\x{1734}\x{1171e})");
+  decompose(codes);
+  erase(codes, marks);
 }
 
-std::string_view to_bert(const Normalizer& steps, std::string_view text, std::string& storage) {
-  if (!steps.lower && skip_ascii<ascii_printable>(text, 0) == text.size()) return text;
-  storage.reserve(text.size() + 8);
-  for (size_t i = 0; i < text.size();) {
-    const size_t plain = skip_ascii<ascii_printable>(text, i);
-    if (steps.lower) {
-      append_lower_ascii(text.substr(i, plain - i), storage);
+void clean(std::u32string& codes) {
+  static const icu::UnicodeSet controls =
+      character_set(R"([:Cc:][:Cf:][:Co:]-[\t\n\r])", "8.0", R"(\x{fffd})");
+  erase(codes, controls);
+  std::ranges::replace_if(
+      codes, [](char32_t code) { return u_isUWhiteSpace(static_cast<UChar32>(code)); }, U' ');
+}
+
+void space_ideographs(std::u32string& codes) {
+  static const icu::UnicodeSet ideographs =
+      character_set("", "8.0",
+                    R"(\x{3400}-\x{4dbf}\x{4e00}-\x{9fff}\x{f900}-\x{faff}\x{20000}-\x{2a6df})"
+                    R"(\x{2a700}-\x{2b81f}\x{2b920}-\x{2ceaf}\x{2f800}-\x{2fa1f})");
+  for (const char32_t code : std::exchange(codes, {})) {
+    if (ideographs.contains(static_cast<UChar32>(code))) {
+      codes.append({U' ', code, U' '});
     } else {
-      storage += text.substr(i, plain - i);
+      codes += code;
     }
-    for (i = plain; i < text.size() && !(text[i] >= ' ' && text[i] <= '~');) ++i;
-    if (i > plain) append_bert(steps, text.substr(plain, i - plain), storage);
   }
-  return storage;
 }
+
+// In the order of Normalizer::Step.
+constexpr void (*kSteps[])(std::u32string&) = {compose, decompose,        lower_case,        strip_accents,
+                                               clean,   space_ideographs, strip_bert_accents};
 
 }  // namespace
 
+// Printable ASCII can only be lowered, or joined by the marks that follow it, so most text is merely copied.
 std::string_view Normalizer::apply(std::string_view text, std::string& storage) const {
+  if (steps.empty()) return text;
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~'; };
+  const bool lowers = std::ranges::count(steps, kLowercase) > 0;
+  std::u32string codes;
   storage.clear();
-  return kind == kNone ? text : kind == kNfc ? to_nfc(text, storage) : to_bert(*this, text, storage);
+  while (!text.empty()) {
+    size_t plain = std::ranges::find_if_not(text, is_plain) - text.begin();
+    if (plain > 0 && plain < text.size()) --plain;
+    storage += text.substr(0, plain);
+    if (lowers) {
+      for (char& c : std::span(storage).last(plain))
+        c = static_cast<char>(c + (c >= 'A' && c <= 'Z') * ('a' - 'A'));
+    }
+    text.remove_prefix(plain);
+    for (codes.clear(); !text.empty() && (codes.empty() || !is_plain(text[0]));) {
+      const Character next = first_character(text);
+      codes += next.code;
+      text.remove_prefix(next.size);
+    }
+    for (const Step step : steps) kSteps[step](codes);
+    for (const char32_t code : codes) append_character(code, storage);
+  }
+  return storage;
 }
 
 }  // namespace dlm::tokenizer

@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <memory>
+#include <utility>
 
+#include "data/tokenizer/unicode.h"
 #include "data/tokenizer/word_cache.h"
 
 namespace dlm::tokenizer {
@@ -13,6 +15,13 @@ namespace {
   WordCache& cache = WordCache::of_this_thread(pipeline.serial);
   const auto encode_word = [&](std::string_view word, Token* out) {
     return std::visit([&](const auto& model) { return model.encode(word, out); }, pipeline.model);
+  };
+  const auto encode_stretch = [&](std::string_view stretch, Token* out) {
+    for_each_word(stretch, pipeline.words, [&](std::string_view word) {
+      out =
+          word.size() == stretch.size() ? encode_word(word, out) : cache.encode({&word, 1}, out, encode_word);
+    });
+    return out;
   };
   // One allocation holds the tokens, at most one for each byte, then a copy of the text with the padding that
   // the cache asks for. Pages that are never written cost nothing.
@@ -25,12 +34,12 @@ namespace {
   Token* end = buffer.get();
   std::string_view batch[WordCache::kBatch];
   size_t waiting = 0;
-  for_each_word({padded, text.size()}, pipeline.words, [&](std::string_view word) {
-    batch[waiting++] = word;
+  for_each_stretch({padded, text.size()}, pipeline.words, [&](std::string_view stretch) {
+    batch[waiting++] = stretch;
     if (waiting == WordCache::kBatch)
-      end = cache.encode({batch, std::exchange(waiting, 0)}, end, encode_word);
+      end = cache.encode({batch, std::exchange(waiting, 0)}, end, encode_stretch);
   });
-  end = cache.encode({batch, waiting}, end, encode_word);
+  end = cache.encode({batch, waiting}, end, encode_stretch);
   tokens.insert(tokens.end(), buffer.get(), end);
 }
 

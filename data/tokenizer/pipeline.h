@@ -36,7 +36,7 @@ struct Pipeline {
   AddedTokens added_after_normalizing;
   bool prefix_space = false;
   WordRule words;
-  std::variant<Bpe, WordPiece> model;
+  std::variant<Bpe, CharacterBpe, WordPiece> model;
 
   std::vector<Piece> pieces;  // by token
   std::optional<SpecialTokens> special;

@@ -10,6 +10,7 @@ constexpr const char* kAddedToken =
     R"({{"id": {}, "content": "{}", "single_word": false, "lstrip": false, "rstrip": false, )"
     R"("normalized": false, "special": true}})";
 
+// Shards and runs compare tokenizers by their bytes, so the layout is fixed.
 constexpr const char* kFile = R"({{
   "version": "1.0",
   "truncation": null,
@@ -36,22 +37,14 @@ constexpr const char* kFile = R"({{
 }}
 )";
 
-// Spelled bytes hold no control characters, so JSON needs only two escapes.
-std::string escaped(std::string_view bytes) {
-  std::string text;
-  for (const char c : spell_bytes(bytes)) {
-    if (c == '"' || c == '\\') text += '\\';
-    text += c;
-  }
-  return text;
-}
+std::string in_quotes(const std::string& text) { return nlohmann::json(text).dump(); }
 
 }  // namespace
 
 std::string trained_json(const MergeList& merges) {
   std::vector<std::string> added, vocabulary, pairs;
   const auto add_token = [&](std::string_view bytes) {
-    vocabulary.push_back(fmt::format(R"("{}": {})", escaped(bytes), vocabulary.size()));
+    vocabulary.push_back(fmt::format("{}: {}", in_quotes(spell_bytes(bytes)), vocabulary.size()));
   };
   for (const char* name : {"<|begin|>", "<|separator|>", "<|end|>"}) {
     added.push_back(fmt::format(kAddedToken, vocabulary.size(), name));
@@ -60,7 +53,7 @@ std::string trained_json(const MergeList& merges) {
   for (int byte = 0; byte < 256; ++byte) add_token(std::string(1, static_cast<char>(byte)));
   for (const auto& [left, right] : merges) {
     add_token(left + right);
-    pairs.push_back(fmt::format(R"("{} {}")", escaped(left), escaped(right)));
+    pairs.push_back(in_quotes(spell_bytes(left) + " " + spell_bytes(right)));
   }
   return fmt::format(kFile, fmt::join(added, ",\n    "), fmt::join(vocabulary, ",\n      "),
                      fmt::join(pairs, ",\n      "));

@@ -34,10 +34,14 @@ struct Candidate {
 };
 
 std::vector<Word> count_words(std::span<const std::string> texts) {
-  std::unordered_map<std::string_view, int64_t> counts;
+  std::unordered_map<std::string_view, int64_t> stretches, counts;
   for (const std::string& text : texts) {
-    for_each_word(text, kTrainedWords, [&](std::string_view word) {
-      for (size_t i = 0; i < word.size(); i += kLongestWord) ++counts[word.substr(i, kLongestWord)];
+    for_each_stretch(text, kTrainedWords, [&](std::string_view stretch) { ++stretches[stretch]; });
+  }
+  for (const auto& stretch : stretches) {
+    for_each_word(stretch.first, kTrainedWords, [&](std::string_view word) {
+      for (size_t i = 0; i < word.size(); i += kLongestWord)
+        counts[word.substr(i, kLongestWord)] += stretch.second;
     });
   }
   std::vector<Word> words;

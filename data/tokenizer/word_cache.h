@@ -2,19 +2,20 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "data/tokenizer.h"
-#include "data/tokenizer/ascii.h"
 #include "data/tokenizer/pair_table.h"
 
 namespace dlm::tokenizer {
 
-// The tokens of short words that one thread has met. Most words of a text are found here, with one look at
-// one cache line. A line holds the two words of its hash that were met last.
+// The tokens of short words and stretches that one thread has met. Most of a text is found here, with one
+// look at one cache line. A line holds the two words of its hash that were met last.
 class WordCache {
  public:
   static constexpr size_t kMostTokens = 4;  // a hit writes this many, whatever its length
@@ -83,7 +84,10 @@ class WordCache {
   static Key key_of(std::string_view word) {
     const uint64_t size = std::min(word.size(), kLongestWord + 1);
     const Key& mask = kMasks[size];
-    return {load_eight(word.data()) & mask.low, (load_eight(word.data() + 8) & mask.high) | size << 56};
+    static_assert(std::endian::native == std::endian::little, "the first byte must be the lowest");
+    Key bytes;
+    std::memcpy(&bytes, word.data(), sizeof bytes);
+    return {bytes.low & mask.low, (bytes.high & mask.high) | size << 56};
   }
 
   // Kept out of line, so that the loop over common words stays small.

@@ -1,12 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 
-#include "data/tokenizer/ascii_words.h"
-#include "data/tokenizer/unicode.h"
-
-// Pre-tokenisation: cutting text into the words that no token crosses. The patterns are matched by hand,
-// because a regular expression library would bring its own version of Unicode.
+// Pre-tokenisation: cutting text into the words that no token crosses.
 namespace dlm::tokenizer {
 
 constexpr std::string_view kGpt2Pattern =
@@ -17,137 +14,36 @@ constexpr std::string_view kQwenPattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n
 // Digits are cut out first, and the pattern then divides each part.
 struct WordRule {
   enum Digits { kKept, kSingly, kInRuns } digits = kKept;
-  enum Pattern { kWhole, kGpt2, kQwen, kBert } pattern = kWhole;
+  enum Pattern { kWhole, kGpt2, kQwen, kBert, kWhitespace, kWhitespaceSplit } pattern = kWhole;
 };
 
 constexpr WordRule kTrainedWords{WordRule::kSingly, WordRule::kGpt2};
 
-// Each method takes the place where something starts, and returns the place where it ends.
-class WordScanner {
- public:
-  explicit WordScanner(std::string_view text) : text_(text) {}
+void for_each_word(std::string_view text, WordRule rule, const std::function<void(std::string_view)>& take);
 
-  size_t digits_or_other(size_t i, WordRule::Digits rule) const {
-    if (rule == WordRule::kKept) return text_.size();
-    if (!(properties(i) & kDigit)) return run<ascii_but_digits>(i, kDigit, 0);
-    return rule == WordRule::kSingly ? character(i) : run(i, kDigit, kDigit);
-  }
+// `text` is not empty.
+bool ends_in_space(std::string_view text);
 
-  size_t gpt2_word(size_t i) const {
-    if (text_[i] == '\'') {
-      if (const size_t size = contraction_size(text_.substr(i), false)) return i + size;
-    }
-    const size_t start = after_optional_space(i);
-    const uint16_t kind = properties(start) & kKind;
-    if (kind == kLetter) return letters(start);
-    const size_t end = run(start, kKind, kind);
-    return kind == kSpace ? spare_last_space(i, end) : end;
-  }
-
-  size_t qwen_word(size_t i) const {
-    if (text_[i] == '\'') {
-      if (const size_t size = contraction_size(text_.substr(i), true)) return i + size;
-    }
-    const size_t start = after_optional_space(i);
-    const uint16_t kind = properties(start) & kKind;
-    if (kind == kLetter) return letters(start);
-    const size_t second = character(i);
-    if (kind == kNumber) return second;
-    if (!is_line_break(i) && second < text_.size() && (properties(second) & kLetter)) return letters(second);
-    size_t end = run(start, kKind, kind);
-    if (kind != kSpace) {
-      while (end < text_.size() && is_line_break(end)) ++end;
-      return end;
-    }
-    for (size_t line_end = end; line_end > i; --line_end) {
-      if (is_line_break(line_end - 1)) return line_end;
-    }
-    return spare_last_space(i, end);
-  }
-
-  // Moves `i` over the spaces before the word.
-  size_t bert_word(size_t& i) const {
-    i = run(after_optional_space(i), kSpace, kSpace);
-    if (i < text_.size() && (properties(i) & kPunctuation)) return character(i);
-    return run<ascii_letters>(i, kSpace | kPunctuation, 0);
-  }
-
- private:
-  static constexpr uint16_t kKind = kLetter | kNumber | kSpace;
-
-  Character at(size_t i) const { return first_character({text_.data() + i, text_.size() - i}); }
-  uint16_t properties(size_t i) const { return table_[at(i).code]; }
-  bool is_line_break(size_t i) const { return text_[i] == '\n' || text_[i] == '\r'; }
-
-  size_t character(size_t i) const { return i + at(i).size; }
-  size_t after_optional_space(size_t i) const { return i + (i + 1 < text_.size() && text_[i] == ' '); }
-  size_t letters(size_t i) const { return run<ascii_letters>(i, kLetter, kLetter); }
-
-  // Characters that have exactly `wanted` of the properties in `mask`.
-  size_t run(size_t i, uint16_t mask, uint16_t wanted) const {
-    while (i < text_.size()) {
-      const Character next = at(i);
-      if ((table_[next.code] & mask) != wanted) break;
-      i += next.size;
-    }
-    return i;
-  }
-
-  // The same, where the bytes that pass `kUsual` are known to belong.
-  template <uint64_t (*kUsual)(uint64_t)>
-  [[gnu::always_inline]] size_t run(size_t i, uint16_t mask, uint16_t wanted) const {
-    while ((i = skip_ascii<kUsual>(text_, i)) < text_.size()) {
-      const Character next = at(i);
-      if ((table_[next.code] & mask) != wanted) break;
-      i += next.size;
-    }
-    return i;
-  }
-
-  // \s+(?!\S)|\s+ leaves the last of several spaces to the word that follows.
-  size_t spare_last_space(size_t i, size_t end) const {
-    if (end == text_.size()) return end;
-    size_t last = end - 1;
-    while ((text_[last] & 0xc0) == 0x80) --last;
-    return last > i ? last : end;
-  }
-
-  std::string_view text_;
-  const uint16_t* table_ = property_table();
-};
-
-// Where the next few words end, if `text` starts with enough ASCII to make asking worth while.
-inline uint64_t quick_word_ends(std::string_view text, WordRule rule) {
-  if (text.size() < 8 || any_ascii(load_eight(text.data())) != kHighBits) return 0;
-  if (rule.pattern == WordRule::kGpt2 && rule.digits != WordRule::kInRuns) {
-    return AsciiBlock(text).gpt2_ends(rule.digits == WordRule::kSingly);
-  }
-  return rule.pattern == WordRule::kQwen && rule.digits == WordRule::kKept ? AsciiBlock(text).qwen_ends() : 0;
-}
-
+// Every pattern starts a word at a blank that follows no other white space. The stretches between those
+// places, such as " said,", recur so often that each needs the pattern only once.
 template <class Take>
-void for_each_word(std::string_view text, WordRule rule, Take take) {
-  const auto between = [text](size_t start, size_t end) {
-    return std::string_view(&text[start], end - start);
-  };
-  for (size_t start = 0, part_end = 0; start < text.size();) {
-    if (uint64_t ends = quick_word_ends(between(start, text.size()), rule)) {
-      for (const size_t block = start; ends != 0; ends &= ends - 1) {
-        const size_t end = block + std::countr_zero(ends);
-        take(between(start, end));
-        start = end;
-      }
-      continue;
+void for_each_stretch(std::string_view text, WordRule rule, Take take) {
+  constexpr size_t kBlock = 512;
+  size_t start = 0;
+  for (size_t i = 1; rule.pattern != WordRule::kWhole && i < text.size();) {
+    size_t blanks[kBlock], count = 0;
+    for (const size_t end = std::min(i + kBlock, text.size()); i < end; ++i) {
+      blanks[count] = i;
+      count += text[i] == ' ';  // without a branch, which would be mispredicted at every word
     }
-    if (start >= part_end) part_end = WordScanner(text).digits_or_other(start, rule.digits);
-    const WordScanner scanner(between(0, part_end));
-    const size_t end = rule.pattern == WordRule::kGpt2   ? scanner.gpt2_word(start)
-                       : rule.pattern == WordRule::kQwen ? scanner.qwen_word(start)
-                       : rule.pattern == WordRule::kBert ? scanner.bert_word(start)
-                                                         : part_end;
-    if (end > start) take(between(start, end));
-    start = end;
+    for (size_t k = 0; k < count; ++k) {
+      const std::string_view stretch(&text[start], blanks[k] - start);
+      if (static_cast<signed char>(stretch.back()) <= ' ' && ends_in_space(stretch)) continue;
+      take(stretch);
+      start = blanks[k];
+    }
   }
+  if (start < text.size()) take(text.substr(start));
 }
 
 }  // namespace dlm::tokenizer

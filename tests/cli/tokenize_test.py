@@ -1,12 +1,14 @@
 """dlm tokenize beside the `tokenizers` package."""
 
 import gzip
+import hashlib
+import http.server
 import itertools
 import json
 import os
 import random
-import sys
 import tarfile
+import threading
 import unicodedata
 
 import pytest
@@ -105,6 +107,10 @@ def telltale_pairs():
 PAIRS = telltale_pairs()
 FREE = len(ALPHABET) + len(PAIRS)
 NO_REGEX = byte_level(use_regex=False)
+TOUR_NORMALIZER = {
+    "type": "Sequence",
+    "normalizers": [{"type": name} for name in ["NFD", "Lowercase", "StripAccents"]],
+}
 PIPELINES = {
     "gpt2": {},
     "smollm": {"pre_tokenizer": sequence({"type": "Digits", "individual_digits": True}, byte_level())},
@@ -121,6 +127,10 @@ PIPELINES = {
         "normalizer": bert_normalizer(),
         "pre_tokenizer": sequence({"type": "BertPreTokenizer"}, NO_REGEX),
     },
+    "quick tour": {
+        "normalizer": TOUR_NORMALIZER,
+        "pre_tokenizer": sequence({"type": "Whitespace"}, NO_REGEX),
+    },
 }
 VARIANTS = {
     "prefix space": {
@@ -128,6 +138,13 @@ VARIANTS = {
         "added_tokens": [added("<think>", FREE)],
     },
     "digit runs": {"pre_tokenizer": sequence({"type": "Digits", "individual_digits": False}, byte_level())},
+    "decomposed": {"normalizer": {"type": "NFD"}},
+    "split at spaces": {"pre_tokenizer": sequence({"type": "WhitespaceSplit"}, NO_REGEX)},
+    "digits last": {
+        "pre_tokenizer": sequence(
+            {"type": "Whitespace"}, {"type": "Digits", "individual_digits": False}, NO_REGEX
+        )
+    },
     "no pattern": {"pre_tokenizer": NO_REGEX},
     "accents kept": {"normalizer": bert_normalizer(strip_accents=False, clean_text=False)},
     "cased": {"normalizer": bert_normalizer(lowercase=False, strip_accents=True, handle_chinese_chars=False)},
@@ -167,14 +184,18 @@ def assert_same_ids(dlm, path, texts):
     return expected
 
 
-@pytest.fixture(scope="module", params=MODELS)
-def published(request):
+def download(model, file):
     for local in (True, False):
         try:
-            return hf_hub_download(request.param, "tokenizer.json", local_files_only=local)
+            return hf_hub_download(model, file, local_files_only=local)
         except OSError as error:
             reason = type(error).__name__
-    pytest.skip(f"cannot download {request.param}: {reason}")
+    pytest.skip(f"cannot download {model}: {reason}")
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def published(request):
+    return download(request.param, "tokenizer.json")
 
 
 @pytest.fixture(scope="module")
@@ -212,6 +233,63 @@ def test_reads_the_format_that_the_peer_saves(dlm, tmp_path, name):
     tokenizers.Tokenizer.from_file(str(path)).save(str(path))
     assert json.loads(path.read_text())["version"] == "2.0"
     assert_same_ids(dlm, path, RANDOM_TEXTS[:300])
+
+
+def quick_tour(specials=("[UNK]", "[SEP]"), unknown="[UNK]"):
+    """A BPE over characters, as the package's quick tour trains it."""
+    pairs = [["t", "h"], ["th", "e"], ["中", "文"], ["a", "b"], ["ab", "ab"], ["2", "0"]]
+    tokens = [*specials, *"thesab0247.'中文😀", *(a + b for a, b in pairs)]
+    model = {
+        "type": "BPE",
+        "unk_token": unknown,
+        "vocab": {t: i for i, t in enumerate(tokens)},
+        "merges": pairs,
+    }
+    return {
+        "version": "1.0",
+        "added_tokens": [added(token, id, special=True) for id, token in enumerate(specials)],
+        "normalizer": TOUR_NORMALIZER,
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": model,
+    }
+
+
+@pytest.mark.parametrize("unknown", ["[UNK]", None])
+def test_a_bpe_over_characters_matches(dlm, tmp_path, unknown):
+    path = save(tmp_path, quick_tour(unknown=unknown))
+    rows = [encoding.ids for encoding in assert_same_ids(dlm, path, RANDOM_TEXTS)]
+    assert decode(dlm, path, rows) == list(map(peer_of(path).decode, rows))
+
+
+@pytest.mark.parametrize(
+    ("model", "files"),
+    [
+        ("google-bert/bert-base-uncased", ["vocab.txt"]),
+        ("google-bert/bert-base-cased", ["vocab.txt"]),
+        ("google-bert/bert-base-cased", ["vocab.txt", "tokenizer_config.json"]),
+        ("FacebookAI/roberta-base", ["vocab.json", "merges.txt"]),
+    ],
+)
+def test_a_folder_with_only_a_vocabulary_gives_the_published_ids(dlm, tmp_path, model, files):
+    for file in files:
+        (tmp_path / file).symlink_to(download(model, file))
+    expected = encode(dlm, download(model, "tokenizer.json"), RANDOM_TEXTS)
+    assert encode(dlm, tmp_path, RANDOM_TEXTS) == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "end"), [("tokenizer_config.json", "<stop>"), ("special_tokens_map.json", {"content": "<stop>"})]
+)
+def test_an_end_token_that_the_settings_name_is_stored_with_the_tokenizer(dlm, tmp_path, file, end):
+    path, text = save(tmp_path, quick_tour(["[UNK]", "<go>", "<stop>"])), tmp_path / "text.txt"
+    text.write_text("the\n")
+    flags = ["--tokenizer", path, "--valid-share", 0, "--out", tmp_path / "shards"]
+    assert "tokenizer_config.json" in dlm("data", text, *flags, status=2).stderr
+    (tmp_path / file).write_text(json.dumps({"bos_token": "<go>", "eos_token": end}))
+    dlm("data", text, *flags)
+    framed = peer_of(tmp_path / "shards/tokenizer.json").encode("the").ids
+    assert framed == [1, quick_tour(["[UNK]", "<go>", "<stop>"])["model"]["vocab"]["the"], 2]
+    assert list((tmp_path / "shards/train-00000.shard").read_bytes()[24:30:2]) == framed
 
 
 def test_published_tokenizers_match_on_random_unicode(dlm, published):
@@ -276,7 +354,7 @@ def test_a_bad_line_is_named(dlm, tmp_path, flag, lines, message):
             "model.vocab: the id of a must be a whole number below 1048576",
         ),
         ({"normalizer": {"type": "NFKC"}}, "normalizer: NFKC is not supported"),
-        ({"pre_tokenizer": None}, "model: BPE that is not ByteLevel is not supported"),
+        ({"pre_tokenizer": None}, "decoder: ByteLevel with a BPE model is not supported"),
         (
             {"pre_tokenizer": sequence({"type": "Metaspace"})},
             "pre_tokenizer.pretokenizers[0]: Metaspace is not",
@@ -294,52 +372,80 @@ def test_what_is_not_supported_is_refused_by_name(dlm, tmp_path, parts, message)
     assert error.startswith(f"dlm: {path}: {message}") and error.count("\n") == 1
 
 
-STAND_IN_CLIENT = """
-import os, pathlib, shutil, sys
-here = pathlib.Path(sys.argv[0]).parent
-with open(here / "calls", "a") as calls:
-    print(*sys.argv[1:], file=calls)
-print("chatter")
-if sys.argv[2] != "owner/model":
-    sys.exit("Error: Repository not found\\nHint: log in")
-model = pathlib.Path(os.environ["HF_HOME"], "hub", "models--owner--model")
-(model / "snapshots" / "abc").mkdir(parents=True)
-(model / "refs").mkdir()
-(model / "refs" / "main").write_text("abc")
-shutil.copy(here / "tokenizer.json", model / "snapshots" / "abc")
-"""
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Knows one file, of the model owner/model."""
+
+    FILE = json.dumps(bpe(added_tokens=[added("<|endoftext|>", 256, special=True)])).encode()
+
+    def do_HEAD(self):
+        self.server.requests.append(self.path)
+        found = self.path == "/owner/model/resolve/main/tokenizer.json"
+        self.send_response(200 if found else 404)
+        headers = {"X-Repo-Commit": "a" * 40, "ETag": hashlib.sha256(self.FILE).hexdigest()}
+        for name, value in (headers if found else {"X-Error-Code": "RepoNotFound"}).items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(self.FILE) * found))
+        self.end_headers()
+        return found
+
+    def do_GET(self):
+        self.wfile.write(self.FILE * self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
 
 
 @pytest.fixture
-def by_name(dlm, tmp_path):
-    """Tokenises "!" with an empty cache, and a client on the path that knows only owner/model."""
-    save(tmp_path, bpe())
-    (tmp_path / "hf").write_text(f"#!{sys.executable}{STAND_IN_CLIENT}")
-    (tmp_path / "hf").chmod(0o755)
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
+def hub():
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.requests = []
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def by_name(dlm, tmp_path, hub):
+    """Tokenises "!" with an empty cache, the real client and the hub above."""
 
     def run(name, status=0, **variables):
-        env = {**inherited, "PATH": str(tmp_path), "HF_HOME": str(tmp_path / "home"), **variables}
+        env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(tmp_path),
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "W": str(tmp_path),
+            "HF_HOME": "$W/hf",
+            **variables,
+        }
         return dlm("tokenize", f"--tokenizer={name}", input="!\n", env=env, cwd=tmp_path, status=status)
 
     return run
 
 
-def test_a_model_is_fetched_once_and_then_works_offline(by_name, tmp_path):
+def test_a_model_is_fetched_once_and_then_needs_no_network(by_name, hub, tmp_path):
     assert "HF_HUB_OFFLINE" in by_name("owner/model", status=2, HF_HUB_OFFLINE="1").stderr
+    assert not hub.requests
     assert by_name("owner/model").stdout == "0\n"
-    assert by_name("owner/model", HF_HUB_OFFLINE="1").stdout == "0\n"
-    assert by_name("owner/model", HF_HOME="elsewhere", HF_HUB_CACHE="home/hub").stdout == "0\n"
-    assert (tmp_path / "calls").read_text() == "download owner/model tokenizer.json --quiet\n"
+    assert (tmp_path / "hf/hub/models--owner--model").is_dir()
+    hub.requests.clear()
+    assert by_name("owner/model").stdout == "0\n"
+    assert not hub.requests
 
 
 def test_a_failed_fetch_says_why(by_name):
-    assert by_name("owner/other", status=2).stderr.endswith("failed: Error: Repository not found\n")
+    error = by_name("owner/other", status=2).stderr
+    assert (
+        "fetching its tokenizer.json failed" in error
+        and "not found" in error.lower()
+        and error.count("\n") == 1
+    )
     assert "pip install huggingface_hub" in by_name("owner/model", status=2, PATH="nowhere").stderr
 
 
 @pytest.mark.parametrize("name", ["--help", "a b", "a;b", "../a", "a/b/c", "missing.json", "runs/typo"])
-def test_what_is_no_model_name_is_never_fetched(by_name, tmp_path, name):
+def test_what_is_no_model_name_is_never_fetched(by_name, hub, tmp_path, name):
     (tmp_path / "runs").mkdir()
     assert f"{name}: cannot read" in by_name(name, status=2).stderr
-    assert not (tmp_path / "calls").exists()
+    assert not hub.requests

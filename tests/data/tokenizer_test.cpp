@@ -142,24 +142,20 @@ TEST_CASE("a word of a million letters is encoded whole") {
   CHECK(tokenizer.encode(texts[0]) == Tokens(125'000, 261));
 }
 
-TEST_CASE("blocks of ASCII are cut where one word at a time would cut them") {
+TEST_CASE("a text's stretches have the words that the whole text has") {
   using tokenizer::WordRule;
-  const WordRule rule = GENERATE(WordRule{WordRule::kKept, WordRule::kGpt2}, tokenizer::kTrainedWords,
-                                 WordRule{WordRule::kKept, WordRule::kQwen});
+  const WordRule rule{GENERATE(WordRule::kKept, WordRule::kSingly, WordRule::kInRuns),
+                      GENERATE(WordRule::kGpt2, WordRule::kQwen, WordRule::kBert, WordRule::kWhitespace)};
   const Texts parts = {" ", " ", " ",  "    ", "\n",  "\n", "\r", "\t", "'",     "'",
                        "s", "S", "ll", "re",   "abc", "1",  "!",  "é",  "\u3000"};
-  for (const Texts& chosen : {parts, Texts(parts.begin(), parts.end() - 2)}) {
-    for (const std::string& text : random_texts(2000, 150, chosen)) {
-      std::vector<size_t> quick, plain;
-      for_each_word(text, rule, [&](std::string_view word) { quick.push_back(word.size()); });
-      for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(plain.back())) {
-        const tokenizer::WordScanner part(
-            rest.substr(0, tokenizer::WordScanner(rest).digits_or_other(0, rule.digits)));
-        plain.push_back(rule.pattern == WordRule::kGpt2 ? part.gpt2_word(0) : part.qwen_word(0));
-      }
-      INFO(text);
-      REQUIRE(quick == plain);
-    }
+  for (const std::string& text : random_texts(200, 400, parts)) {
+    std::vector<std::string_view> whole, by_stretch;
+    for_each_word(text, rule, [&](std::string_view word) { whole.push_back(word); });
+    for_each_stretch(text, rule, [&](std::string_view stretch) {
+      for_each_word(stretch, rule, [&](std::string_view word) { by_stretch.push_back(word); });
+    });
+    INFO(text);
+    REQUIRE(by_stretch == whole);
   }
 }
 
@@ -168,7 +164,7 @@ TEST_CASE("a file that is no tokenizer is refused with the place and the cause")
   CHECK_THROWS_AS(parse(""), InputError);
   CHECK_THROWS_WITH(parse("{}"), "t.json: not a tokenizer.json: it has no model");
   CHECK_THROWS_WITH(parse(R"({"model": x})"), "t.json: byte 10: not valid JSON");
-  CHECK_THROWS_WITH(parse(std::string(100'000, '[')), "t.json: byte 16: nested more than 16 deep");
+  CHECK_THROWS_WITH(parse(std::string(100'000, '[')), "t.json: nested more than 16 deep");
   CHECK_THROWS_WITH(parse(R"({"model": {"type": 1}})"), "t.json: model.type: must be a string");
 }
 

@@ -1,6 +1,7 @@
 #include "data/tokenizer.h"
 #include "data/tokenizer/bpe.h"
 #include "data/tokenizer/normalizer.h"
+#include "data/tokenizer/unicode.h"
 #include "data/tokenizer/words.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -20,7 +21,8 @@ void dlm::check(std::string_view input) {
   for_each_word(input, {.pattern = WordRule::kQwen}, [&](std::string_view word) { joined += word; });
   expect(joined == input, "the words do not make up the text");
 
-  const Normalizer nfc{Normalizer::kNfc}, bert{Normalizer::kBert, true, true, true, true};
+  const Normalizer nfc{{Normalizer::kNfc}}, bert{{Normalizer::kBertClean, Normalizer::kBertSpaceIdeographs,
+                                                  Normalizer::kBertStripAccents, Normalizer::kLowercase}};
   const std::string_view composed = nfc.apply(valid, once);
   expect(nfc.apply(composed, twice) == composed, "NFC is not settled");
   for_each_word(bert.apply(input, once), {.pattern = WordRule::kBert}, [](std::string_view word) {

@@ -1,0 +1,132 @@
+#include "data/tokenizer/model_folder.h"
+
+#include <filesystem>
+
+#include "data/files.h"
+#include "data/records.h"
+#include "data/tokenizer/format.h"
+#include "data/tokenizer/hub.h"
+#include "data/tokenizer/json_field.h"
+
+namespace dlm::tokenizer {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+bool is_file(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_regular_file(path, unreadable);
+}
+
+Json read_json(const std::string& path) {
+  const MappedFile file = map_file(path);
+  try {
+    return parse_json_object(file.bytes, kFileLimits);
+  } catch (const InputError& error) {
+    throw InputError(concat(path, ": ", error.what()));
+  }
+}
+
+Json read_settings(const std::string& name) {
+  Json settings = Json::object();
+  for (const char* file : {"special_tokens_map.json", "tokenizer_config.json"}) {
+    std::string path;
+    try {
+      path = is_file(name) ? fs::path(name).replace_filename(file).string() : locate(name, file);
+    } catch (const InputError&) {
+      continue;  // a model on the hub need not have it
+    }
+    if (is_file(path)) settings.update(read_json(path));
+  }
+  return settings;
+}
+
+// A string, or an object with its `content`.
+std::string token_name(const Field& setting, const char* usual) {
+  return (setting.json().is_object() ? setting["content"] : setting).text_or(usual);
+}
+
+void add_special_token(Json& root, const std::string& name) {
+  const Json& vocabulary = root["model"]["vocab"];
+  if (!vocabulary.contains(name)) return;
+  root["added_tokens"].push_back({{"id", vocabulary[name]},
+                                  {"content", name},
+                                  {"special", true},
+                                  {"single_word", false},
+                                  {"lstrip", false},
+                                  {"rstrip", false},
+                                  {"normalized", false}});
+}
+
+Json word_piece_json(const fs::path& folder, const Field& settings) {
+  Json root =
+      Json::parse(R"({"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "BertPreTokenizer"},
+    "normalizer": {"type": "BertNormalizer", "clean_text": true},
+    "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
+    "model": {"type": "WordPiece", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}})");
+  bool has_capitals = false;
+  Token next = 0;
+  for (const std::string& token : read_lines(folder / "vocab.txt")) {
+    root["model"]["vocab"][token] = next++;
+    has_capitals |= token[0] >= 'A' && token[0] <= 'Z';
+  }
+  root["model"]["unk_token"] = token_name(settings["unk_token"], "[UNK]");
+  root["normalizer"]["lowercase"] = settings["do_lower_case"].flag_or(!has_capitals);
+  root["normalizer"]["handle_chinese_chars"] = settings["tokenize_chinese_chars"].flag_or(true);
+  root["normalizer"]["strip_accents"] = settings["strip_accents"].json();
+  return root;
+}
+
+Json byte_level_json(const fs::path& folder, const Field& settings) {
+  const Json stage = {{"type", "ByteLevel"},
+                      {"add_prefix_space", settings["add_prefix_space"].flag_or(false)},
+                      {"trim_offsets", true},
+                      {"use_regex", true}};
+  std::vector<std::string> merges = read_lines(folder / "merges.txt");
+  std::erase_if(merges, [](const std::string& line) { return line.empty() || line.starts_with("#version"); });
+  return {{"version", "1.0"},
+          {"added_tokens", Json::array()},
+          {"pre_tokenizer", stage},
+          {"decoder", stage},
+          {"model", {{"type", "BPE"}, {"vocab", read_json(folder / "vocab.json")}, {"merges", merges}}}};
+}
+
+}  // namespace
+
+std::optional<std::string> json_from_vocabulary(const std::string& folder) {
+  const fs::path path = folder;
+  const bool is_bert = is_file(path / "vocab.txt");
+  if (is_file(path / "tokenizer.json") || !(is_bert || is_file(path / "merges.txt"))) return std::nullopt;
+  const Json settings = read_settings(folder);
+  const Field field(settings, folder + "/tokenizer_config.json");
+  Json root = is_bert ? word_piece_json(path, field) : byte_level_json(path, field);
+  for (const char* name : {"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "<s>", "<pad>", "</s>", "<unk>",
+                           "<mask>", "<|endoftext|>"}) {
+    add_special_token(root, name);
+  }
+  return root.dump();
+}
+
+std::string with_configured_frame(const std::string& json, const std::string& name) {
+  const Json settings = read_settings(name);
+  const Field field(settings, name + ": tokenizer_config.json");
+  const std::string end = token_name(field["eos_token"], token_name(field["sep_token"], "").c_str());
+  if (end.empty()) return json;
+  const std::string begin =
+      token_name(field["bos_token"], token_name(field["cls_token"], end.c_str()).c_str());
+  Json root = parse_json_object(json, kFileLimits);
+  const auto with_id = [&](const std::string& token) -> Json {
+    for (const Json& added : root.value("added_tokens", Json())) {
+      if (added["content"] == token) return {token, added["id"]};
+    }
+    if (!root["model"]["vocab"].contains(token))
+      field.fail(Field::excerpt(token), " is not in the vocabulary");
+    add_special_token(root, token);
+    return {token, root["model"]["vocab"][token]};
+  };
+  root["post_processor"] = {{"type", "BertProcessing"}, {"cls", with_id(begin)}, {"sep", with_id(end)}};
+  return root.dump();
+}
+
+}  // namespace dlm::tokenizer
