@@ -19,8 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kManyFiles = 10;  // so many named at once are a folder, expanded by the shell
-
 std::string format_by_name(const std::string& name) {
   fs::path path = fold_name(fs::path(name).filename().string());
   const std::set<fs::path> compressions = {".gz", ".bz2", ".xz", ".zst", ".zstd", ".lz4"};
@@ -111,36 +109,6 @@ TextStream arriving_text(const std::string& path, const std::function<void()>& b
   return stream;
 }
 
-bool describes_its_folder(const fs::path& path) {
-  const std::string stem = fold_name(path.stem().string());
-  return stem == "readme" || stem == "license" || stem == "licence";
-}
-
-// In the order of the names' bytes, which every system agrees on.
-void read_folder(const fs::path& folder, bool one_of_many, Reading& reading) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  if (error) throw InputError(concat(folder.string(), ": cannot read: ", error.message()));
-  std::sort(names.begin(), names.end());
-  one_of_many |= names.size() > 1;
-  for (const std::string& name : names) {
-    const fs::path path = folder / name;
-    if (name.starts_with('.') || name == "__MACOSX" || describes_its_folder(path)) {
-      reading.count(path, 0, "hidden, README and licence files skipped");
-    } else if (fs::is_directory(fs::symlink_status(path, error))) {
-      read_folder(path, one_of_many, reading);
-    } else if (!fs::is_regular_file(path, error)) {
-      reading.count(path, 0, "special files, broken links and links to folders skipped");
-    } else {
-      reading.count(path, 0, "files read from folders");
-      read_data_file({path, one_of_many}, reading);
-    }
-  }
-}
-
 }  // namespace
 
 void read_files(const std::vector<DataFile>& files, const ReadOptions& options, const Notice& notice,
@@ -174,19 +142,9 @@ void read_aligned(const std::string& path, const ReadOptions& options, const Not
 
 void read_records(const std::vector<std::string>& paths, const ReadOptions& options, const Notice& notice,
                   const std::function<void(Record)>& take) {
-  if (paths.empty()) throw InputError("no data files were given");
-  Reading reading(options, notice, take);
-  const bool many = paths.size() >= kManyFiles;
-  for (const std::string& path : paths) {
-    std::error_code unreadable;  // opening it says why
-    if (fs::is_directory(path, unreadable)) {
-      read_folder(path, many, reading);
-    } else {
-      read_data_file({path, many}, reading);
-    }
-  }
-  reading.finish(
-      concat(paths[0] == "-" ? "standard input" : paths[0], paths.size() > 1 ? " and the rest" : ""));
+  std::vector<DataFile> files;
+  for (const std::string& path : paths) files.push_back({path});
+  read_files(files, options, notice, take);
 }
 
 void parse_records(std::string_view bytes, const std::string& name, const ReadOptions& options,

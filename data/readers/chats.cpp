@@ -28,12 +28,13 @@ std::string_view place_of(std::string_view name) {
 // OpenAI's `role` and `content`, which may be a list of parts, or ShareGPT's `from` and `value`.
 std::vector<Turn> turns_of(const Flat& record) {
   std::vector<Turn> turns;
-  for (const auto& [name, text] : record.values) {
+  for (const auto& [name, raw] : record.values) {
     const std::string_view place = place_of(name), field = std::string_view(name).substr(place.size());
     if (place.empty()) continue;
     if (turns.empty() || turns.back().place != place)
       turns.push_back({name.substr(0, name.rfind('.', place.size() - 2) + 1), std::string(place)});
     Turn& turn = turns.back();
+    const std::string_view text = trimmed(raw);
     if (field == "role" || field == "from") turn.role = text;
     if (field == "content" || field == "value" || (field.starts_with("content.") && field.ends_with(".text")))
       turn.text += concat(turn.text.empty() || text.empty() ? "" : "\n", text);

@@ -215,6 +215,12 @@ void Columns::take(const Cells& row, int64_t line) const {
     }
   }
   if (reading_.aligned) {
+    const auto is_chosen = [&](const Cell& cell) {
+      return std::ranges::any_of(
+          targets_, [&](const Joined& columns) { return std::ranges::count(columns, cell.column) > 0; });
+    };
+    if (std::ranges::none_of(row, is_chosen))
+      throw InputError(concat(file_, ":", line, ": this record lacks the column of the text"));
     if (record.targets.empty()) record.targets.emplace_back();
     return reading_.take(std::move(record));
   }

@@ -59,6 +59,10 @@ void read_json(TextStream& stream, JsonLayout layout, Reading& reading) {
   };
   const auto take_row = [&](Flat row) {
     const int64_t line = row.line;
+    for (auto& [name, text] : row.values) {
+      if (const std::string_view inner = trimmed(text); !reading.aligned && inner.size() < text.size())
+        text = std::string(inner);
+    }
     if (columns) return columns->take(keys.cells_of(std::move(row)), line);
     lines.push_back(line);
     sample.push_back(keys.cells_of(std::move(row)));

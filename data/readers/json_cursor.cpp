@@ -28,7 +28,7 @@ class Flattener final : public nlohmann::json_sax<Json> {
   bool number_integer(number_integer_t value) override { return leaf(std::to_string(value)); }
   bool number_unsigned(number_unsigned_t value) override { return leaf(std::to_string(value)); }
   bool number_float(number_float_t, const string_t& spelling) override { return leaf(spelling); }
-  bool string(string_t& value) override { return leaf(trimmed(value)); }
+  bool string(string_t& value) override { return leaf(value); }
   bool binary(binary_t&) override { return false; }
   bool start_object(size_t) override { return open(false); }
   bool start_array(size_t) override { return open(true); }
@@ -156,7 +156,7 @@ std::optional<std::string> JsonCursor::next_item(char closing) {
   if (next != '"' || peek() != ':')
     stream_.fail(key.line, "not valid JSON: expected a key in double quotes, and a colon");
   pass(1);
-  return std::move(key.values[0].text);
+  return std::string(trimmed(key.values[0].text));
 }
 
 // Gives the parser the text piece by piece. Python writes two things that JSON lacks, and they are replaced

@@ -134,7 +134,8 @@ class FirstObject {
       Flat record;
       rows.enter();
       for (size_t i = 0; rows.next_item(']'); ++i)
-        rows.read(record, i < names.values.size() ? names.values[i].text : concat(i + 1));
+        rows.read(record,
+                  i < names.values.size() ? std::string(trimmed(names.values[i].text)) : concat(i + 1));
       take(std::move(record));
     }
   }

@@ -206,6 +206,7 @@ class Table {
     }
     if (row.fields.size() < dialect_.width) {
       reading_.count(stream_.name(), line, "short rows, whose missing fields were taken as empty");
+      row.fields.resize(dialect_.width);
     }
     if (dialect_.quoting == Quoting::kLenient && row.quoted > 0) {
       reading_.guess(stream_.name(),
