@@ -8,6 +8,7 @@
 
 #include "cli/profile_table.h"
 #include "cli/terminal.h"
+#include "engine/launcher_pause.h"
 
 namespace dlm {
 namespace {
@@ -16,6 +17,7 @@ volatile std::sig_atomic_t received = 0;
 
 void note_signal(int number) {
   received = number;
+  if (number == SIGTERM) pause_launcher();
   if (number != SIGHUP) std::signal(number, SIG_DFL);  // a closing terminal sends two
 }
 
