@@ -45,16 +45,22 @@ double loss_on_first_rows(const Trainer& trainer, const TrainConfig& config, con
 
 void expect_no_divergence(Trainer& trainer, const TrainConfig& config, const Corpus& corpus,
                           double inherited_loss) {
-  constexpr double kTolerated = 1.1;
+  constexpr double kWorse = 1.1, kLearned = 0.4, kHugeWeight = 1;
   const double trained = loss_on_first_rows(trainer, config, corpus);
+  const Tensor matrices =
+      trainer.optimizer().average().col_range(0, trainer.model().parameters().span(Group::kMatrices).count);
+  const Tensor squares = zeros(matrices.device(), 1, 1);
+  squared_norm(matrices, squares);
+  const double weight = std::sqrt(read<float>(squares).front() / static_cast<double>(matrices.cols()));
   trainer.restart();
   const double untrained = loss_on_first_rows(trainer, config, corpus);
-  if (!(trained <= kTolerated * std::max(untrained, inherited_loss))) {
-    throw Error(
-        fmt::format("training diverged: on its own rows the model's loss is {:.4g} a token, and an untrained "
-                    "one's is {:.4g}; lower train.learning_rate",
-                    trained, untrained));
-  }
+  // A network whose weights blew up may still have learned how often each token occurs.
+  if (trained <= (weight > kHugeWeight ? kLearned * untrained : kWorse * std::max(untrained, inherited_loss)))
+    return;
+  throw Error(fmt::format(
+      "training diverged: the loss on its own rows is {:.4g} a token, against {:.4g} untrained, and the "
+      "weights' RMS is {:.2g}; lower train.learning_rate",
+      trained, untrained, weight));
 }
 
 }  // namespace dlm

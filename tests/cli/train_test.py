@@ -171,9 +171,9 @@ def test_two_ranks_take_each_tiny_recipe_as_it_is(dlm, build, on_pairs, tmp_path
 
 
 @pytest.mark.parametrize("recipe", ["clock-tiny", "ar-tiny", "smoothie-tiny"])
-def test_a_run_that_diverges_fails(dlm, on_pairs, tmp_path, recipe):
-    settings = sets(*NETWORK, "train.learning_rate=10 train.warmup=1 train.samples=0 train.valid_rows=0")
-    result = dlm("train", recipe, *on_pairs[2:8], *settings, "--steps", 20, "--out", tmp_path, status=1)
+def test_a_run_that_diverges_fails(dlm, tmp_path, recipe):
+    settings = sets(*NETWORK, "train.learning_rate=10 train.batch=4 train.samples=0 train.valid_rows=0")
+    result = dlm("train", recipe, *settings, "--steps", 20, "--out", tmp_path, status=1)
     assert "train.learning_rate" in result.stderr.splitlines()[-1] and "finished" not in result.stderr
 
 
