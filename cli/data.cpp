@@ -101,6 +101,9 @@ class Data : public Command {
     if (out_.empty() && (valid_limit_ || !options_.valid.empty()))
       throw InputError("--valid and --valid-limit go with --out");
     expect_effect(recipe, {.reads_data = true, .makes_shards = !out_.empty()});
+    if ((valid_share_ || valid_limit_) && !training_files(options_.files, read, nullptr).valid.empty())
+      throw InputError(
+          "--valid-share and --valid-limit have no effect, since the data has a validation split");
     options_.vocabulary = static_cast<int>(vocabulary_.value_or(options_.vocabulary));
     options_.valid_share = valid_share_.value_or(options_.valid_share);
     options_.valid_limit = static_cast<int>(valid_limit_.value_or(options_.valid_limit));

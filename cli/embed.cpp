@@ -105,6 +105,7 @@ class Embed : public Command {
 
   int run() override {
     if (threads_) omp_set_num_threads(static_cast<int>(*threads_));
+    if (count_ && words_.empty()) throw InputError("-n goes with --neighbours");
     const Recipe recipe = settings();
     if (!out_.empty()) expect_unused(out_);
     const Embeddings embeddings = make(recipe);
@@ -176,7 +177,7 @@ class Embed : public Command {
       print_result(concat("cosine  distance²  from \"",
                           one_line(text_of(embeddings.table.tokens[row], embeddings.tokenizer)), "\""));
     }
-    for (const Neighbour& neighbour : neighbours_of(embeddings.table, row, count_)) {
+    for (const Neighbour& neighbour : neighbours_of(embeddings.table, row, count_.value_or(10))) {
       const std::string text = text_of(neighbour.token, embeddings.tokenizer);
       print_result(json_ ? JsonLine()
                                .text("word", word)
@@ -193,8 +194,8 @@ class Embed : public Command {
   std::string table_, out_;
   std::vector<std::string> words_, assignments_;
   std::optional<std::string> learner_, tokenizer_;
-  std::optional<int64_t> width_, vocabulary_, threads_;
-  int64_t count_ = 10, seed_ = 0;
+  std::optional<int64_t> count_, width_, vocabulary_, threads_;
+  int64_t seed_ = 0;
   bool cut_ = false, json_ = false;
   DataFlags data_flags_;
 };

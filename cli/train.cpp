@@ -137,8 +137,11 @@ class TrainCommand : public Command {
       throw InputError("--minutes must be a positive number");
     Recipe recipe = recipe_name_.empty() ? RunFolder(init_).recipe() : Recipe::load(recipe_name_);
     if (recipe_name_.empty() && data_flags_.has_files()) recipe.data.valid.clear();
-    // Trained weights expect the whole logit prior, so only --set can make it fade in again.
-    if (!init_.empty()) recipe.model.clock.prior_warmup = 0;
+    // Trained weights expect the whole logit prior, so it fades in again only if that is asked of this run.
+    int& warmup = recipe.model.clock.prior_warmup;
+    if (!init_.empty() && (!recipe.given.contains("clock.prior_warmup") ||
+                           warmup == RunFolder(init_).recipe().model.clock.prior_warmup))
+      warmup = 0;
     for (const std::string& assignment : assignments_) recipe.set(assignment);
     if (!init_.empty()) recipe.run.init = init_;
     data_flags_.apply(recipe);

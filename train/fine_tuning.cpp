@@ -63,8 +63,9 @@ void ParentRun::hand_down(Recipe& recipe, const Notice& notice) const {
                             "; with no recipe given, the run's own is used"));
   }
   for (const auto& [key, place] : recipe.given) {
-    if (key != "model.aligned" && key != "data.tokenizer" && key != "data.vocabulary" &&
-        !key.starts_with("embeddings."))
+    const Keys handed_down{"model.aligned", "data.tokenizer", "data.vocabulary",
+                           "embeddings.",   "clock.gamma",    "smoothie.copying_start"};
+    if (std::ranges::none_of(handed_down, [&name = key](auto prefix) { return name.starts_with(prefix); }))
       continue;
     for (const std::string& difference : differences(recipe, recipe_, {key}))
       throw InputError(concat(place, ": ", key, " has no effect, since it comes from ", folder_.path(),

@@ -53,6 +53,32 @@ void fit_to_pairs(Recipe& recipe, const Tokenised& data, const Notice& notice) {
   }
 }
 
+// A recipe's own keys give way to a table that is narrower, or that dlm has mixed already.
+void fit_to_table(Recipe& recipe, const EmbeddingTable& table) {
+  EmbeddingOptions& options = recipe.embeddings;
+  if (!recipe.given.contains("embeddings.width")) options.width = std::min(options.width, table.width);
+  if (!recipe.given.contains("embeddings.random_share") && recipe.run.data_fingerprint.empty() &&
+      fs::exists(fs::path(options.table) / kTableFile) && has_equal_norms(table))
+    options.random_share = -1;
+}
+
+// Rows that have collapsed onto others are parted, unless the recipe has chosen a random share.
+EmbeddingTable separated_table(const Recipe& recipe, const Dataset& dataset, std::optional<Embeddings> named,
+                               const Notice& notice) {
+  constexpr double kPartingShare = 0.1;
+  const EmbeddingOptions& options = recipe.embeddings;
+  EmbeddingTable table =
+      table_for(dataset, std::move(named), options, recipe.model.network.width, recipe.train.seed);
+  const bool may_part = options.random_share < 0;
+  const Separation found = check_separation(table, dataset.tokenizer, may_part ? Notice() : notice);
+  if (!may_part || found.collapsed_share <= Separation::kTolerated) return table;
+  notice(fmt::format("{:.0f}% of the embeddings lay almost on another, so all get a random share of {}",
+                     100 * found.collapsed_share, kPartingShare));
+  return prepare_table({dataset.tokenizer, std::move(table)}, nullptr,
+                       {.random_share = kPartingShare, .standardise = options.standardise},
+                       recipe.train.seed);
+}
+
 TrainedTexts inherited_texts(const RunFolder& folder, const Recipe& recipe) {
   TrainedTexts texts;
   if (!recipe.run.init.empty() && !recipe.data.read.first_release)
@@ -93,8 +119,7 @@ TrainingData data_for_new_run(Recipe& recipe, const RunFolder* parent, const Not
   std::optional<Embeddings> table;
   if (parent == nullptr && recipe.model.reads_embeddings())
     table = named_table(options, recipe.embeddings, notice);
-  if (table && !recipe.given.contains("embeddings.width"))
-    recipe.embeddings.width = std::min(recipe.embeddings.width, table->table.width);
+  if (table) fit_to_table(recipe, table->table);
 
   TrainingData made{.inherited = parent != nullptr ? trained_texts(*parent) : TrainedTexts()};
   Tokenised data = tokenise(options,
@@ -117,11 +142,9 @@ TrainingData data_for_new_run(Recipe& recipe, const RunFolder* parent, const Not
   expect_known(*dataset.train, dataset.tokenizer, fixed,
                options.files.empty() ? "the built-in task" : options.files[0]);
   if (!options.valid.empty()) expect_known(*dataset.valid.rows, dataset.tokenizer, fixed, options.valid[0]);
-  if (parent == nullptr && recipe.model.reads_embeddings()) {
-    dataset.embeddings = std::make_shared<EmbeddingTable>(table_for(
-        dataset, std::move(table), recipe.embeddings, recipe.model.network.width, recipe.train.seed));
-    check_separation(*dataset.embeddings, dataset.tokenizer, notice);
-  }
+  if (parent == nullptr && recipe.model.reads_embeddings())
+    dataset.embeddings =
+        std::make_shared<EmbeddingTable>(separated_table(recipe, dataset, std::move(table), notice));
 
   recipe.run = {dataset.conditional, dataset.fingerprint,
                 parent != nullptr ? fs::absolute(parent->path()) : ""};

@@ -214,9 +214,15 @@ EmbeddingTable table_for(const Dataset& dataset, std::optional<Embeddings> named
   return learn_table(dataset, options, seed);
 }
 
+bool has_equal_norms(const EmbeddingTable& table) {
+  constexpr double kSpread = 1.05;
+  std::vector<double> squares(table.rows());
+  for (int64_t row = 0; row < table.rows(); ++row) squares[row] = dot(row_of(table, row), row_of(table, row));
+  return std::ranges::max(squares) <= kSpread * std::ranges::min(squares);
+}
+
 Separation check_separation(const EmbeddingTable& table, const Tokenizer& tokenizer, const Notice& notice) {
   constexpr int64_t kProbes = 512, kRowsAtOnce = 4096;
-  constexpr double kTolerated = 0.01;
   const View all = Matrix::view_of(table.values, table.width);
   const Rows in_use = rows_in_use(table.tokens, tokenizer);
   const int64_t count = std::min(kProbes, std::ssize(in_use));
@@ -245,7 +251,7 @@ Separation check_separation(const EmbeddingTable& table, const Tokenizer& tokeni
   const auto collapsed = std::ranges::lower_bound(nearest, Separation::kCollapsed) - nearest.begin();
   const Separation found{nearest.front(), nearest[count / 2],
                          static_cast<double>(collapsed) / static_cast<double>(count)};
-  if (notice && found.collapsed_share > kTolerated) {
+  if (notice && found.collapsed_share > Separation::kTolerated) {
     notice(fmt::format(
         "warning: {:.0f}% of the embeddings lie almost on another, so decoding will confuse their "
         "tokens; raise embeddings.random_share or embeddings.width",

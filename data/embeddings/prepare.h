@@ -23,9 +23,12 @@ EmbeddingTable table_for(const Dataset& dataset, std::optional<Embeddings> named
 // The squared distances from some rows to their nearest others, as shares of the mean squared distance
 // between two rows. Decoding by the nearest embedding confuses rows that have collapsed onto another.
 struct Separation {
-  static constexpr double kCollapsed = 0.02;
+  static constexpr double kCollapsed = 0.02, kTolerated = 0.01;  // a distance, and a share of the rows
   double least = 0, median = 0, collapsed_share = 0;
 };
+
+// Whether all rows have about one length, as those of a learned table do.
+bool has_equal_norms(const EmbeddingTable& table);
 
 // Warns if many rows have collapsed.
 Separation check_separation(const EmbeddingTable& table, const Tokenizer& tokenizer, const Notice& notice);

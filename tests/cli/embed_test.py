@@ -280,7 +280,7 @@ def training(pairs_file):
 
 
 def test_a_run_keeps_its_table_and_its_tokenizer(dlm, embed, refusal, training, model, tmp_path):
-    expected, _ = embed(model[0], "--width", 8, "--set", "embeddings.norms=equal")
+    expected, _ = embed(model[0], "--width", 8, *sets("embeddings.norms=equal embeddings.random_share=0.5"))
     assert "100% of its tokens are unknown" in refusal(
         *training, "--set", f"embeddings.table={model[0]}", "--dry-run"
     )
@@ -301,6 +301,38 @@ def test_a_run_keeps_its_table_and_its_tokenizer(dlm, embed, refusal, training, 
     shutil.copy(tmp_path / "out/embeddings.safetensors", tmp_path / "parts")
     assert "embeddings.safetensors: not the one" in refusal("train", "--resume", tmp_path / "parts")
     assert "embeddings.safetensors" in refusal("sample", tmp_path / "parts", "--prompt", "w1")
+
+
+def test_the_tiny_recipe_writes_with_a_table_whose_rows_lie_in_a_narrow_cone(dlm, pairs, training, tmp_path):
+    """As a pretrained model's do: the commonest rows are short, and near the end token's."""
+    words = sorted({word for source, _ in pairs for word in source.split()})
+    draw = np.random.default_rng(0)
+    rows = np.concatenate([0.1 * draw.normal(size=(len(words), 32)) + 1, draw.normal(size=(200, 32))])
+    names = [*words, *(f"rare{number}" for number in range(200))]
+    vectors = written(
+        tmp_path / "vectors.txt",
+        "".join(f"{name} {' '.join(map(str, row))}\n" for name, row in zip(names, rows, strict=True)),
+    )
+    named = [
+        *training[:8],
+        *sets(f"embeddings.table={vectors} model.layers=2 train.valid_rows=0 train.samples=0"),
+    ]
+    dlm(*named, "--set", "train.warmup=10", "--steps", 100, "--out", tmp_path / "run")
+    assert (
+        json.loads(dlm("eval", tmp_path / "run", "--data", training[3], "-n", 20, "--json").stdout)["rouge1"]
+        > 50
+    )
+
+    parting = sets("embeddings.random_share=-1 embeddings.norms=kept")
+    assert "lay almost on another" in dlm(*named, *parting, "--steps", 1, "--out", tmp_path / "parted").stderr
+    assert json.loads(dlm("embed", tmp_path / "parted", "--json").stdout)["collapsed_share"] == 0
+
+
+def test_a_learned_table_is_not_mixed_twice(dlm, embed, training, tmp_path):
+    learned, _ = embed(*training[2:8], "--width", 64)
+    dlm(*training, "--set", f"embeddings.table={tmp_path / 'out'}", "--out", tmp_path / "run")
+    used = load_file(tmp_path / "run/embeddings.safetensors")["embeddings"]
+    assert np.corrcoef(used.ravel(), learned.ravel())[0, 1] > 0.98
 
 
 def test_ranks_learn_the_same_table_in_a_folder_that_a_kill_left(dlm, build, training, tmp_path):
