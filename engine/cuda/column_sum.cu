@@ -18,9 +18,16 @@ struct ThreadSums {
   __device__ float& at(int row, int col) { return of[row][col % 8 * 8 + col % 8 / 4 * 4 + col / 8]; }
 };
 
-// A block adds 64 columns of one strip of rows into sums[strip]. Each thread adds every 32nd row of its eight
-// columns, then one thread a column adds those 32 sums.
-__global__ void sum_strips(In x, Accum sums) {
+struct Targets {
+  Accum of[8];
+};
+
+// A block adds 64 columns of one strip of matrix y's rows into that strip's row of its target. Each thread
+// adds every 32nd row of its eight columns, then one thread a column adds those 32 sums.
+__global__ void sum_strips(In matrices, Targets targets) {
+  const Accum sums = targets.of[blockIdx.y];
+  if (!sums) return;
+  const In x = matrices.col_range(blockIdx.y * sums.cols, sums.cols);
   auto& partial = static_shared<ThreadSums>();
   const int64_t tiles = ceil_div(x.cols, kTileCols);
   const int64_t strip = blockIdx.x / tiles, first_col = blockIdx.x % tiles * kTileCols;
@@ -45,12 +52,21 @@ __global__ void sum_strips(In x, Accum sums) {
 }  // namespace
 
 void sum_columns(Cuda& gpu, const In& x, const Accum& sums) {
-  if (!sums) return;
-  const int64_t strips = std::max<int64_t>(1, ceil_div(x.rows, kColumnSumStrip));  // no rows sum to zero
-  const Tensor strip_sums = strips > 1 ? Tensor(gpu, strips, x.cols) : Tensor();
-  gpu.launch(sum_strips, Blocks{strips * ceil_div(x.cols, kTileCols)}, Threads{kThreadsAcross * kThreadsDown},
-             x, strip_sums ? strip_sums.view() : sums);
-  if (strip_sums) sum_columns(gpu, strip_sums, sums);
+  if (sums) sum_columns(gpu, x, std::span(&sums, 1));
+}
+
+void sum_columns(Cuda& gpu, const In& x, std::span<const Accum> targets) {
+  const Threads threads{kThreadsAcross * kThreadsDown};
+  if (const int64_t strips = ceil_div(x.rows, kColumnSumStrip); strips > 1) {
+    const Tensor strip_sums(gpu, strips, x.cols);
+    gpu.launch(sum_strips, Blocks{strips * ceil_div(x.cols, kTileCols)}, threads, x, Targets{{strip_sums}});
+    return sum_columns(gpu, strip_sums, targets);
+  }
+  Targets all{};
+  expect(targets.size() <= std::size(all.of), "sum_columns: too many targets");
+  std::ranges::copy(targets, all.of);
+  const auto count = std::ssize(targets);
+  gpu.launch(sum_strips, Blocks{ceil_div(x.cols / count, kTileCols), count}, threads, x, all);
 }
 
 }  // namespace dlm

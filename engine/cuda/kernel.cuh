@@ -3,6 +3,7 @@
 // What every ops/*/cuda.cu includes: the device, the PTX, reductions, and 128-bit access to views.
 
 #include <cmath>
+#include <type_traits>
 
 #include "engine/cuda/cuda.h"
 #include "engine/cuda/ptx.cuh"
@@ -96,6 +97,11 @@ struct Float8 {
 __device__ __forceinline__ float low_bf16(uint32_t pair) { return __uint_as_float(pair << 16); }
 __device__ __forceinline__ float high_bf16(uint32_t pair) { return __uint_as_float(pair & 0xFFFF0000); }
 
+__device__ __forceinline__ Float8 widen8(uint4 pairs) {
+  return {{low_bf16(pairs.x), high_bf16(pairs.x), low_bf16(pairs.y), high_bf16(pairs.y),  //
+           low_bf16(pairs.z), high_bf16(pairs.z), low_bf16(pairs.w), high_bf16(pairs.w)}};
+}
+
 template <class Element>
 __device__ __forceinline__ bool is_vector(const Element* first, int64_t available) {
   return available >= 8 && reinterpret_cast<uintptr_t>(first) % 16 == 0;
@@ -115,41 +121,36 @@ __device__ __forceinline__ Float8 load8(const float* first, int64_t available, f
 }
 
 __device__ __forceinline__ Float8 load8(const uint16_t* first, int64_t available, float padding) {
-  if (is_vector(first, available)) {
-    const uint4 pairs = *reinterpret_cast<const uint4*>(first);
-    return {{low_bf16(pairs.x), high_bf16(pairs.x), low_bf16(pairs.y), high_bf16(pairs.y),  //
-             low_bf16(pairs.z), high_bf16(pairs.z), low_bf16(pairs.w), high_bf16(pairs.w)}};
-  }
+  if (is_vector(first, available)) return widen8(*reinterpret_cast<const uint4*>(first));
   Float8 x;
 #pragma unroll
   for (int i = 0; i < 8; ++i) x[i] = i < available ? low_bf16(first[i]) : padding;
   return x;
 }
 
-// To global memory only. __stwb is an ordinary store that stays whole: nvcc splits an assignment of a vector
-// into four when it can share code with the scalar path.
-__device__ __forceinline__ void store8(float* first, int64_t available, const Float8& x) {
-  if (is_vector(first, available)) {
-    __stwb(reinterpret_cast<float4*>(first), make_float4(x[0], x[1], x[2], x[3]));
-    __stwb(reinterpret_cast<float4*>(first + 4), make_float4(x[4], x[5], x[6], x[7]));
-    return;
-  }
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    if (i < available) first[i] = x[i];
-  }
+// Every store below is to global memory only. __stwb is an ordinary store that stays whole: nvcc splits an
+// assignment of a vector into four when it can share code with the scalar path.
+__device__ __forceinline__ void store_vector(float* first, const Float8& x) {
+  __stwb(reinterpret_cast<float4*>(first), make_float4(x[0], x[1], x[2], x[3]));
+  __stwb(reinterpret_cast<float4*>(first + 4), make_float4(x[4], x[5], x[6], x[7]));
 }
 
-__device__ __forceinline__ void store8(uint16_t* first, int64_t available, const Float8& x) {
-  const uint32_t pairs[4] = {pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3]), pack_bf16(x[4], x[5]),
-                             pack_bf16(x[6], x[7])};
-  if (is_vector(first, available)) {
-    __stwb(reinterpret_cast<uint4*>(first), make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]));
-    return;
-  }
+__device__ __forceinline__ void store_vector(uint16_t* first, const Float8& x) {
+  __stwb(reinterpret_cast<uint4*>(first), make_uint4(pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3]),
+                                                     pack_bf16(x[4], x[5]), pack_bf16(x[6], x[7])));
+}
+
+// The `available` ones of eight values.
+template <class Element>
+__device__ __forceinline__ void store8(Element* first, int64_t available, const Float8& x) {
+  if (is_vector(first, available)) return store_vector(first, x);
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    if (i < available) first[i] = static_cast<uint16_t>(pairs[i / 2] >> 16 * (i % 2));
+    if constexpr (std::is_same_v<Element, float>) {
+      if (i < available) first[i] = x[i];
+    } else {
+      if (i < available) first[i] = static_cast<uint16_t>(pack_bf16(x[i], 0));
+    }
   }
 }
 

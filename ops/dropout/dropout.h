@@ -9,14 +9,23 @@ namespace dlm {
 // its place there. The backward pass draws the same mask again, so nothing is saved.
 Tensor dropout(const Tensor& x, float rate, const Stream& stream, const Tensor& ids, const Tensor& base = {});
 
-// Forward and backward alike. A word of the stream decides two columns: its low half the even one, and its
-// high half the odd one. A column is kept if those 16 bits are at least `threshold`.
-struct Dropout {
-  static constexpr const char* kName = "dropout";
-  In x, ids, base;  // the base is optional
+// A word of the stream decides two columns: its low half the even one, and its high half the odd one. A
+// column is kept, and scaled, if those 16 bits are at least `threshold`. At 0 the ids are never read.
+struct DropoutMask {
+  In ids;
   Stream stream;
-  uint32_t threshold;
-  float scale;
+  uint32_t threshold = 0;
+  float scale = 1;
+
+  // For the reference: 0, or the scale.
+  double factor(int64_t n, int64_t c) const;
+};
+DropoutMask dropout_mask(float rate, const Stream& stream, const Tensor& ids);
+
+// Forward and backward alike.
+struct Dropout : DropoutMask {
+  static constexpr const char* kName = "dropout";
+  In x, base;  // the base is optional
   Accum y;
 };
 

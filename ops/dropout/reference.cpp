@@ -9,11 +9,8 @@ namespace {
 void drop(Reference&, const Dropout& op) {
   begin_sums({op.y});
   for (int64_t n = 0; n < op.x.rows; ++n) {
-    for (int64_t c = 0; c < op.x.cols; ++c) {
-      const uint32_t word = op.stream.word(op.ids.integer(n, 0), op.ids.integer(n, 1), c / 2);
-      const bool kept = (c % 2 == 0 ? word & 0xffff : word >> 16) >= op.threshold;
-      add_to(op.y, n, c, at_or(0, op.base, n, c) + (kept ? op.scale * at(op.x, n, c) : 0));
-    }
+    for (int64_t c = 0; c < op.x.cols; ++c)
+      add_to(op.y, n, c, at_or(0, op.base, n, c) + op.factor(n, c) * at(op.x, n, c));
   }
 }
 

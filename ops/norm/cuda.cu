@@ -9,14 +9,6 @@ namespace {
 // last, so memory is read once. A run wider than the team's span is cut into slices along the grid's y. Each
 // slice then reads the others' columns too, for the means, and writes only its own.
 
-__device__ __forceinline__ int64_t own_col(Team team) {
-  return int64_t{blockIdx.y} * team.span() + team.first_col();
-}
-
-Blocks sliced_blocks(Team team, int64_t teams, int64_t width) {
-  return {team.blocks(teams).x, ceil_div(width, team.span())};
-}
-
 // Where a run lies in x, y and their gradients.
 struct Run {
   int64_t row, first_col, width;
@@ -40,7 +32,7 @@ __device__ __forceinline__ Float8 load_weights(const NormForm& form, const In& g
 }
 
 __global__ void norm_forward(NormForward op, Team team, int64_t runs_in_row) {
-  const int64_t index = team.index(), width = op.form.width, col = own_col(team);
+  const int64_t index = team.index(), width = op.form.width, col = team.sliced_col();
   if (index >= op.moments.rows) return;
   const Run run(index, runs_in_row, width);
   const Float8 x = run.load(op.x, col);
@@ -92,7 +84,7 @@ constexpr int kRunsPerTeam = 8;
 // slices, the code that reads other columns is left out, which frees registers for more warps.
 template <bool kSliced>
 __global__ void norm_backward(NormBackward op, Team team, int64_t runs_in_row, Out dgain_parts) {
-  const int64_t width = op.form.width, col = own_col(team);
+  const int64_t width = op.form.width, col = team.sliced_col();
   const int64_t first = team.index() * kRunsPerTeam, end = min(op.moments.rows, first + kRunsPerTeam);
   if (first >= op.moments.rows) return;
   Float8 dgain{};
@@ -125,7 +117,7 @@ __global__ void norm_backward(NormBackward op, Team team, int64_t runs_in_row, O
 void forward(Cuda& gpu, const NormForward& op) {
   const int64_t width = op.form.width;
   const Team team(width);
-  gpu.launch(norm_forward, sliced_blocks(team, op.moments.rows, width), team.threads(), op, team,
+  gpu.launch(norm_forward, team.sliced_blocks(op.moments.rows, width), team.threads(), op, team,
              op.x.cols / width);
 }
 
@@ -134,7 +126,7 @@ void backward(Cuda& gpu, const NormBackward& op) {
   const Team team(width);
   const Tensor dgain_parts = op.dgain ? Tensor(gpu, teams, width) : Tensor();
   const auto kernel = width > team.span() ? norm_backward<true> : norm_backward<false>;
-  gpu.launch(kernel, sliced_blocks(team, teams, width), team.threads(), op, team, op.x.cols / width,
+  gpu.launch(kernel, team.sliced_blocks(teams, width), team.threads(), op, team, op.x.cols / width,
              dgain_parts.view());
   sum_columns(gpu, dgain_parts, op.dgain);
   sum_columns(gpu, op.dy, op.dbias);
