@@ -11,6 +11,7 @@
 #include "cli/terminal.h"
 #include "data/bounded_json.h"
 #include "data/files.h"
+#include "train/key_scopes.h"
 
 namespace dlm {
 namespace {
@@ -277,8 +278,12 @@ class ProfileCommand : public Command {
     const bool has_data = is_run || !recipe.data.files.empty();
     if (!shape_.empty() && data_flags_.any())
       throw InputError("give --shape, for random rows, or --data, not both");
-    if (!shape_.empty() || !has_data) return random_workload(recipe, Sizes(shape_));
-    return is_run ? run_workload(run, print_notice, recipe) : data_workload(recipe, print_notice);
+    if (!sample_) expect_step_within_limits(recipe.train);
+    Workload workload = !shape_.empty() || !has_data ? random_workload(recipe, Sizes(shape_))
+                        : is_run                     ? run_workload(run, print_notice, recipe)
+                                                     : data_workload(recipe, print_notice);
+    expect_effect(workload.recipe, {.trains = true, .reads_data = true});
+    return workload;
   }
 
   Recipe load_recipe() const {

@@ -1,5 +1,7 @@
 #include "models/batch.h"
 
+#include <algorithm>
+
 namespace dlm {
 namespace {
 
@@ -12,10 +14,43 @@ Column pick(const Column& values, const Column& rows, int width) {
   return picked;
 }
 
+// Each sequence from its first output row on, or none if that saves less than its zeroing costs.
+std::vector<Sequence> without_unread_queries(std::vector<Sequence> sequences, Column outputs) {
+  constexpr int64_t kLeastRows = 32;
+  std::ranges::sort(outputs);
+  int64_t rows = 0, skipped = 0;
+  for (Sequence& sequence : sequences) {
+    const int32_t last = sequence.first_query + sequence.queries - 1;
+    const auto output = std::ranges::lower_bound(outputs, sequence.first_query);
+    const int32_t unread = (output == outputs.end() ? last : std::min(*output, last)) - sequence.first_query;
+    rows += sequence.queries;
+    skipped += unread;
+    sequence.first_query += unread;
+    sequence.queries -= unread;
+  }
+  if (skipped < std::max(kLeastRows, rows / 4)) sequences.clear();
+  return sequences;
+}
+
 }  // namespace
 
 Batch::Batch(Device& device, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size,
              bool aligned) {
+  constexpr int64_t kColumns = 32;
+  int64_t rows = 0;
+  for (const Segment& segment : segments) rows += std::ssize(segment.clean) + segment.noisy + 1;
+  Parcel parcel(device, kColumns * rows);
+  fill(parcel, rule, segments, slot_size, aligned);
+  parcel.send();
+}
+
+Batch::Batch(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size,
+             bool aligned) {
+  fill(parcel, rule, segments, slot_size, aligned);
+}
+
+void Batch::fill(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size,
+                 bool aligned) {
   std::vector<Sequence> sequences;
   Column rotation, side, token, latent, cache_row, ids, condition, predicting, noisy, predicted, denoised;
   for (const Segment& segment : segments) {
@@ -37,7 +72,8 @@ Batch::Batch(Device& device, const MaskRule& rule, std::span<const Segment> segm
                                               : segment.shown[i - clean]);
       const bool is_latent = token.back() == kNoToken;
       latent.push_back(is_latent ? static_cast<int32_t>(noisy.size()) : -1);
-      condition.push_back(latent.back() + 1);
+      condition.push_back(is_latent && !segment.conditions.empty() ? segment.conditions[i - clean]
+                                                                   : latent.back() + 1);
       cache_row.push_back(first_key + segment.cached + i);
       ids.insert(ids.end(), {segment.example, 2 * position + (is_noisy ? 1 : 0)});
       if (is_latent) {
@@ -52,17 +88,31 @@ Batch::Batch(Device& device, const MaskRule& rule, std::span<const Segment> segm
   Column kept = predicting;
   kept.insert(kept.end(), noisy.begin(), noisy.end());
 
-  mask = Mask(device, rule, sequences);
-  positions = upload(device, rotation);
-  if (aligned) sides = RowIndex(device, side);
-  tokens = RowIndex(device, token);
-  if (!noisy.empty()) latents = RowIndex(device, latent);
-  outputs = RowIndex(device, kept);
-  if (slot_size > 0) cache_rows = RowIndex(device, cache_row);
-  all_rows = {upload(device, ids, 2), upload(device, condition)};
-  output_rows = {upload(device, pick(ids, kept, 2), 2), upload(device, pick(condition, kept, 1))};
-  prediction_ids = upload(device, predicted, 2);
-  latent_ids = upload(device, denoised, 2);
+  mask = Mask(parcel, rule, sequences);
+  const std::vector<Sequence> read = without_unread_queries(sequences, kept);
+  last_mask = read.empty() ? mask : Mask(parcel, rule, read);
+  // Calls on a KV cache then keep their shapes as the texts grow, and have no backward pass.
+  constexpr int64_t kKeysAtATime = 256;
+  const bool decodes = slot_size > 0;
+  if (decodes)
+    mask.view.most_keys = last_mask.view.most_keys =
+        static_cast<int32_t>(round_up(mask.view.most_keys, kKeysAtATime));
+  const auto index = [&](const Column& rows) { return RowIndex(parcel, rows, !decodes); };
+
+  positions = parcel.add(rotation);
+  if (aligned) sides = index(side);
+  tokens = index(token);
+  if (!noisy.empty()) latents = index(latent);
+  if (std::ranges::any_of(segments, [](const Segment& segment) { return !segment.shown.empty(); })) {
+    for (int32_t& number : latent) number = std::min(number, 0);
+    masks = index(latent);
+  }
+  outputs = index(kept);
+  if (decodes) cache_rows = index(cache_row);
+  all_rows = {parcel.add(ids, 2), parcel.add(condition)};
+  output_rows = {parcel.add(pick(ids, kept, 2), 2), parcel.add(pick(condition, kept, 1))};
+  prediction_ids = parcel.add(predicted, 2);
+  latent_ids = parcel.add(denoised, 2);
 }
 
 }  // namespace dlm

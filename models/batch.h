@@ -19,12 +19,13 @@ struct Segment {
   int32_t slot = 0;                               // which part of the cache
   std::span<const Token> shown;  // if given, each noisy row is one of these tokens, or a latent for kNoToken
   int32_t prompt = 1;            // the tokens before the target
+  std::span<const int32_t> conditions;  // if given, each latent's row of the adaLN tables
 };
 
 // What the ops need to know about each of a tensor's rows.
 struct RowTags {
   Tensor ids;        // for dropout: the example, and 2·position + 1 if noisy
-  Tensor condition;  // for adaLN: 0 if clean, else 1 + the latent's number
+  Tensor condition;  // for adaLN: 0 if clean, else 1 + the latent's number, or what its segment gives
 };
 
 // Segments laid end to end, as the index tensors of one forward pass. The network's output keeps only the
@@ -34,15 +35,24 @@ struct Batch {
   // of its begin token, so that target token i lies beside source token i.
   Batch(Device& device, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0,
         bool aligned = false);
+  // The same, for whoever sends the parcel.
+  Batch(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size,
+        bool aligned);
 
   Mask mask;
+  Mask last_mask;  // for the last layer, which may leave out the queries before a segment's first output
   Tensor positions;
   RowIndex tokens;   // each row's token, or -1
   RowIndex latents;  // each row's latent, or -1
+  RowIndex masks;    // if segments show tokens: 0 for each latent, or -1
   RowIndex sides;    // if aligned: 0 before the separator, and 1 from it on
   RowIndex outputs, cache_rows;
   RowTags all_rows, output_rows;
   Tensor prediction_ids, latent_ids;  // the example, and the position of the token in question
+
+ private:
+  void fill(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size,
+            bool aligned);
 };
 
 }  // namespace dlm

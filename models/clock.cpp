@@ -89,20 +89,30 @@ Tensor ClockModel::conditions(const Tensor& level) const {
                     {.activation = Activation::kSilu});
 }
 
+Modulations ClockModel::modulations_at(const std::vector<float>& gammas) const {
+  const Tensor level =
+      latent_inputs(zeros(device_, std::ssize(gammas), config_.latent), upload(device_, gammas),
+                    config_.level_features, 1, parameters_.compute_type())
+          .level;
+  return network_.modulations(conditions(level));
+}
+
 ClockModel::Output ClockModel::denoise(const Batch& batch, const Latents& latents, const Tensor& table,
                                        const Pass& pass, float prior_weight) const {
-  if (!latents.z) return {network_(network_.embed(batch), clean_conditions(), batch, pass)};
+  const auto adaln = [&](const Tensor& level) {
+    return pass.modulations != nullptr ? Tensor() : conditions(level);
+  };
+  if (!latents.z) return {network_(network_.embed(batch), adaln({}), batch, pass)};
   const DType compute = parameters_.compute_type();
   const LatentInputs inputs =
       latent_inputs(latents.z, latents.gamma, config_.level_features, prior_weight, compute);
-  const Tensor adaln = conditions(inputs.level);
   Tensor noisy = latent_in_(inputs.scaled, {.fp32 = true});
   noisy = previous_in_(cast(latents.previous, compute, std::sqrt(static_cast<float>(config_.latent))),
                        {.residual = noisy});
-  if (!adaln) noisy = level_in_(inputs.level, {.residual = noisy});
+  if (level_out_.weight == nullptr) noisy = level_in_(inputs.level, {.residual = noisy});
   Tensor x = embedding(noisy, batch.latents, network_.embed(batch));
   noisy = {};
-  const Tensor hidden = network_(std::move(x), adaln, batch, pass);
+  const Tensor hidden = network_(std::move(x), adaln(inputs.level), batch, pass);
 
   const int64_t predictions = batch.prediction_ids.rows();
   Output output{hidden.row_range(0, predictions),

@@ -37,6 +37,10 @@ class ClockModel : public DecoderModel {
   virtual Output denoise(const Batch& batch, const Latents& latents, const Tensor& table, const Pass& pass,
                          float prior_weight) const;
 
+  // For a sampler, whose latents take few noise levels: row 0 is the clean tokens', and row 1 + i is
+  // gammas[i]'s.
+  Modulations modulations_at(const std::vector<float>& gammas) const;
+
   Tensor table() const;         // E, with unit rows
   ScheduleCurve curve() const;  // on the host
   const ClockConfig& config() const { return config_; }

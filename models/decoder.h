@@ -16,6 +16,10 @@ class DecoderModel : public Model {
   Batch batch_of(const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0) const {
     return {device_, rule, segments, slot_size, network_.is_aligned()};
   }
+  Batch batch_of(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments,
+                 int32_t slot_size) const {
+    return {parcel, rule, segments, slot_size, network_.is_aligned()};
+  }
 
  protected:
   // `overhang` is how far past the context a sequence's positions may reach.

@@ -53,8 +53,7 @@ MaskedModel::MaskedModel(Device& device, const ModelConfig& config, const TextSh
                                 {0, Linear::usual_spread(config.network.width)})) {}
 
 Logits MaskedModel::unmask(const Batch& batch, const Pass& pass) const {
-  const Tensor masks = embedding(mask_, RowIndex(device_, std::vector<int32_t>(batch.latent_ids.rows())));
-  return network_.logits(network_(embedding(masks, batch.latents, network_.embed(batch)), {}, batch, pass));
+  return network_.logits(network_(embedding(mask_, batch.masks, network_.embed(batch)), {}, batch, pass));
 }
 
 MaskedModel::Masked MaskedModel::lay_out(const NumberedExample& example) const {

@@ -257,9 +257,8 @@ Tensor SmoothieNetwork::run_block(const Block& block, Tensor x, const TextRows& 
 
   add_branch(0, block.attention_norm, block.out, [&](const Tensor& h) {
     const Tensor qkv = block.qkv(h);
-    rotate(qkv.col_range(0, queries + keys), rows);
     return attention(qkv.col_range(0, queries), qkv.col_range(queries, keys),
-                     qkv.col_range(queries + keys, keys), rows.mask, d);
+                     qkv.col_range(queries + keys, keys), rows.mask, d, {rows.position.index, angles_});
   });
   if (source_keys) {
     add_branch(1, block.cross_norm, block.cross_out, [&](const Tensor& h) {

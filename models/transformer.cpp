@@ -1,7 +1,7 @@
 #include "models/transformer.h"
 
-#include "ops/dropout/dropout.h"
-#include "ops/modulate/modulate.h"
+#include <utility>
+
 #include "ops/norm/norm.h"
 #include "ops/rope/rope.h"
 #include "ops/swiglu/swiglu.h"
@@ -32,6 +32,20 @@ Linear diagonals(Parameters& parameters, const std::string& name, int in,
   }
   return {parameters, name, in, out, weights};
 }
+
+// A layer's modulation has six parts, and the last norm's has the first two.
+enum Part { kShift, kScale, kGate, kMlpShift, kMlpScale, kMlpGate };
+
+struct Modulation {
+  Tensor rows, bias;  // absent without adaLN
+  int64_t width;
+
+  Conditioned<Tensor> operator[](int part) const {
+    return {rows.col_range(part * width, width), bias.col_range(part * width, width)};
+  }
+};
+
+Tensor bias_of(const Linear& layer) { return layer.bias != nullptr ? *layer.bias : Tensor(); }
 
 }  // namespace
 
@@ -84,50 +98,69 @@ Tensor Transformer::embed(const Batch& batch) const {
   return batch.sides.index ? embedding(*sides_, batch.sides, x) : x;
 }
 
+// Every bias between two matmuls of the residual stream is added by `residual_norm`, which saves a pass.
 Tensor Transformer::operator()(Tensor x, const Tensor& conditions, const Batch& batch,
                                const Pass& pass) const {
-  const int64_t width = config_.width;
   const RowTags* rows = &batch.all_rows;
+  const auto modulation_of = [&](const Linear& layer, int number) -> Modulation {
+    if (layer.weight == nullptr) return {};
+    return {pass.modulations != nullptr ? (*pass.modulations)[number] : linear(conditions, *layer.weight),
+            *layer.bias, config_.width};
+  };
+  const auto branch_of = [&](const Linear& project, const Tensor& h, const Conditioned<Tensor>& gate,
+                             int site) {
+    return Branch{linear(h, *project.weight),
+                  bias_of(project),
+                  gate,
+                  pass.dropout ? static_cast<float>(config_.dropout) : 0,
+                  random_stream(pass.seed, Purpose::kDropout, pass.step, site),
+                  rows->ids};
+  };
+  // x += gate·dropout(branch), and then norm(x)·(1 + scale) + shift.
+  const auto add_and_norm = [&](const Branch& branch, const Tensor& gain, const Modulation& modulation,
+                                Part shift) {
+    const bool qwen = config_.is_qwen();
+    const Residual result = residual_norm(
+        x, branch,
+        {gain, !qwen, qwen ? kRmsNormEps : kLayerNormEps, modulation[shift + 1], modulation[shift]},
+        modulation.rows ? rows->condition : Tensor(), parameters_.compute_type());
+    x = result.sum;
+    return result.normed;
+  };
+
+  Branch mlp;
   for (int layer = 0; layer < config_.layers; ++layer) {
     const Block& block = blocks_[layer];
-    parameters_.announce_use(conditions ? *block.modulation.weight : *block.qkv.weight, *block.down.weight);
-    const Tensor modulation = conditions ? block.modulation(conditions) : Tensor();
-    const auto part = [&](int first, int count) {
-      return modulation.col_range(first * width, count * width);
-    };
+    const Linear& first = block.modulation.weight != nullptr ? block.modulation : block.qkv;
+    parameters_.announce_use(*first.weight, *block.down.weight);
+    const Modulation modulation = modulation_of(block.modulation, layer);
 
-    Tensor h = attend(layer, modulated_norm(x, *block.attention_gain, part(0, 2), *rows), batch, pass);
+    Tensor h = add_and_norm(std::exchange(mlp, {}), *block.attention_gain, modulation, kShift);
+    h = attend(layer, h, batch, pass);
     if (layer + 1 == config_.layers) {  // no later attention reads the other rows
       h = embedding(h, batch.outputs);
       x = embedding(x, batch.outputs);
       rows = &batch.output_rows;
     }
-    x = add_branch(x, block.out, h, part(2, 1), *rows, pass, 2 * layer);
-
-    h = modulated_norm(x, *block.mlp_gain, part(3, 2), *rows);
+    h = add_and_norm(branch_of(block.out, h, modulation[kGate], 2 * layer), *block.mlp_gain, modulation,
+                     kMlpShift);
     h = config_.is_qwen() ? swiglu(block.up(h)) : block.up(h, {.activation = Activation::kGelu});
-    x = add_branch(x, block.down, h, part(5, 1), *rows, pass, 2 * layer + 1);
+    mlp = branch_of(block.down, h, modulation[kMlpGate], 2 * layer + 1);
   }
-  return modulated_norm(x, *final_gain_, conditions ? final_modulation_(conditions) : Tensor(), *rows);
+  return add_and_norm(mlp, *final_gain_, modulation_of(final_modulation_, config_.layers), kShift);
+}
+
+Modulations Transformer::modulations(const Tensor& conditions) const {
+  if (!conditions) return {};
+  Modulations tables;
+  for (const Block& block : blocks_) tables.push_back(linear(conditions, *block.modulation.weight));
+  tables.push_back(linear(conditions, *final_modulation_.weight));
+  return tables;
 }
 
 Logits Transformer::logits(const Tensor& hidden) const {
   if (!config_.tied) parameters_.announce_use(*head_.weight, *head_.weight);
-  return {hidden, *head_.weight, head_.bias != nullptr ? *head_.bias : Tensor(),
-          static_cast<float>(config_.logit_cap)};
-}
-
-Tensor Transformer::norm(const Tensor& x, const Tensor& gain) const {
-  const DType compute = parameters_.compute_type();
-  return config_.is_qwen() ? rms_norm(x, gain, kRmsNormEps, compute)
-                           : layer_norm(x, gain, kLayerNormEps, compute);
-}
-
-Tensor Transformer::modulated_norm(const Tensor& x, const Tensor& gain, const Tensor& shift_and_scale,
-                                   const RowTags& rows) const {
-  if (!shift_and_scale) return norm(x, gain);
-  return modulate(norm(x, gain), shift_and_scale.col_range(x.cols(), x.cols()),
-                  shift_and_scale.col_range(0, x.cols()), rows.condition);
+  return {hidden, *head_.weight, bias_of(head_), static_cast<float>(config_.logit_cap)};
 }
 
 Tensor Transformer::attend(int layer, const Tensor& h, const Batch& batch, const Pass& pass) const {
@@ -137,30 +170,15 @@ Tensor Transformer::attend(int layer, const Tensor& h, const Batch& batch, const
   Tensor q = qkv.col_range(0, q_width), k = qkv.col_range(q_width, k_width);
   const Tensor v = qkv.col_range(q_width + k_width, k_width);
   if (config_.is_qwen()) {
-    q = norm(q, *block.q_gain);
-    k = norm(k, *block.k_gain);
-    rope_in_place(q, batch.positions, angles_);
-    rope_in_place(k, batch.positions, angles_);
-  } else {
-    rope_in_place(qkv.col_range(0, q_width + k_width), batch.positions, angles_);
+    q = rms_norm(q, *block.q_gain, kRmsNormEps, parameters_.compute_type());
+    k = rms_norm(k, *block.k_gain, kRmsNormEps, parameters_.compute_type());
   }
-  if (pass.cache == nullptr) return attention(q, k, v, batch.mask, d);
-  scatter_rows(k, batch.cache_rows, pass.cache->keys[layer]);
-  scatter_rows(v, batch.cache_rows, pass.cache->values[layer]);
-  return attention(q, pass.cache->keys[layer], pass.cache->values[layer], batch.mask, d);
-}
-
-// x + gate·dropout(project(h)), with the sum fused into whichever op comes last.
-Tensor Transformer::add_branch(const Tensor& x, const Linear& project, const Tensor& h, const Tensor& gate,
-                               const RowTags& rows, const Pass& pass, int site) const {
-  const bool drops = pass.dropout && config_.dropout > 0;
-  Tensor branch = project(h, {.residual = drops || gate ? Tensor() : x});
-  if (drops) {
-    branch =
-        dropout(branch, static_cast<float>(config_.dropout),
-                random_stream(pass.seed, Purpose::kDropout, pass.step, site), rows.ids, gate ? Tensor() : x);
-  }
-  return gate ? add_gated(x, branch, gate, rows.condition) : branch;
+  const Rotation rotation{batch.positions, angles_};
+  const Mask& mask = layer + 1 < config_.layers ? batch.mask : batch.last_mask;
+  if (pass.cache == nullptr) return attention(q, k, v, mask, d, rotation);
+  const Tensor &keys = pass.cache->keys[layer], &values = pass.cache->values[layer];
+  rotate_into_cache(q, k, v, rotation, batch.cache_rows, keys, values);
+  return attention(q, keys, values, mask, d);
 }
 
 KvCache Transformer::make_cache(int slots) const {

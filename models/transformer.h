@@ -7,6 +7,7 @@
 #include "models/config.h"
 #include "models/linear.h"
 #include "ops/head/head.h"
+#include "ops/residual_norm/residual_norm.h"
 
 namespace dlm {
 
@@ -17,12 +18,16 @@ struct KvCache {
   std::vector<Tensor> keys, values;  // for each layer
 };
 
+// What adaLN makes of some conditions, before its biases: a tensor for each layer, then the last norm's.
+using Modulations = std::vector<Tensor>;
+
 // How one forward pass runs.
 struct Pass {
   bool dropout = false;
   uint64_t seed = 0;
   int64_t step = 0;
   const KvCache* cache = nullptr;
+  const Modulations* modulations = nullptr;  // a sampler's, in place of the pass's conditions
 };
 
 // A pre-norm transformer with rotary positions, from tokens to the terms of their logits.
@@ -40,6 +45,8 @@ class Transformer {
   // From all the batch's rows to its output rows. Row j of `conditions` serves the rows whose tag is j.
   Tensor operator()(Tensor x, const Tensor& conditions, const Batch& batch, const Pass& pass) const;
   Logits logits(const Tensor& hidden) const;
+  // Empty without adaLN.
+  Modulations modulations(const Tensor& conditions) const;
 
   bool is_aligned() const { return is_aligned_; }
   KvCache make_cache(int slots) const;
@@ -50,12 +57,7 @@ class Transformer {
     Linear modulation, qkv, out, up, down;
   };
 
-  Tensor norm(const Tensor& x, const Tensor& gain) const;
-  Tensor modulated_norm(const Tensor& x, const Tensor& gain, const Tensor& shift_and_scale,
-                        const RowTags& rows) const;
   Tensor attend(int layer, const Tensor& h, const Batch& batch, const Pass& pass) const;
-  Tensor add_branch(const Tensor& x, const Linear& project, const Tensor& h, const Tensor& gate,
-                    const RowTags& rows, const Pass& pass, int site) const;
 
   const Parameters& parameters_;
   NetworkConfig config_;

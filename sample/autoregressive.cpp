@@ -9,9 +9,10 @@ class AutoregressiveSampler : public Sampler {
  public:
   AutoregressiveSampler(const DecoderModel& model, const SamplerSetup& setup)
       : model_(model),
+        setup_(setup),
         cache_(model.network().make_cache(setup.slots)),
-        conditions_(model.clean_conditions()),
-        choose_(setup) {}
+        modulations_(model.network().modulations(model.clean_conditions())),
+        calls_(model.device()) {}
 
   void advance(std::vector<Draft>& drafts) override {
     std::vector<Segment> segments;
@@ -20,18 +21,25 @@ class AutoregressiveSampler : public Sampler {
       segments.emplace_back(draft.take_uncached()).predictions = 1;
       sites.push_back({draft.tokens, draft.prompt, draft.length()});
     }
-    const Batch batch = model_.batch_of({}, segments, cache_.slot_size);
-    const Transformer& network = model_.network();
-    const Tensor hidden = network(network.embed(batch), conditions_, batch, {.cache = &cache_});
-    const std::vector<Token> tokens = choose_(network.logits(hidden), batch.prediction_ids, sites).tokens;
+    calls_.begin();
+    const Batch batch = model_.batch_of(calls_.inputs, {}, segments, cache_.slot_size);
+    const Chooser chooser(setup_, calls_, sites);
+    calls_.run(batch, [&] {
+      const Transformer& network = model_.network();
+      const Tensor hidden =
+          network(network.embed(batch), {}, batch, {.cache = &cache_, .modulations = &modulations_});
+      chooser.choose(network.logits(hidden), batch.prediction_ids);
+    });
+    const std::vector<Token> tokens = chooser.chosen().tokens;
     for (size_t i = 0; i < drafts.size(); ++i) drafts[i].tokens.push_back(tokens[i]);
   }
 
  private:
   const DecoderModel& model_;
+  SamplerSetup setup_;
   KvCache cache_;
-  Tensor conditions_;
-  Chooser choose_;
+  Modulations modulations_;
+  Calls calls_;
 };
 
 }  // namespace

@@ -1,23 +1,19 @@
 #include "sample/chooser.h"
 
+#include <bit>
 #include <unordered_set>
 
-#include "ops/pick/pick.h"
-
 namespace dlm {
+namespace {
 
-Chosen Chooser::operator()(const Logits& logits, const Tensor& ids, std::span<const Site> sites) const {
-  if (sites.empty()) return {};
-  const Draw draw{static_cast<float>(config_.temperature), draws_, ids};
-  const bool is_plain = config_.top_k == 0 && config_.top_p == 1 && config_.min_tokens == 0 &&
-                        config_.repetition_penalty == 1 && config_.length_penalty == 1;
-  const Choice choice = is_plain ? choose_tokens(logits, draw) : filtered(logits, draw, sites);
-  return {read<Token>(choice.token), read<float>(choice.confidence),
-          choice.estimate ? read<float>(choice.estimate) : std::vector<float>()};
+bool has_filters(const SampleConfig& config) {
+  return config.top_k != 0 || config.top_p != 1 || config.min_tokens != 0 || config.repetition_penalty != 1 ||
+         config.length_penalty != 1;
 }
 
 // A text's rows come in order of position, so each one's seen tokens start with those of the row before.
-Choice Chooser::filtered(const Logits& logits, const Draw& draw, std::span<const Site> sites) const {
+Filters filters_for(const SamplerSetup& setup, std::span<const Site> sites, Parcel& inputs) {
+  const SampleConfig& config = setup.config;
   constexpr double kLargestGrowth = 1e6;
   std::vector<int32_t> seen{0}, ranges;  // never empty
   std::vector<float> growth;
@@ -27,25 +23,50 @@ Choice Chooser::filtered(const Logits& logits, const Draw& draw, std::span<const
   for (const Site& site : sites) {
     if (site.known.data() != text) {
       text = site.known.data();
-      next = config_.penalise_prompt ? 0 : site.prompt;
+      next = config.penalise_prompt ? 0 : site.prompt;
       distinct.clear();
     }
-    for (; config_.repetition_penalty != 1 && next < std::min<int64_t>(site.position, std::ssize(site.known));
+    for (; config.repetition_penalty != 1 && next < std::min<int64_t>(site.position, std::ssize(site.known));
          ++next) {
-      if (text[next] != end_ && distinct.insert(text[next]).second) seen.push_back(text[next]);
+      if (text[next] != setup.end && distinct.insert(text[next]).second) seen.push_back(text[next]);
     }
     ranges.insert(ranges.end(),
                   {static_cast<int32_t>(seen.size() - distinct.size()), static_cast<int32_t>(seen.size())});
     const int written = site.position - site.prompt;
-    const double power =
-        std::pow(config_.length_penalty, std::max(0, written - config_.length_penalty_start));
-    growth.push_back(written < config_.min_tokens ? kForbidEnd : std::min(power - 1, kLargestGrowth));
+    const double power = std::pow(config.length_penalty, std::max(0, written - config.length_penalty_start));
+    growth.push_back(written < config.min_tokens ? kForbidEnd : std::min(power - 1, kLargestGrowth));
   }
-  Device& device = logits.hidden.device();
-  return pick_tokens(
-      logits, draw,
-      {upload(device, seen), upload(device, ranges, 2), static_cast<float>(config_.repetition_penalty), end_,
-       upload(device, growth), config_.top_k, static_cast<float>(config_.top_p)});
+  seen.resize(std::bit_ceil(seen.size()));  // so that its shape seldom changes
+  return {inputs.add(seen),
+          inputs.add(ranges, 2),
+          static_cast<float>(config.repetition_penalty),
+          setup.end,
+          inputs.add(growth),
+          config.top_k,
+          static_cast<float>(config.top_p)};
+}
+
+}  // namespace
+
+Chooser::Chooser(const SamplerSetup& setup, Calls& calls, std::span<const Site> sites, int latent)
+    : results_(calls.results),
+      draw_{static_cast<float>(setup.config.temperature), random_stream(setup.seed, Purpose::kTokenDraw)} {
+  if (sites.empty()) return;
+  if (has_filters(setup.config)) filters_ = filters_for(setup, sites, calls.inputs);
+  const int64_t rows = std::ssize(sites);
+  choice_ = {calls.results.reserve(rows, 1, DType::kI32), calls.results.reserve(rows, filters_ ? 1 : 2),
+             latent > 0 ? calls.results.reserve(rows, latent) : Tensor()};
+}
+
+void Chooser::choose(const Logits& logits, const Tensor& ids) const {
+  if (!choice_.token) return;
+  const Draw draw{draw_.temperature, draw_.stream, ids};
+  filters_ ? pick_tokens(logits, draw, *filters_, choice_) : choose_tokens(logits, draw, choice_);
+}
+
+Chosen Chooser::chosen() const {
+  return {results_.values<Token>(choice_.token), results_.values<float>(choice_.confidence.col_range(0, 1)),
+          results_.values<float>(choice_.estimate)};
 }
 
 }  // namespace dlm

@@ -1,6 +1,9 @@
 #pragma once
 
-#include "ops/head/head.h"
+#include <optional>
+
+#include "ops/pick/pick.h"
+#include "sample/calls.h"
 #include "sample/sampler.h"
 
 namespace dlm {
@@ -16,21 +19,22 @@ struct Chosen {
   std::vector<float> confidences, estimates;
 };
 
-// Picks tokens as the [sample] table says. A position's draw has the same noise in every call and sampler.
+// Picks one call's tokens as the [sample] table says. A position's draw has the same noise in every call and
+// sampler.
 class Chooser {
  public:
-  explicit Chooser(const SamplerSetup& setup)
-      : config_(setup.config), end_(setup.end), draws_(random_stream(setup.seed, Purpose::kTokenDraw)) {}
-
-  // A site and a row of `ids` for each row of the logits.
-  Chosen operator()(const Logits& logits, const Tensor& ids, std::span<const Site> sites) const;
+  // Before the call runs, with a site for each row of the logits. `latent` is the estimates' width, or 0.
+  Chooser(const SamplerSetup& setup, Calls& calls, std::span<const Site> sites, int latent = 0);
+  // As part of its work. `ids` has a row for each site.
+  void choose(const Logits& logits, const Tensor& ids) const;
+  // After it.
+  Chosen chosen() const;
 
  private:
-  Choice filtered(const Logits& logits, const Draw& draw, std::span<const Site> sites) const;
-
-  SampleConfig config_;
-  Token end_;
-  Stream draws_;
+  const Parcel& results_;
+  Draw draw_;
+  std::optional<Filters> filters_;
+  Choice choice_;
 };
 
 }  // namespace dlm

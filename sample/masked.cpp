@@ -9,10 +9,9 @@ class MaskedSampler : public Sampler {
  public:
   MaskedSampler(const MaskedModel& model, const SamplerSetup& setup)
       : model_(model),
-        config_(setup.config),
-        end_(setup.end),
+        setup_(setup),
         times_(random_stream(setup.seed, Purpose::kMasking)),
-        choose_(setup),
+        calls_(model.device()),
         cache_(model.network().make_cache(setup.slots)),
         blocks_(setup.slots) {}
 
@@ -35,8 +34,11 @@ class MaskedSampler : public Sampler {
         if (block[j] == kNoToken) sites.push_back({draft.tokens, draft.prompt, draft.length() + j});
       }
     }
-    const Batch batch = model_.batch_of(clock.mask_rule(), segments, cache_.slot_size);
-    const Chosen chosen = choose_(model_.unmask(batch, {.cache = &cache_}), batch.latent_ids, sites);
+    calls_.begin();
+    const Batch batch = model_.batch_of(calls_.inputs, clock.mask_rule(), segments, cache_.slot_size);
+    const Chooser chooser(setup_, calls_, sites);
+    calls_.run(batch, [&] { chooser.choose(model_.unmask(batch, {.cache = &cache_}), batch.latent_ids); });
+    const Chosen chosen = chooser.chosen();
 
     size_t first = 0;
     for (Draft& draft : drafts) {
@@ -61,27 +63,26 @@ class MaskedSampler : public Sampler {
   // depend on the network.
   double turn(int32_t example, int position, float confidence) const {
     constexpr double kLeftFirst = 1e-15;  // breaks ties, and is below a float's spacing
-    if (config_.sampler == "confidence") {
-      return config_.threshold < 1 && confidence >= config_.threshold ? -2
-                                                                      : position * kLeftFirst - confidence;
+    const SampleConfig& config = setup_.config;
+    if (config.sampler == "confidence") {
+      return config.threshold < 1 && confidence >= config.threshold ? -2 : position * kLeftFirst - confidence;
     }
     const double time = times_.uniform(example, position);
-    return config_.sampler == "ancestral" ? std::floor(time * config_.updates) : time;
+    return config.sampler == "ancestral" ? std::floor(time * config.updates) : time;
   }
 
   // Masks behind an end token no longer matter.
   void commit_if_whole(Draft& draft, std::vector<Token>& block) const {
     const auto mask = std::ranges::find(block, kNoToken);
-    if (mask != block.end() && std::find(block.begin(), mask, end_) == mask) return;
+    if (mask != block.end() && std::find(block.begin(), mask, setup_.end) == mask) return;
     draft.tokens.insert(draft.tokens.end(), block.begin(), mask);
     draft.guesses.clear();
   }
 
   const MaskedModel& model_;
-  SampleConfig config_;
-  Token end_;
+  SamplerSetup setup_;
   Stream times_;
-  Chooser choose_;
+  Calls calls_;
   KvCache cache_;
   std::vector<std::vector<Token>> blocks_;  // by slot
 };

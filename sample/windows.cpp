@@ -16,26 +16,28 @@ PosteriorStep::PosteriorStep(double gamma_t, double gamma_s, double noise_temper
 
 Windows::Windows(const ClockModel& model, const SamplerSetup& setup, bool looks_ahead)
     : model_(model),
-      config_(setup.config),
+      setup_(setup),
       looks_ahead_(looks_ahead),
-      choose_(setup),
+      calls_(model.device()),
       cache_(model.network().make_cache(setup.slots)),
-      noise_scale_(config_.temperature == 0 ? config_.greedy_noise : 1),
+      noise_scale_(setup_.config.temperature == 0 ? setup_.config.greedy_noise : 1),
       width_(model.config().latent),
       table_(model.table()),
       windows_(setup.slots) {
-  if (config_.estimate == "token") host_table_ = read<float>(table_);
+  if (setup_.config.estimate == "token") host_table_ = read<float>(table_);
   const ScheduleCurve curve = model.curve();
-  for (int age = 0; age <= config_.updates; ++age) {
-    gammas_.push_back(curve.at(1 - static_cast<double>(age) / config_.updates).gamma);
+  for (int age = 0; age <= setup_.config.updates; ++age) {
+    gammas_.push_back(curve.at(1 - static_cast<double>(age) / setup_.config.updates).gamma);
     noise_.push_back(random_stream(setup.seed, Purpose::kSamplerNoise, age));
-    if (age > 0) steps_.emplace_back(gammas_[age - 1], gammas_[age], config_.noise_temperature);
+    if (age > 0) steps_.emplace_back(gammas_[age - 1], gammas_[age], setup_.config.noise_temperature);
   }
+  modulations_ = model.modulations_at({gammas_.begin(), gammas_.end()});
 }
 
 bool Windows::has_started(const Draft& draft, int position) const {
-  return (looks_ahead_ && !config_.stagger) ||
-         model_.clock().first_call(position - draft.prompt, config_.updates) <= windows_[draft.slot].call;
+  return (looks_ahead_ && !setup_.config.stagger) ||
+         model_.clock().first_call(position - draft.prompt, setup_.config.updates) <=
+             windows_[draft.slot].call;
 }
 
 void Windows::open(Draft& draft, Segment& segment) {
@@ -47,7 +49,7 @@ void Windows::open(Draft& draft, Segment& segment) {
     draft.limit = std::min(draft.limit, clock.room(draft.prompt));
   }
   // Early commits skip the calls in which nothing would move.
-  window.call = std::max(window.call, clock.first_call(committed, config_.updates));
+  window.call = std::max(window.call, clock.first_call(committed, setup_.config.updates));
   for (int position = draft.length() + static_cast<int>(window.latents.size());
        position < draft.prompt + clock.reach(draft.prompt, committed) &&
        (looks_ahead_ || has_started(draft, position));
@@ -60,9 +62,10 @@ void Windows::open(Draft& draft, Segment& segment) {
   segment.noisy_start = draft.length();
 }
 
-std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::span<const Segment> segments) {
+std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segment> segments) {
   std::vector<float> z, gamma, previous;
   std::vector<Site> noisy, next;
+  std::vector<std::vector<int32_t>> conditions(drafts.size());
   for (size_t i = 0; i < drafts.size(); ++i) {
     const Draft& draft = drafts[i];
     for (int j = segments[i].predictions - 1; j >= 0; --j)
@@ -70,18 +73,27 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::span<const 
     for (int j = 0; j < segments[i].noisy; ++j) {
       const Latent& latent = windows_[draft.slot].latents[j];
       z.insert(z.end(), latent.z.begin(), latent.z.end());
-      gamma.push_back(static_cast<float>(gammas_[std::min(latent.age, config_.updates)]));
+      const int age = std::min(latent.age, setup_.config.updates);
+      gamma.push_back(static_cast<float>(gammas_[age]));
+      conditions[i].push_back(1 + age);
       previous.insert(previous.end(), latent.estimate.begin(), latent.estimate.end());
       noisy.push_back({draft.tokens, draft.prompt, draft.length() + j});
     }
+    segments[i].conditions = conditions[i];
   }
-  Device& device = model_.device();
-  const Batch batch = model_.batch_of(model_.mask_rule(), segments, cache_.slot_size);
+  calls_.begin();
+  Parcel& inputs = calls_.inputs;
+  const Batch batch = model_.batch_of(inputs, model_.mask_rule(), segments, cache_.slot_size);
   ClockModel::Latents latents;
-  if (!noisy.empty())
-    latents = {upload(device, z, width_), upload(device, gamma), upload(device, previous, width_)};
-  const ClockModel::Output output = model_.denoise(batch, latents, table_, {.cache = &cache_}, 1);
-  const Chosen chosen = choose_(output.logits, batch.latent_ids, noisy);
+  if (!noisy.empty()) latents = {inputs.add(z, width_), inputs.add(gamma), inputs.add(previous, width_)};
+  const Chooser guesses(setup_, calls_, noisy, width_), predictions(setup_, calls_, next);
+  calls_.run(batch, [&] {
+    const ClockModel::Output output =
+        model_.denoise(batch, latents, table_, {.cache = &cache_, .modulations = &modulations_}, 1);
+    guesses.choose(output.logits, batch.latent_ids);
+    predictions.choose(model_.network().logits(output.next_token_hidden), batch.prediction_ids);
+  });
+  const Chosen chosen = guesses.chosen();
 
   int64_t n = 0;
   for (size_t i = 0; i < drafts.size(); ++i) {
@@ -96,18 +108,17 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::span<const 
                host_table_.empty() ? estimate : &host_table_[int64_t{chosen.tokens[n]} * width_]);
       }
       if (model_.config().self_conditioning > 0) latent.estimate.assign(estimate, estimate + width_);
-      const float time = std::max(0.f, 1 - static_cast<float>(latent.age) / config_.updates);
+      const float time = std::max(0.f, 1 - static_cast<float>(latent.age) / setup_.config.updates);
       draft.guesses.push_back({chosen.tokens[n], time, chosen.confidences[n]});
       ++n;
     }
     ++window.call;
   }
-  if (next.empty()) return {};
-  return choose_(model_.network().logits(output.next_token_hidden), batch.prediction_ids, next).tokens;
+  return predictions.chosen().tokens;
 }
 
 void Windows::update(Latent& latent, int32_t example, int position, const float* goal) const {
-  if (latent.age++ >= config_.updates) return;
+  if (latent.age++ >= setup_.config.updates) return;
   const PosteriorStep& step = steps_[latent.age - 1];
   for (int d = 0; d < width_; ++d) {
     latent.z[d] = step.keep * latent.z[d] + step.towards * goal[d] +

@@ -27,7 +27,7 @@ class Windows {
 
   // One forward pass, which caches the segments' clean tokens and denoises the opened windows. Each of those
   // drafts gets a guess for each latent. Returns the next token of each row that predicts one.
-  std::vector<Token> denoise(std::vector<Draft>& drafts, std::span<const Segment> segments);
+  std::vector<Token> denoise(std::vector<Draft>& drafts, std::vector<Segment> segments);
 
   std::vector<int> ages(const Draft& draft) const;
   // Forgets the window's first latents and guesses, whose tokens have been committed.
@@ -48,9 +48,9 @@ class Windows {
   void update(Latent& latent, int32_t example, int position, const float* goal) const;
 
   const ClockModel& model_;
-  SampleConfig config_;
+  SamplerSetup setup_;
   bool looks_ahead_;
-  Chooser choose_;
+  Calls calls_;
   KvCache cache_;
   double noise_scale_;
   int width_;
@@ -59,6 +59,7 @@ class Windows {
   std::vector<double> gammas_;  // these three by age
   std::vector<Stream> noise_;
   std::vector<PosteriorStep> steps_;
+  Modulations modulations_;      // the clean tokens', then by age
   std::vector<Window> windows_;  // by slot
 };
 

@@ -47,7 +47,8 @@ DryRun count_training(const Workload& workload, const std::string& device) {
 
 DryRun count_sampling(const Workload& workload, int batch, const std::string& device) {
   const Recipe& recipe = workload.recipe;
-  const SampleConfig config = recipe.sample.resolved(recipe.model, recipe.run.conditional);
+  SampleConfig config = recipe.sample.resolved(recipe.model, recipe.run.conditional);
+  if (config.max_tokens == 0) config.max_tokens = workload.target;
   CountingDevice counting(device, recipe);
   const std::unique_ptr<Model> model = make_model(counting.get(), recipe.model, workload.text);
   model->parameters().allocate(counting.get(), counting.compute(), false);

@@ -26,6 +26,7 @@ void name_parameters(MemoryLedger& memory, const Parameters& parameters) {
 void add_memory(Profile& profile, MemoryLedger& memory, const Arena& arena) {
   const std::map<std::string, std::string> known_as{{"", "uploads and constants"},
                                                     {"scatter_rows: target", "KV cache"},
+                                                    {"rope_into_cache: cache", "KV cache"},
                                                     {"fixed_add: sums", "gradient sum"}};
   int64_t gaps = profile.peak_bytes = arena.peak();
   for (const auto& [owner, bytes] : memory.at_peak()) {
@@ -107,7 +108,8 @@ Profile profile_sampling(const Workload& workload, int batch, const DeviceChoice
   const Recipe& recipe = workload.recipe;
   SampleConfig config = recipe.sample.resolved(recipe.model, recipe.run.conditional);
   // Random weights never end a text.
-  if (config.max_tokens == 0 && workload.weights.empty()) config.max_tokens = kSampledTokens;
+  if (config.max_tokens == 0 && workload.weights.empty())
+    config.max_tokens = std::min(workload.target, kSampledTokens);
   const std::unique_ptr<Device> device = choice.open(recipe.train.precision);
   Profile profile = start_profile(*device, recipe.train.precision, options);
   profile.workload = concat("sampling ", batch, batch == 1 ? " text" : " texts", " with the sampler ",

@@ -62,13 +62,11 @@ Workload random_workload(Recipe recipe, Sizes sizes) {
   const int prompt = sizes.count("prompt", source, 1, data.source_length > 0 ? source : data.context - 1);
   const int room =
       std::min(data.context - prompt, data.target_length > 0 ? data.target_length + 1 : INT32_MAX);
-  const bool is_cut = sizes.has("target");
   const RowShape shape{prompt, sizes.count("target", room, 1, room), true};
   const bool asks_tokenizer = !data.tokenizer.empty() && !sizes.has("vocabulary");
   const int vocabulary = sizes.count(
       "vocabulary", asks_tokenizer ? Tokenizer::load(data.tokenizer).size() : data.vocabulary, 2, 1 << 20);
   recipe.run.conditional = prompt > 1;
-  if (recipe.sample.max_tokens == 0 && is_cut) recipe.sample.max_tokens = shape.target;
   TextShape text{vocabulary,
                  data.context,
                  vocabulary - 1,
@@ -76,8 +74,12 @@ Workload random_workload(Recipe recipe, Sizes sizes) {
                  data.target_length,
                  recipe.run.conditional,
                  random_table(recipe, vocabulary)};
-  return {recipe, std::move(text), std::make_shared<RandomRows>(shape, vocabulary),
-          concat("random tokens (", sizes.finish(), ")")};
+  return {recipe,
+          std::move(text),
+          std::make_shared<RandomRows>(shape, vocabulary),
+          concat("random tokens (", sizes.finish(), ")"),
+          "",
+          shape.target};
 }
 
 Workload data_workload(Recipe recipe, const Notice& notice) {

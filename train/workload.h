@@ -10,8 +10,9 @@ struct Workload {
   Recipe recipe;
   TextShape text;
   std::shared_ptr<const Corpus> rows;
-  std::string summary;  // of the rows
-  std::string weights;  // a file; none leaves them as they start
+  std::string summary;     // of the rows
+  std::string weights;     // a file; none leaves them as they start
+  int target = INT32_MAX;  // the tokens after a random row's prompt
 
   std::vector<Token> prompt(int64_t step, int64_t index) const;
 };

@@ -72,6 +72,47 @@ void Cuda::synchronize() {
   if (stream_) check_cuda(cudaStreamSynchronize(stream()), "queued work");
 }
 
+std::function<double()> Cuda::time(const std::function<void()>& work) {
+  const auto new_event = [] {
+    cudaEvent_t event = nullptr;
+    check_cuda(cudaEventCreate(&event), "cudaEventCreate");
+    return std::shared_ptr<CUevent_st>(event, cudaEventDestroy);
+  };
+  const auto start = new_event(), end = new_event();
+  check_cuda(cudaEventRecord(start.get(), stream()), "cudaEventRecord");
+  work();
+  check_cuda(cudaEventRecord(end.get(), stream()), "cudaEventRecord");
+  return [start, end] {
+    float milliseconds = 0;
+    check_cuda(cudaEventSynchronize(end.get()), "queued work");
+    check_cuda(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "cudaEventElapsedTime");
+    return milliseconds / 1e3;
+  };
+}
+
+std::function<void()> Cuda::record(const std::function<void()>& work) {
+  if (tally() != nullptr) return tally()->record(work);
+  if (shape_only() || arena().separates_tensors()) return {};  // cudaMalloc cannot be captured
+  cudaGraph_t captured = nullptr;
+  // Other threads, such as NCCL's, may go on calling the runtime.
+  check_cuda(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  try {
+    work();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
+    throw;
+  }
+  check_cuda(cudaStreamEndCapture(stream(), &captured), "cudaStreamEndCapture");
+  const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> graph(captured, cudaGraphDestroy);
+  cudaGraphExec_t executable = nullptr;
+  check_cuda(cudaGraphInstantiate(&executable, captured, 0), "cudaGraphInstantiate");
+  return [this, owned = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy)] {
+    check_cuda(cudaGraphLaunch(owned.get(), stream()), "cudaGraphLaunch");
+  };
+}
+
+int64_t Cuda::spare_bytes() const { return gpu_.memory_bytes / 16; }
+
 void Cuda::begin_range(const char* op) { nvtxRangePushA(op); }
 void Cuda::end_range() { nvtxRangePop(); }
 

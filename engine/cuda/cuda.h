@@ -44,6 +44,9 @@ class Cuda : public Device {
   void download(void* host, const void* source, int64_t bytes) override;
   void zero(const View& view) override;
   void synchronize() override;
+  std::function<double()> time(const std::function<void()>& work) override;  // between two events
+  std::function<void()> record(const std::function<void()>& work) override;  // as a graph
+  int64_t spare_bytes() const override;
   void begin_range(const char* op) override;
   void end_range() override;
 

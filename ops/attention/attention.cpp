@@ -32,21 +32,41 @@ OpDescription describe_backward(Device&, const AttentionBackward& op) {
           .arithmetic = op.q.dtype};
 }
 
-const bool described = describe_ops<describe_forward, describe_backward>();
+OpDescription describe_rotary(Device& device, const RotaryAttentionBackward& op) {
+  OpDescription description = describe_backward(device, op);
+  description.reads.insert(description.reads.end(),
+                           {{"positions", op.rotation.positions}, {"table", op.rotation.table}});
+  return description;
+}
+
+void differentiate_then_rotate(Device& device, const RotaryAttentionBackward& op) {
+  dispatch<AttentionBackward>(device, op);
+  rotate_both(device, op.dq, op.dk, op.rotation, -1);
+}
+
+const bool described = describe_ops<describe_forward, describe_backward, describe_rotary>() &&
+                       add_kernels<differentiate_then_rotate>(kComposed);
 
 }  // namespace
 
 Mask::Mask(Device& device, const MaskRule& rule, const std::vector<Sequence>& list) {
+  Parcel parcel(device, kSequenceColumns * std::ssize(list));
+  *this = Mask(parcel, rule, list);
+  parcel.send();
+}
+
+Mask::Mask(Parcel& parcel, const MaskRule& rule, const std::vector<Sequence>& list) {
   expect(rule.clean_block >= 0 && rule.group >= 1, "attention: blocks and groups need a positive size");
   std::vector<int32_t> table;
   for (const Sequence& s : list) {
     const bool all_see_all = rule.clean_block == MaskRule::kEverything && s.clean == s.keys;
-    expect(s.first_query == query_rows && s.queries > 0 && s.first_key >= 0 && s.keys > 0 && s.clean >= 0 &&
+    expect(s.first_query >= query_rows && s.queries > 0 && s.first_key >= 0 && s.keys > 0 && s.clean >= 0 &&
                s.clean <= s.keys && (s.queries <= s.keys || all_see_all) && s.noisy_start >= 0 &&
                s.shift >= 0 && s.shift < rule.group,
            "attention: sequence ", table.size() / kSequenceColumns, " is malformed");
     keys_are_packed = keys_are_packed && s.first_key == key_rows;
-    query_rows += s.queries;
+    has_gaps = has_gaps || s.first_query > query_rows;
+    query_rows = int64_t{s.first_query} + s.queries;
     key_rows = std::max(key_rows, int64_t{s.first_key} + s.keys);
     view.most_queries = std::max(view.most_queries, s.queries);
     view.most_keys = std::max(view.most_keys, s.keys);
@@ -58,31 +78,56 @@ Mask::Mask(Device& device, const MaskRule& rule, const std::vector<Sequence>& li
     table.insert(table.end(),
                  {s.first_query, s.queries, s.first_key, s.keys, s.clean, s.noisy_start, s.shift});
   }
-  sequences = upload(device, table, kSequenceColumns);
+  sequences = parcel.add(table, kSequenceColumns);
   view.rule = rule;
   view.sequences = sequences;
 }
 
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask, int64_t head_size) {
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask, int64_t head_size,
+                 const Rotation& rotation) {
   expect(head_size <= kLargestHead && k.cols() % head_size == 0 && q.cols() % k.cols() == 0,
          "attention: q of ", q.cols(), " and k of ", k.cols(), " columns do not divide into heads of ",
          head_size, " (at most ", kLargestHead, ")");
   expect_shape("attention: q", q, mask.query_rows, q.cols());
   expect_shape("attention: k", k, std::max(k.rows(), mask.key_rows), k.cols(), q.dtype());
   expect_shape("attention: v", v, k.rows(), k.cols(), q.dtype());
-  Tensor y = empty_like(q);
-  const Tensor log_sum(q.device(), q.rows(), q.cols() / head_size);
-  dispatch(q.device(), AttentionForward{mask.view, head_size, q, k, v, y, log_sum});
-  if (Tape::wants(q, k, v)) {
-    expect(q.gradient() && k.gradient() && v.gradient() && mask.keys_are_packed && mask.key_rows == k.rows(),
-           "attention: the backward pass needs packed keys and all three gradients");
-    const Gradient output = y.track();
-    Tape::record([mask, head_size, q, k, v, y, log_sum, output] {
-      dispatch(q.device(), AttentionBackward{mask.view, head_size, output.take(), q, k, v, y, log_sum,
-                                             q.gradient().accumulate(), k.gradient().accumulate(),
-                                             v.gradient().accumulate()});
-    });
+  Device& device = q.device();
+  if (rotation.table) {
+    expect(rotation.table.cols() == head_size && k.rows() == q.rows(),
+           "attention: q and k cannot be turned alike");
+    expect_shape("attention: positions", rotation.positions, q.rows(), 1, DType::kI32);
+    rotate_both(device, q, k, {rotation.positions, rotation.table}, 1);
   }
+  Tensor y = empty_like(q);
+  const Tensor log_sum(device, q.rows(), q.cols() / head_size);
+  if (mask.has_gaps) {
+    fill_zero(y);
+    fill_zero(log_sum);
+  }
+  dispatch(device, AttentionForward{mask.view, head_size, q, k, v, y, log_sum});
+  if (!Tape::wants(q, k, v)) return y;
+
+  expect(q.gradient() && k.gradient() && v.gradient() && mask.keys_are_packed && mask.key_rows == k.rows(),
+         "attention: the backward pass needs packed keys and all three gradients");
+  const Gradient output = y.track();
+  Tape::record([&device, mask, head_size, rotation, q, k, v, y, log_sum, output] {
+    const Tensor dy = output.take();
+    const AttentionBackward op{mask.view,
+                               head_size,
+                               dy,
+                               q,
+                               k,
+                               v,
+                               y,
+                               log_sum,
+                               q.gradient().accumulate(),
+                               k.gradient().accumulate(),
+                               v.gradient().accumulate()};
+    if (mask.has_gaps && !op.dq.add) fill_zero(device, op.dq);
+    if (!rotation.table) return dispatch(device, op);
+    expect(!op.dq.add && !op.dk.add, "attention: another op has read the turned q or k");
+    dispatch(device, RotaryAttentionBackward{op, {rotation.positions, rotation.table}});
+  });
   return y;
 }
 

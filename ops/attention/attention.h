@@ -1,19 +1,22 @@
 #pragma once
 
-#include "engine/tensor.h"
 #include "ops/attention/mask.h"
+#include "ops/rope/rope.h"
 
 namespace dlm {
 
-// The sequences of a batch, uploaded once for all layers. Their queries must follow one another with no gap.
+// The sequences of a batch, uploaded once for all layers. Their queries come in order. A row of q in a gap
+// between them costs nothing, and its y and dq are zero.
 struct Mask {
   Mask() = default;
   Mask(Device& device, const MaskRule& rule, const std::vector<Sequence>& list);
+  Mask(Parcel& parcel, const MaskRule& rule, const std::vector<Sequence>& list);
 
   Tensor sequences;
   MaskView view{};
   int64_t query_rows = 0, key_rows = 0;
   bool keys_are_packed = true;  // as the queries are; a KV cache's are not
+  bool has_gaps = false;
 };
 
 constexpr int64_t kLargestHead = 128;
@@ -25,7 +28,11 @@ constexpr int64_t kLargestHead = 128;
 //   backward  dP = dy·vᵀ,  dS = P·(dP - Σ_d dy·y) / sqrt(d)
 //             dq += dS·k,  dk += dSᵀ·q,  dv += Pᵀ·dy
 // Saves q, k, v, y and each row's log Σ exp S. 4d FLOPs forward for each visible pair and head, 8d backward.
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask, int64_t head_size);
+//
+// With a rotation, q and k have the same rows and are first turned in place, as by `rope_in_place`. Nothing
+// else may then read them.
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask, int64_t head_size,
+                 const Rotation& rotation = {});
 
 struct AttentionForward {
   static constexpr const char* kName = "attention";
@@ -43,6 +50,13 @@ struct AttentionBackward {
   int64_t head_size;
   In dy, q, k, v, y, log_sum;
   Accum dq, dk, dv;
+};
+
+// The same, with dq and dk turned back, and never added to. Composed of AttentionBackward and Rope, for a
+// device that has no kernel for it.
+struct RotaryAttentionBackward : AttentionBackward {
+  static constexpr const char* kName = "rotary_attention_backward";
+  RotationTerms<In> rotation;
 };
 
 }  // namespace dlm

@@ -19,7 +19,7 @@ struct RowTerms {
 };
 
 // A quad takes one head of one row.
-__global__ void make_row_terms(AttentionBackward op, Out terms) {
+__global__ void make_row_terms(RotaryAttentionBackward op, Out terms) {
   const int64_t index = thread_in_grid() / kQuad, row = index / op.log_sum.cols,
                 head = index % op.log_sum.cols;
   const bool exists = row < op.y.rows;
@@ -36,6 +36,10 @@ __global__ void make_row_terms(AttentionBackward op, Out terms) {
       make_float2(op.log_sum.row<float>(row)[head] * kLog2E, dot);
 }
 
+__device__ __forceinline__ const float* angles_at(const RotationTerms<In>& rotation, const Place& place) {
+  return rotation.table.row<float>(rotation.positions.integer(place.row));
+}
+
 template <class Unit>
 struct QueryShared {
   QueryBlock<Unit> block;
@@ -44,7 +48,7 @@ struct QueryShared {
 
 template <class Unit>
 __global__ void __launch_bounds__(Unit::kThreads, 1)
-    query_gradient(AttentionBackward op, Grid grid, In saved_terms) {
+    query_gradient(RotaryAttentionBackward op, Grid grid, In saved_terms) {
   constexpr int kOwnRows = Unit::Sums::kOwnRows;
   auto& shared = *dynamic_shared<QueryShared<Unit>>();
   const QueryRows rows(op.mask, grid, Unit::kRows);
@@ -73,6 +77,7 @@ __global__ void __launch_bounds__(Unit::kThreads, 1)
 #pragma unroll
   for (int r = 0; r < kOwnRows; ++r) {
     const Place place = shared.block.places[own_row<Unit::kSlabs>(r)];
+    if (op.rotation.table) dq.turn_back(r, angles_at(op.rotation, place));
     dq.store_row(r, grid.scale, place.in(op.dq, grid.head_size));
   }
 }
@@ -90,7 +95,7 @@ struct KeyShared {
 // The walk visits each tile once for every query head that shares the key head.
 template <class Unit>
 __global__ void __launch_bounds__(Unit::kThreads, 1)
-    key_gradients(AttentionBackward op, Grid grid, In saved_terms) {
+    key_gradients(RotaryAttentionBackward op, Grid grid, In saved_terms) {
   constexpr int kOwnRows = Unit::Sums::kOwnRows;
   auto& shared = *dynamic_shared<KeyShared<Unit>>();
   const Sequence sequence = op.mask.sequence(grid.sequence());
@@ -145,13 +150,14 @@ __global__ void __launch_bounds__(Unit::kThreads, 1)
 #pragma unroll
   for (int r = 0; r < kOwnRows; ++r) {
     const Place place = shared.places[own_row<Unit::kSlabs>(r)];
+    if (op.rotation.table) dk.turn_back(r, angles_at(op.rotation, place));
     dk.store_row(r, grid.scale, place.in(op.dk, grid.head_size));
     dv.store_row(r, 1, place.in(op.dv, grid.head_size));
   }
 }
 
 template <class QueryUnit, class KeyUnit = QueryUnit>
-void launch(Cuda& gpu, const AttentionBackward& op) {
+void launch(Cuda& gpu, const RotaryAttentionBackward& op) {
   const Tensor terms(gpu, op.log_sum.rows, 2 * op.log_sum.cols);
   constexpr int kThreads = 128;
   gpu.launch(make_row_terms, Blocks{ceil_div(op.log_sum.size() * kQuad, kThreads)}, Threads{kThreads}, op,
@@ -164,7 +170,8 @@ void launch(Cuda& gpu, const AttentionBackward& op) {
   state_work(gpu, op, 7);
 }
 
-void backward(Cuda& gpu, const AttentionBackward& op) {
+// The kernels take the rotation as optional.
+void launch_for_head(Cuda& gpu, const RotaryAttentionBackward& op) {
   if (suits_tensor_cores(gpu, op.head_size, {op.q, op.k, op.v, op.dy})) {
     if (op.head_size == 32) return launch<TensorCores<32, 2, 32>>(gpu, op);
     if (op.head_size == 64) return launch<TensorCores<64, 2, 16>, TensorCores<64, 1, 64>>(gpu, op);
@@ -175,7 +182,16 @@ void backward(Cuda& gpu, const AttentionBackward& op) {
   launch<Plain<kLargestHead, 2>>(gpu, op);
 }
 
-const bool registered = add_kernels<backward>("cuda");
+void backward(Cuda& gpu, const AttentionBackward& op) { launch_for_head(gpu, {op, {}}); }
+
+// In a padded head the two elements of a pair lie with different threads.
+void rotary_backward(Cuda& gpu, const RotaryAttentionBackward& op) {
+  if (op.head_size == 32 || op.head_size == 64 || op.head_size == 128) return launch_for_head(gpu, op);
+  backward(gpu, op);
+  rotate_both(gpu, op.dq, op.dk, op.rotation, -1);
+}
+
+const bool registered = add_kernels<backward, rotary_backward>("cuda");
 
 }  // namespace
 }  // namespace dlm::flash

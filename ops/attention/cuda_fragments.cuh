@@ -57,6 +57,18 @@ struct Fragment {
     }
   }
 
+  // Turns row r, a whole head, by -θ. `angles` is a row of the rope table. A thread has both elements of a
+  // pair.
+  __device__ __forceinline__ void turn_back(int r, const float* angles) {
+#pragma unroll
+    for (int c = 0; c < kOwnColumns / 2; ++c) {
+      const float cosine = angles[own_column(c)], sine = angles[kColumns / 2 + own_column(c)];
+      const float a = (*this)(r, c), b = (*this)(r, c + kOwnColumns / 2);
+      (*this)(r, c) = fmaf(a, cosine, b * sine);
+      (*this)(r, c + kOwnColumns / 2) = fmaf(b, cosine, -a * sine);
+    }
+  }
+
   // Writes factor·(row r) to a view of one row, as far as that has columns. All 32 lanes call it.
   __device__ __forceinline__ void store_row(int r, float factor, const View& line) const {
 #pragma unroll

@@ -4,6 +4,7 @@
 
 #include "ops/attention/attention.h"
 #include "ops/check/cases.h"
+#include "ops/copy/copy.h"
 
 namespace dlm {
 namespace {
@@ -104,6 +105,24 @@ Case shaped(const char* what, Heads heads, MaskRule rule, std::vector<Sequence> 
   return {concat(what, ", ", heads.query, "/", heads.key, " heads of ", heads.size), run, kind == kLarge};
 }
 
+// Sequences of `length` clean rows and as many noisy ones, of which the first `skipped` ask nothing.
+Case rotary(Heads heads, int32_t length, int32_t skipped) {
+  const auto run = [=](Trial& t) {
+    const int32_t rows = 2 * length;
+    const int64_t queries = heads.query * heads.size, keys = heads.key * heads.size;
+    const Tensor qkv = cast(t.input("qkv", 2 * rows, queries + 2 * keys, t.compute()), t.compute());
+    const Mask mask(t.device(), {1, 8},
+                    {{skipped, rows - skipped, 0, rows, length, 0, 3},
+                     {rows + skipped, rows - skipped, rows, rows, length}});
+    t.output("y", attention(qkv.col_range(0, queries), qkv.col_range(queries, keys),
+                            qkv.col_range(queries + keys, keys), mask, heads.size,
+                            {upload(t.device(), Trial::integers(2 * rows, 0, 99)),
+                             rope_table(t.device(), 100, heads.size, 100)}));
+  };
+  return {concat("rotary, ", skipped, " skipped, ", heads.query, "/", heads.key, " heads of ", heads.size),
+          run};
+}
+
 Sequence clean(int32_t queries, int32_t keys) { return {0, queries, 0, keys, keys}; }
 
 Sequence with_noisy(int32_t prompt, int32_t target, int32_t noisy, int32_t shift) {
@@ -130,6 +149,10 @@ std::vector<Case> cases() {
       shaped("sliding, many tiles", {2, 1, 64}, {1, 16}, {with_noisy(3, 150, 151, 5)}),
       shaped("groups wider than a tile", {1, 1, 128}, {70, 70}, {with_noisy(0, 140, 140, 9)}),
       shaped("window", {3, 1, 100}, {5, 4}, {window(70, 2, 9), window(0, 0, 3)}),
+      rotary({2, 1, 32}, 9, 0),
+      rotary({1, 1, 64}, 35, 35),
+      rotary({1, 1, 128}, 5, 2),
+      rotary({2, 2, 10}, 6, 7),
       shaped("cached", {4, 2, 64}, {1, 16}, {window(600, 1, 16), window(0, 3, 1), window(70, 0, 5)}, kCached),
       shaped("cached, split", {2, 1, 128}, {1, 16}, {window(530, 2, 16), window(64, 1, 3)}, kCached),
       shaped("cached token", {2, 2, 32}, causal, {clean(1, 300), clean(1, 1)}, kCached),

@@ -16,6 +16,7 @@ Tensor gather(const Tensor& table, const RowIndex& rows, const Tensor& base, DTy
   Tensor y(table.device(), rows.index.rows(), table.cols(), dtype);
   dispatch(table.device(), EmbeddingForward{table, rows.index, base, y});
   if (Tape::wants(table, base)) {
+    expect(rows.runs || !table.gradient(), "embedding: the backward pass needs the index's inverse");
     Tape::record([rows, table_gradient = table.gradient(), dbase = base.gradient(), output = y.track()] {
       const Tensor dy = output.take();
       if (table_gradient) {
@@ -53,6 +54,12 @@ const bool described = describe_ops<describe_forward, describe_backward, describ
 }  // namespace
 
 RowIndex::RowIndex(Device& device, const std::vector<int32_t>& rows) {
+  Parcel parcel(device, 3 * std::ssize(rows) + 1);
+  *this = RowIndex(parcel, rows);
+  parcel.send();
+}
+
+RowIndex::RowIndex(Parcel& parcel, const std::vector<int32_t>& rows, bool with_inverse) {
   std::vector<int64_t> pairs;  // the table row in the upper half, its reader in the lower
   for (int64_t n = 0; n < std::ssize(rows); ++n) {
     if (rows[n] >= 0) pairs.push_back(int64_t{rows[n]} << 32 | n);
@@ -64,10 +71,12 @@ RowIndex::RowIndex(Device& device, const std::vector<int32_t>& rows) {
     largest = static_cast<int32_t>(pair >> 32);
     order.push_back(static_cast<int32_t>(pair));
   }
+  distinct = static_cast<int32_t>(starts.size());
   starts.push_back(static_cast<int32_t>(order.size()));
-  index = upload(device, rows);
-  readers = upload(device, order);
-  runs = upload(device, starts);
+  index = parcel.add(rows);
+  if (!with_inverse) return;
+  readers = parcel.add(order);
+  runs = parcel.add(starts);
 }
 
 Tensor embedding(const Tensor& table, const RowIndex& rows, const Tensor& base) {
@@ -78,10 +87,14 @@ Tensor embedding(const Tensor& table, const RowIndex& rows, DType dtype) {
   return gather(table, rows, {}, dtype);
 }
 
-void scatter_rows(const Tensor& x, const RowIndex& rows, const Tensor& target) {
+void expect_places_for(const Tensor& x, const RowIndex& rows, const Tensor& target) {
   expect_shape("scatter_rows: x", x, rows.index.rows(), target.cols(), target.dtype());
-  expect(rows.largest < target.rows() && rows.runs.rows() == x.rows() + 1,
+  expect(rows.largest < target.rows() && rows.distinct == x.rows(),
          "scatter_rows: each row needs a place of its own in the target");
+}
+
+void scatter_rows(const Tensor& x, const RowIndex& rows, const Tensor& target) {
+  expect_places_for(x, rows, target);
   dispatch(x.device(), ScatterRows{x, rows.index, target});
 }
 

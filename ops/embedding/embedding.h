@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/tensor.h"
+#include "engine/parcel.h"
 
 namespace dlm {
 
@@ -9,11 +9,13 @@ namespace dlm {
 struct RowIndex {
   RowIndex() = default;
   RowIndex(Device& device, const std::vector<int32_t>& rows);
+  // With no inverse it has no backward pass, and its tensors' shapes depend on N alone.
+  RowIndex(Parcel& parcel, const std::vector<int32_t>& rows, bool with_inverse = true);
 
   Tensor index;    // [N, 1]
   Tensor readers;  // the output rows that read something, sorted by what they read, then by themselves
   Tensor runs;     // [R + 1, 1]: where each distinct table row's readers start, then the end of the last
-  int32_t largest = -1;
+  int32_t largest = -1, distinct = 0;
 };
 
 // Token embeddings, and any other gather of rows. y has the type of `base`, or else the table's.
@@ -25,6 +27,7 @@ Tensor embedding(const Tensor& table, const RowIndex& rows, DType dtype);
 
 // target[index[n]] = x[n], for distinct indices. It fills the KV cache, and has no backward.
 void scatter_rows(const Tensor& x, const RowIndex& rows, const Tensor& target);
+void expect_places_for(const Tensor& x, const RowIndex& rows, const Tensor& target);
 
 struct EmbeddingForward {
   static constexpr const char* kName = "embedding";

@@ -1,18 +1,25 @@
 // The head's backward pass. For each chunk, one kernel turns the products into dh in place, and cuBLAS makes
 // dhidden and dweight from that. The prior's gradients need fp32, so the kernel sums them itself.
 //
-// A block takes 128 tokens of 256 rows, in bands of 32 rows that pass through shared memory. First a thread
-// is a token: it goes down the band, with its row of the table and its sums for dtable and dbias in
-// registers, and leaves dlogits behind. Then a lane is a row, and goes along the band for dquery. The blocks'
+// A block takes 256 tokens of 256 rows, in bands of 16 rows that pass through shared memory. First a thread
+// is two tokens: it goes down the band, with their rows of the table and their sums for dtable and dbias in
+// registers, and leaves dlogits behind. Then it takes a tile of dquery, and goes along the band. The blocks'
 // partial sums are added in a fixed order by a second kernel.
 
+#include "ops/head/cuda_chunks.cuh"
 #include "ops/head/cuda_logits.cuh"
 
 namespace dlm::head {
 namespace {
 
-constexpr int kThreads = 128, kWarps = kThreads / kWarp;
-constexpr int kBlockTokens = kThreads, kBlockRows = 256, kBand = kWarp;
+constexpr int kThreads = 128, kBlockRows = 256, kBand = 16;
+// The wider table leaves registers and shared memory for one token to a thread.
+template <int kLatent>
+constexpr int kOwnTokens = kLatent <= 16 ? 2 : 1;
+template <int kLatent>
+constexpr int kBlockTokens = kThreads* kOwnTokens<kLatent>;
+// For dquery, 4 by 4 threads cover a band's rows and columns, and eight such groups share out the tokens.
+constexpr int kAcross = 4, kGroups = kThreads / (kAcross * kAcross);
 
 // What a row's dlogits depend on, besides the token.
 template <int kLatent>
@@ -37,9 +44,10 @@ struct RowTerms {
 template <int kLatent>
 struct Shared {
   // Products, then dlogits. Each row starts four banks after the one before.
-  alignas(16) float band[kBand][kBlockTokens + 4];
+  alignas(16) float band[kBand][kBlockTokens<kLatent> + 4];
   RowTerms<kLatent> rows[kBand];
-  Latent<kLatent> table[kBlockTokens];
+  Latent<kLatent> table[kBlockTokens<kLatent>];
+  Latent<kLatent> dquery[kGroups][kBand];
 };
 
 // Each holds one matrix of a chunk's gradient for every block along the summed axis, one below the other.
@@ -47,9 +55,10 @@ struct PartialSums {
   Out dquery, dtable, dbias;
 };
 
+// With zeros for the rows and tokens that do not exist.
 template <int kLatent>
 __device__ __forceinline__ void load_band(Shared<kLatent>& shared, const View& products) {
-  constexpr int kPieces = kBlockTokens / 8;
+  constexpr int kPieces = kBlockTokens<kLatent> / 8;
   const int column = 8 * static_cast<int>(threadIdx.x % kPieces);
 #pragma unroll
   for (int i = 0; i < kBand * kPieces / kThreads; ++i) {
@@ -61,81 +70,121 @@ __device__ __forceinline__ void load_band(Shared<kLatent>& shared, const View& p
   }
 }
 
-// dquery = dlogits·table for the band's rows. A lane takes a row, and a warp a quarter of the columns.
+// dquery = dlogits·table for the band's rows. A thread takes four rows and a quarter of the columns, so each
+// of its loads feeds eight multiplications or more. It ends with a barrier behind its last read of the band.
 template <int kLatent>
-__device__ __forceinline__ void sum_along_band(const Shared<kLatent>& shared, const Out& dquery) {
-  constexpr int kColumns = kLatent / kWarps;
-  using Quarter = Latent<kColumns>;
-  if (lane_index() >= dquery.rows) return;
-  Quarter sum{};
-#pragma unroll 4
-  for (int token = 0; token < kBlockTokens; token += 4) {
-    const float4 four = *reinterpret_cast<const float4*>(&shared.band[lane_index()][token]);
-    const float dlogits[] = {four.x, four.y, four.z, four.w};
+__device__ __forceinline__ void sum_along_band(Shared<kLatent>& shared, const Out& dquery) {
+  constexpr int kRows = kBand / kAcross;
+  using Quarter = Latent<kLatent / kAcross>;
+  const int thread = static_cast<int>(threadIdx.x), quarter = thread % kAcross,
+            first_row = thread / kAcross % kAcross, group = thread / (kAcross * kAcross);
+  Quarter sums[kRows] = {};
+#pragma unroll 2
+  for (int token = 4 * group; token < kBlockTokens<kLatent>; token += 4 * kGroups) {
+    Quarter entries[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      sum.add(dlogits[i], reinterpret_cast<const Quarter*>(&shared.table[token + i])[warp_index()]);
+    for (int i = 0; i < 4; ++i)
+      entries[i] = reinterpret_cast<const Quarter*>(&shared.table[token + i])[quarter];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      const float4 dlogits = *reinterpret_cast<const float4*>(&shared.band[first_row + r * kAcross][token]);
+      sums[r].add(dlogits.x, entries[0]);
+      sums[r].add(dlogits.y, entries[1]);
+      sums[r].add(dlogits.z, entries[2]);
+      sums[r].add(dlogits.w, entries[3]);
     }
   }
 #pragma unroll
-  for (int d = 0; d < kColumns; ++d) {
-    const int column = warp_index() * kColumns + d;
-    if (column < dquery.cols) dquery.row<float>(lane_index())[column] = sum.at[d];
+  for (int r = 0; r < kRows; ++r)
+    reinterpret_cast<Quarter*>(&shared.dquery[group][first_row + r * kAcross])[quarter] = sums[r];
+  __syncthreads();
+
+  for (int element = thread; element < dquery.rows * kLatent; element += kThreads) {
+    const int row = element / kLatent, column = element % kLatent;
+    float sum = 0;
+#pragma unroll
+    for (int part = 0; part < kGroups; ++part) sum += shared.dquery[part][row].at[column];
+    if (column < dquery.cols) dquery.row<float>(row)[column] = sum;
   }
 }
 
-template <int kLatent>
+// A thread's neighbouring tokens in one row, which move as one vector.
+template <class Element, int kCount>
+struct alignas(kCount * sizeof(Element)) Neighbours {
+  Element at[kCount];
+};
+
+template <int kCount>
+__device__ __forceinline__ void store_dh(char* place, bool is_bf16, const Neighbours<float, kCount>& dh) {
+  using Packed = std::conditional_t<kCount == 2, uint32_t, uint16_t>;
+  if (is_bf16) {
+    *reinterpret_cast<Packed*>(place) = static_cast<Packed>(pack_bf16(dh.at[0], dh.at[kCount - 1]));
+  } else {
+    *reinterpret_cast<Neighbours<float, kCount>*>(place) = dh;
+  }
+}
+
+template <int kLatent, bool kCapped>
 __global__ void __launch_bounds__(kThreads)
     differentiate_logits(HeadBackward op, InOut products, int first_token, PartialSums partial) {
+  constexpr int kOwn = kOwnTokens<kLatent>;
   auto& shared = static_shared<Shared<kLatent>>();
-  const int thread = static_cast<int>(threadIdx.x), block_token = static_cast<int>(blockIdx.x) * kBlockTokens;
-  const int token = block_token + thread;
-  const bool exists = token < products.cols;
-  const auto table = exists ? Latent<kLatent>::load(op.logits.table, token) : Latent<kLatent>{};
-  const float bias = exists && op.logits.bias ? op.logits.bias.row<float>(0)[token] : 0;
-  const Cap cap(op.logits.cap);
-  shared.table[thread] = table;
+  const int thread = static_cast<int>(threadIdx.x),
+            block_token = static_cast<int>(blockIdx.x) * kBlockTokens<kLatent>;
+  const int token = block_token + kOwn * thread;
+  const Cap<kCapped> cap(op.logits.cap);
+  Latent<kLatent> table[kOwn], dtable[kOwn] = {};
+  TokenTerms terms[kOwn];
+  float dbias[kOwn] = {};
+#pragma unroll
+  for (int i = 0; i < kOwn; ++i) {
+    const bool exists = token + i < products.cols;
+    shared.table[kOwn * thread + i] = table[i] =
+        exists ? Latent<kLatent>::load(op.logits.table, token + i) : Latent<kLatent>{};
+    terms[i] = cap.prepare(op.logits.bias, token + i, exists);
+  }
 
-  Latent<kLatent> dtable{};
-  float dbias = 0;
   const int begin = static_cast<int>(blockIdx.y) * kBlockRows;
   const int end = min(begin + kBlockRows, static_cast<int>(products.rows));
+  const int64_t row_bytes = products.stride * size_of(products.dtype);
   for (int first = begin; first < end; first += kBand) {
     const int rows = min(kBand, end - first);
-    const View band = products.block(first, rows, block_token, products.cols - block_token);
-    load_band(shared, band);  // with zeros for the tokens that do not exist
+    load_band(shared, products.block(first, rows, block_token, products.cols - block_token));
     if (thread < rows) shared.rows[thread] = RowTerms<kLatent>::load(op, first + thread, first_token);
     __syncthreads();
 
+    char* place = static_cast<char*>(products.block(first, 1, token, 0).data);
 #pragma unroll 2
-    for (int r = 0; r < (exists ? rows : 0); ++r) {
-      const RowTerms<kLatent>& row = shared.rows[r];
-      const Logit logit = cap.logit(shared.band[r][thread], bias, row.query.dot(table));
-      const float x = relative_weight(logit.value, row.largest) * row.inverse_sum;
-      // The two dot products round alike, so they cancel exactly where the estimate is this token's row.
-      const float pull = row.dcross_entropy + (table.dot(row.destimate) - row.centre);
-      const float dlogit = fmaf(x, pull, token == row.target ? -row.dcross_entropy : 0);
-      const float dh = dlogit * logit.cap_slope;
-      dtable.add(dlogit, row.query);
-      dtable.add(x, row.destimate);
-      dbias += dh;
-      shared.band[r][thread] = dlogit;
-      if (products.dtype == DType::kBf16) {
-        products.row<uint16_t>(first + r)[token] = static_cast<uint16_t>(pack_bf16(dh, 0));
-      } else {
-        products.row<float>(first + r)[token] = dh;
+    for (int r = 0; r < (token < products.cols ? rows : 0); ++r, place += row_bytes) {
+      const RowTerms<kLatent> row = shared.rows[r];
+      auto& in_band = *reinterpret_cast<Neighbours<float, kOwn>*>(&shared.band[r][kOwn * thread]);
+      Neighbours<float, kOwn> values = in_band, dh;
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i) {
+        const Logit logit = cap.logit(values.at[i], terms[i], row.query.dot(table[i], terms[i].start));
+        const float x = relative_weight(logit.value, row.largest) * row.inverse_sum;
+        // The two dot products round alike, so they cancel exactly where the estimate is this token's row.
+        const float pull = row.dcross_entropy + (table[i].dot(row.destimate) - row.centre);
+        const float dlogit = fmaf(x, pull, token + i == row.target ? -row.dcross_entropy : 0);
+        dtable[i].add(dlogit, row.query);
+        dtable[i].add(x, row.destimate);
+        values.at[i] = dlogit;
+        dh.at[i] = dlogit * logit.cap_slope;
+        dbias[i] += dh.at[i];
       }
+      if (kLatent > 0) in_band = values;
+      store_dh(place, products.dtype == DType::kBf16, dh);
     }
     __syncthreads();
-
-    if constexpr (kLatent > 0) {
+    if constexpr (kLatent > 0)
       sum_along_band(shared, partial.dquery.row_range(blockIdx.x * products.rows + first, rows));
-      __syncthreads();
-    }
   }
-  if (!exists) return;
-  dtable.store(partial.dtable, blockIdx.y * products.cols + token);
-  if (partial.dbias) partial.dbias.row<float>(blockIdx.y)[token] = dbias;
+#pragma unroll
+  for (int i = 0; i < kOwn; ++i) {
+    if (token + i >= products.cols) return;
+    dtable[i].store(partial.dtable, blockIdx.y * products.cols + token + i);
+    if (partial.dbias) partial.dbias.row<float>(blockIdx.y)[token + i] = dbias[i];
+  }
 }
 
 // A thread takes one element of the total.
@@ -169,9 +218,10 @@ HeadBackward part_in(const Chunk& chunk, HeadBackward op) {
 }
 
 // Overwrites the chunk's products with dh, and adds to dquery, dtable and dbias.
-template <int kLatent>
+template <int kLatent, bool kCapped>
 void differentiate(Cuda& gpu, const Chunk& chunk, const HeadBackward& op) {
-  const Blocks blocks{ceil_div(chunk.products.cols, kBlockTokens), ceil_div(chunk.products.rows, kBlockRows)};
+  const Blocks blocks{ceil_div(chunk.products.cols, kBlockTokens<kLatent>),
+                      ceil_div(chunk.products.rows, kBlockRows)};
   const auto parts_of = [&gpu](const Accum& total, int64_t count) {
     return total ? Tensor(gpu, count * total.rows, total.cols) : Tensor();
   };
@@ -181,29 +231,26 @@ void differentiate(Cuda& gpu, const Chunk& chunk, const HeadBackward& op) {
   };
   const Tensor dquery = parts_of(op.dquery, blocks.x);
   const Tensor dtable = parts_of(op.dtable, blocks.y), dbias = parts_of(op.dbias, blocks.y);
-  gpu.launch(differentiate_logits<kLatent>, blocks, Threads{kThreads}, op, chunk.products,
+  gpu.launch(differentiate_logits<kLatent, kCapped>, blocks, Threads{kThreads}, op, chunk.products,
              static_cast<int>(chunk.first_token), PartialSums{dquery, dtable, dbias});
   gpu.state({.kind = Work::kHead,
              .bytes = 2.0 * (chunk.products.bytes() + dquery.view().bytes() + dtable.view().bytes()),
-             .instructions = 135.0 * chunk.products.size()});
+             .instructions = (23 + 5.45 * kLatent) * chunk.products.size()});
   add_up(dquery, blocks.x, op.dquery);
   add_up(dtable, blocks.y, op.dtable);
   add_up(dbias, blocks.y, op.dbias);
 }
 
 void backward(Cuda& gpu, const HeadBackward& whole) {
-  const View& table = whole.logits.table;
-  const auto differentiate_chunk = !table             ? differentiate<0>
-                                   : table.cols <= 16 ? differentiate<16>
-                                                      : differentiate<kLargestLatent>;
+  const Chunks chunks(whole.logits, whole.products);
   // dhidden may be bf16, so its sum over the earlier chunks is kept in fp32.
-  Tensor dhidden_sum;
-  if (whole.logits.weight.rows > kChunkTokens) {
-    dhidden_sum = Tensor(gpu, std::min(whole.dhidden.rows, kChunkRows), whole.dhidden.cols);
-  }
-  for_each_chunk(gpu, whole.logits, [&](const Chunk& chunk) {
+  const Tensor dhidden_sum =
+      chunks.divide_tokens() ? Tensor(gpu, chunks.rows(), whole.dhidden.cols) : Tensor();
+  chunks.for_each(gpu, !whole.products, [&](const Chunk& chunk) {
     const HeadBackward op = part_in(chunk, whole);
-    differentiate_chunk(gpu, chunk, op);
+    with_variant(op.logits, [&](auto latent, auto capped) {
+      differentiate<decltype(latent)::value, decltype(capped)::value>(gpu, chunk, op);
+    });
     const View& dh = chunk.products;
     const View so_far = dhidden_sum.view().row_range(0, dh.rows);
     dispatch(gpu, Matmul{dh, true, op.logits.hidden, false, op.dweight});

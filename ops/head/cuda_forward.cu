@@ -1,73 +1,33 @@
-// The head's forward pass. A block takes 64 rows of a slice of 256 tokens, with that slice of the table in
+// The head's forward pass. A block takes some rows of a slice of the tokens, with that slice of the table in
 // shared memory. Four lanes share a row and read eight tokens each at a time. Every lane keeps a running
-// softmax of its tokens in registers, so the loop has no shuffles or barriers.
+// softmax of its tokens in registers, so the loop has no shuffles or barriers. In training a lane takes four
+// rows at once, which share each load from the table.
 //
 // A row has one summary for each slice of a chunk, which the same slice of the next chunk carries on. After
 // the last chunk, one warp a row merges them. Every sum has a fixed order.
 
-#include <cfloat>
-
-#include "ops/head/cuda_logits.cuh"
+#include "ops/head/cuda_chunks.cuh"
+#include "ops/head/cuda_summary.cuh"
 
 namespace dlm::head {
 namespace {
 
-constexpr int kThreads = 256, kLanesARow = 4, kBlockRows = kThreads / kLanesARow, kSlice = 256;
-
-// All that the outputs need to know of some of a row's tokens.
+constexpr int kThreads = 128, kLanesARow = 4, kRowsAtOnce = kThreads / kLanesARow;
+constexpr int kTileRows = 4;
+// Tokens, as many as leave their rows of the table within 48 KiB.
 template <int kLatent>
-struct Summary {
-  Latent<kLatent> weighted{};  // Σ exp(logit - largest)·table
-  float sum = 0;               // Σ exp(logit - largest)
-  float largest = -FLT_MAX;    // finite, so that merging two empty summaries makes no NaN
-  float target_logit = 0;      // 0 unless the target is among the tokens
-  float best_score = -INFINITY;
-  int best_token = 0;
+constexpr int kSlice = kLatent <= 16 ? 512 : 256;
 
-  __device__ void raise_largest(float candidate) {
-    const float top = fmaxf(largest, candidate), shrink = relative_weight(largest, top);
-    weighted.scale(shrink);
-    sum *= shrink;
-    largest = top;
-  }
-
-  __device__ void consider(float score, int token) {
-    if (score > best_score || (score == best_score && token < best_token)) {
-      best_score = score;
-      best_token = token;
-    }
-  }
-
-  __device__ void merge(const Summary& other) {
-    raise_largest(other.largest);
-    const float weight = relative_weight(other.largest, largest);
-    weighted.add(weight, other.weighted);
-    sum = fmaf(weight, other.sum, sum);
-    target_logit += other.target_logit;
-    consider(other.best_score, other.best_token);
-  }
-
-  // Over each run of kWidth lanes. All 32 call it.
-  template <int kWidth>
-  __device__ void merge_lanes() {
-#pragma unroll 1
-    for (int distance = 1; distance < kWidth; distance *= 2) {
-      const auto swap = [distance](auto value) { return __shfl_xor_sync(kAllLanes, value, distance); };
-      Summary other{{}, swap(sum), swap(largest), swap(target_logit), swap(best_score), swap(best_token)};
-#pragma unroll
-      for (int d = 0; d < kLatent; ++d) other.weighted.at[d] = swap(weighted.at[d]);
-      merge(other);
-    }
-  }
+template <int kLatent>
+struct EightTokens {
+  Latent<kLatent> table[8];
+  TokenTerms terms[8];
+  float padding[4];  // so that the four groups that a row's lanes read at once start in different banks
 };
 
 template <int kLatent>
 struct SliceTerms {
-  // The biases also pad a group, so the four that a row's lanes read at once start in different banks.
-  struct EightTokens {
-    Latent<kLatent> table[8];
-    float bias[8];
-  } groups[kSlice / 8];
+  EightTokens<kLatent> groups[kSlice<kLatent> / 8];
 };
 
 // The outputs, and the operands that are not logit terms, cut to a chunk's rows.
@@ -79,87 +39,124 @@ HeadForward rows_in(const Chunk& chunk, HeadForward op) {
   return op;
 }
 
-// One row's way through its tokens. It goes four at a time: one Philox block serves four, and their rows of
-// the table stay in registers between the prior and the estimate.
+// One Philox block serves four tokens.
 template <int kLatent>
-struct RowReader {
-  const HeadForward& op;
-  int row;
-  Cap cap{op.logits.cap};
-  Latent<kLatent> query = Latent<kLatent>::load(op.logits.query, row);
-  int target = op.targets ? op.targets.integer(row) : -1;
-
-  __device__ __forceinline__ void choose(Summary<kLatent>& summary, const float (&logits)[4],
-                                         int token) const {
+__device__ __forceinline__ void choose(Summary<kLatent>& summary, const DrawRule<In>& draw, int row,
+                                       const Float8& logits, int token) {
+#pragma unroll
+  for (int first = 0; first < 8; first += 4) {
     float noise[4] = {};
-    if (op.draw.temperature != 0) {
+    if (draw.temperature != 0) {
       const RandomBlock random =
-          op.draw.stream.block(op.draw.ids.integer(row, 0), op.draw.ids.integer(row, 1), token / 4);
+          draw.stream.block(draw.ids.integer(row, 0), draw.ids.integer(row, 1), (token + first) / 4);
 #pragma unroll
       for (int i = 0; i < 4; ++i) noise[i] = -logf(-logf(to_uniform(random.word[i])));
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) summary.consider(fmaf(op.draw.temperature, noise[i], logits[i]), token + i);
+    for (int i = 0; i < 4; ++i)
+      summary.consider(fmaf(draw.temperature, noise[i], logits[first + i]), token + first + i);
   }
+}
 
-  // Takes in the tokens from `token` on, of which the first `count` exist.
-  __device__ __forceinline__ void read(Summary<kLatent>& summary, const float (&products)[4],
-                                       const Latent<kLatent>* table, const float* bias, int token,
-                                       int count) const {
-    float logits[4];
+// Turns eight products of each row into logits, and takes those in.
+template <int kLatent, bool kCapped, int kRows>
+__device__ __forceinline__ void read(Summary<kLatent> (&summaries)[kRows], Float8 (&logits)[kRows],
+                                     const Latent<kLatent> (&queries)[kRows],
+                                     const EightTokens<kLatent>& group, Cap<kCapped> cap) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float logit = cap.logit(products[i], bias[i], query.dot(table[i])).value;
-      logits[i] = i < count ? logit : -INFINITY;
-      if (token + i == target) summary.target_logit = logit;
-    }
-    summary.raise_largest(fmaxf(fmaxf(logits[0], logits[1]), fmaxf(logits[2], logits[3])));
+  for (int i = 0; i < 8; ++i) {
+    const Latent<kLatent> entry = group.table[i];
+    const TokenTerms terms = group.terms[i];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float weight = relative_weight(logits[i], summary.largest);
-      summary.sum += weight;
-      summary.weighted.add(weight, table[i]);
-    }
-    if (op.token) choose(summary, logits, token);
+    for (int r = 0; r < kRows; ++r)
+      logits[r][i] = cap.logit(logits[r][i], terms, queries[r].dot(entry, terms.start)).value;
   }
-};
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    float top = logits[r][0];
+#pragma unroll
+    for (int i = 1; i < 8; ++i) top = fmaxf(top, logits[r][i]);
+    summaries[r].raise_largest(top);
+  }
+  // Keeping all eight rows of the table until here would take 128 registers. This makes nvcc load them again.
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const Latent<kLatent> entry = group.table[i];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      const float weight = relative_weight(logits[r][i], summaries[r].largest);
+      summaries[r].sum += weight;
+      summaries[r].weighted.add(weight, entry);
+    }
+  }
+}
 
-// `summaries` has a row of Summary for each row of the chunk.
-template <int kLatent>
-__global__ void __launch_bounds__(kThreads, kLatent <= 16 ? 2 : 1)
-    summarize_slices(HeadForward op, In products, int first_token, InOut summaries) {
-  static_assert(kSlice == kThreads, "a thread loads one token's terms");
+// `kept` has a row of Summary for each row of the chunk. Several rows to a lane need whole vectors of bf16,
+// and choose no token. A row past the end repeats the last, and is not kept.
+template <int kLatent, bool kCapped, int kRows>
+__global__ void __launch_bounds__(kThreads, 2)
+    summarize_slices(HeadForward op, In products, int first_token, InOut kept) {
   auto& slice = static_shared<SliceTerms<kLatent>>();
-  const int thread = static_cast<int>(threadIdx.x), slice_begin = static_cast<int>(blockIdx.x) * kSlice;
-  const int tokens = min(kSlice, static_cast<int>(products.cols) - slice_begin);
-  slice.groups[thread / 8].table[thread % 8] =
-      thread < tokens ? Latent<kLatent>::load(op.logits.table, slice_begin + thread) : Latent<kLatent>{};
-  slice.groups[thread / 8].bias[thread % 8] =
-      thread < tokens && op.logits.bias ? op.logits.bias.row<float>(0)[slice_begin + thread] : 0;
+  const Cap<kCapped> cap(op.logits.cap);
+  const int thread = static_cast<int>(threadIdx.x),
+            slice_begin = static_cast<int>(blockIdx.x) * kSlice<kLatent>;
+  const int tokens = min(kSlice<kLatent>, static_cast<int>(products.cols) - slice_begin),
+            lane = thread % kLanesARow;
+  for (int v = thread; v < kSlice<kLatent>; v += kThreads) {
+    slice.groups[v / 8].table[v % 8] =
+        v < tokens ? Latent<kLatent>::load(op.logits.table, slice_begin + v) : Latent<kLatent>{};
+    slice.groups[v / 8].terms[v % 8] = cap.prepare(op.logits.bias, slice_begin + v, v < tokens);
+  }
   __syncthreads();
 
-  const int row = static_cast<int>(blockIdx.y) * kBlockRows + thread / kLanesARow, lane = thread % kLanesARow;
-  const bool is_keeper = row < products.rows && lane == 0;
-  const auto kept = [&]() -> auto& {
-    return reinterpret_cast<Summary<kLatent>*>(summaries.row<float>(row))[blockIdx.x];
+  const int first_row = static_cast<int>(blockIdx.y) * kRowsAtOnce * kRows + thread / kLanesARow;
+  const auto row_of = [&](int r) {
+    return min(first_row + r * kRowsAtOnce, static_cast<int>(products.rows) - 1);
   };
-  Summary<kLatent> summary;
-  if (is_keeper && first_token > 0) summary = kept();
-
-  if (row < products.rows) {
-    const RowReader<kLatent> reader{op, row};
-    for (int offset = 8 * lane; offset < tokens; offset += 8 * kLanesARow) {
-      const auto& group = slice.groups[offset / 8];
-      const Float8 h = load8(products, row, slice_begin + offset);
+  const auto keeps = [&](int r) { return lane == 0 && first_row + r * kRowsAtOnce < products.rows; };
+  const auto kept_for = [&](int r) -> auto& {
+    return reinterpret_cast<Summary<kLatent>*>(kept.row<float>(row_of(r)))[blockIdx.x];
+  };
+  Latent<kLatent> queries[kRows];
+  Summary<kLatent> summaries[kRows];
 #pragma unroll
-      for (int i = 0; i < 8; i += 4) {
-        reader.read(summary, {h[i], h[i + 1], h[i + 2], h[i + 3]}, group.table + i, group.bias + i,
-                    first_token + slice_begin + offset + i, tokens - offset - i);
+  for (int r = 0; r < kRows; ++r) queries[r] = Latent<kLatent>::load(op.logits.query, row_of(r));
+
+#pragma unroll 1
+  for (int first = 0; first < tokens; first += 8 * kLanesARow) {
+    const int offset = first + 8 * lane;
+    Float8 logits[kRows];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      if constexpr (kRows == 1) {
+        logits[r] = load8(products, row_of(r), slice_begin + offset);
+      } else {
+        const uint16_t* eight = products.row<uint16_t>(row_of(r)) + slice_begin + min(offset, tokens - 8);
+        logits[r] = widen8(*reinterpret_cast<const uint4*>(eight));
       }
     }
+    read(summaries, logits, queries, slice.groups[offset / 8], cap);
+    if (kRows == 1 && op.token)
+      choose(summaries[0], op.draw, row_of(0), logits[0], first_token + slice_begin + offset);
   }
-  summary.template merge_lanes<kLanesARow>();
-  if (is_keeper) kept() = summary;
+
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    Summary<kLatent>& summary = summaries[r];
+    summary.template merge_lanes<kLanesARow>();
+    if (!keeps(r)) continue;
+    const int target = op.targets ? op.targets.integer(row_of(r)) - first_token - slice_begin : -1;
+    if (target >= 0 && target < tokens) {
+      const EightTokens<kLatent>& group = slice.groups[target / 8];
+      const TokenTerms terms = group.terms[target % 8];
+      summary.target_logit = cap.logit(products.get(row_of(r), slice_begin + target), terms,
+                                       queries[r].dot(group.table[target % 8], terms.start))
+                                 .value;
+    }
+    if (first_token > 0) summary.merge(kept_for(r));
+    kept_for(r) = summary;
+  }
 }
 
 // If the softmax is one-hot, every weight was exactly 0 or 1. So the sum is 1, the estimate is that row of
@@ -170,7 +167,7 @@ __global__ void __launch_bounds__(kThreads) finish_rows(HeadForward op, In summa
   if (row >= op.softmax.rows) return;
   const auto* parts = reinterpret_cast<const Summary<kLatent>*>(summaries.row<float>(row));
   Summary<kLatent> whole;
-  if (lane_index() < slices) whole = parts[lane_index()];
+  for (int slice = lane_index(); slice < slices; slice += kWarp) whole.merge(parts[slice]);
   whole.template merge_lanes<kWarp>();
   if (lane_index() != 0) return;
 
@@ -182,31 +179,37 @@ __global__ void __launch_bounds__(kThreads) finish_rows(HeadForward op, In summa
   if (op.estimate) whole.weighted.store(op.estimate, row);
 }
 
-template <int kLatent>
-void forward_up_to(Cuda& gpu, const HeadForward& op) {
-  static_assert(kChunkTokens <= kWarp * kSlice, "a lane finishes one slice");
-  const int64_t slices = ceil_div(std::min(op.logits.weight.rows, kChunkTokens), kSlice);
-  const Tensor summaries(gpu, std::min(op.softmax.rows, kChunkRows),
-                         slices * int64_t{sizeof(Summary<kLatent>) / sizeof(float)});
-  for_each_chunk(gpu, op.logits, [&](const Chunk& chunk) {
-    const HeadForward part = rows_in(chunk, op);
-    const View& products = chunk.products;
-    gpu.launch(summarize_slices<kLatent>,
-               Blocks{ceil_div(products.cols, kSlice), ceil_div(products.rows, kBlockRows)},
-               Threads{kThreads}, part, products, static_cast<int>(chunk.first_token), summaries.view());
-    gpu.state({.kind = Work::kHead,
-               .bytes = 1.0 * products.bytes() + 2.0 * summaries.view().bytes(),
-               .instructions = 60.0 * products.size()});
-    if (!chunk.is_last) return;
-    gpu.launch(finish_rows<kLatent>, Blocks{ceil_div(products.rows * kWarp, kThreads)}, Threads{kThreads},
-               part, summaries.view(), static_cast<int>(slices));
-  });
+template <int kLatent, bool kCapped>
+void summarize(Cuda& gpu, const HeadForward& op, const Chunk& chunk, const InOut& summaries) {
+  constexpr int kRows = kLatent <= 16 ? kTileRows : 1;
+  const View& products = chunk.products;
+  const bool tiles = products.dtype == DType::kBf16 && products.cols % 8 == 0 && !op.token &&
+                     products.rows > 2 * kRowsAtOnce;
+  const Blocks blocks{ceil_div(products.cols, kSlice<kLatent>),
+                      ceil_div(products.rows, kRowsAtOnce * (tiles ? kRows : 1))};
+  gpu.launch(tiles ? summarize_slices<kLatent, kCapped, kRows> : summarize_slices<kLatent, kCapped, 1>,
+             blocks, Threads{kThreads}, op, products, static_cast<int>(chunk.first_token), summaries);
+  // Instructions for each logit, as counted in docs/cost-model.md.
+  const double instructions = tiles ? 13 + 2.25 * kLatent : (op.token ? 105 : 24) + 2.6 * kLatent;
+  gpu.state({.kind = Work::kHead,
+             .bytes = products.bytes() + 2.0 * blocks.x * products.rows * sizeof(Summary<kLatent>),
+             .instructions = instructions * products.size()});
 }
 
 void forward(Cuda& gpu, const HeadForward& op) {
-  if (!op.logits.table) return forward_up_to<0>(gpu, op);
-  if (op.logits.table.cols <= 16) return forward_up_to<16>(gpu, op);
-  forward_up_to<kLargestLatent>(gpu, op);
+  with_variant(op.logits, [&]<int kLatent, bool kCapped>(std::integral_constant<int, kLatent>,
+                                                         std::bool_constant<kCapped>) {
+    const Chunks chunks(op.logits, op.products);
+    const int64_t slices = ceil_div(chunks.tokens(), kSlice<kLatent>);
+    const Tensor summaries(gpu, chunks.rows(), slices * int64_t{sizeof(Summary<kLatent>) / sizeof(float)});
+    chunks.for_each(gpu, true, [&](const Chunk& chunk) {
+      const HeadForward part = rows_in(chunk, op);
+      summarize<kLatent, kCapped>(gpu, part, chunk, summaries);
+      if (!chunk.is_last) return;
+      gpu.launch(finish_rows<kLatent>, Blocks{ceil_div(chunk.products.rows * kWarp, kThreads)},
+                 Threads{kThreads}, part, summaries.view(), static_cast<int>(slices));
+    });
+  });
 }
 
 const bool registered = add_kernels<forward>("cuda");

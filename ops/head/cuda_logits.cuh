@@ -1,54 +1,16 @@
 #pragma once
 
-// What the head's two passes share. cuBLAS makes hidden·weightᵀ one chunk at a time, in the operands' type,
-// and our kernels add the rest of each logit in fp32 as they read it, so a logit never reaches memory.
-//
-// Beside a prior of 10⁶, a logit's last bit is worth 6% of its probability. So both passes cut the same
-// chunks, and build a logit by the same operations, which leave the compiler nothing to fuse or reorder.
+// A logit, as both of the head's passes make it. They add its other terms in fp32 as they read
+// hidden·weightᵀ, so it never reaches memory. Beside a prior of 10⁶, a logit's last bit is worth 6% of its
+// probability. So both build it by the same operations, which leave the compiler nothing to fuse or reorder.
 
 #include <algorithm>
 #include <numbers>
 
 #include "engine/cuda/kernel.cuh"
 #include "ops/head/head.h"
-#include "ops/matmul/matmul.h"
 
 namespace dlm::head {
-
-// 64 MiB in bf16. The fp32 sums of dweight and dhidden are revisited once a chunk, which at this size and a
-// width of 768 costs about 2 bytes of traffic a logit: as much as writing the chunk once.
-constexpr int64_t kChunkRows = 4096, kChunkTokens = 8192;
-
-struct Chunk {
-  int64_t first_row, first_token;
-  InOut products;        // [rows, tokens] of hidden·weightᵀ
-  LogitTerms<In> terms;  // cut to those rows and tokens
-  bool is_last;          // of its rows
-
-  View rows_of(const View& view) const { return view.row_range(first_row, products.rows); }
-  View tokens_of(const View& view) const { return view.row_range(first_token, products.cols); }
-};
-
-// Makes the products of each chunk and calls visit(chunk), for all the tokens of some rows before the next.
-template <class Visit>
-void for_each_chunk(Cuda& gpu, const LogitTerms<In>& all, const Visit& visit) {
-  const int64_t total_rows = all.hidden.rows, vocabulary = all.weight.rows;
-  const Tensor scratch(gpu, std::min(total_rows, kChunkRows), round_up(std::min(vocabulary, kChunkTokens), 8),
-                       all.hidden.dtype);
-  for (int64_t row = 0; row < total_rows; row += kChunkRows) {
-    for (int64_t token = 0; token < vocabulary; token += kChunkTokens) {
-      const int64_t rows = std::min(kChunkRows, total_rows - row);
-      const int64_t tokens = std::min(kChunkTokens, vocabulary - token);
-      const LogitTerms<In> terms{all.hidden.row_range(row, rows),   all.weight.row_range(token, tokens),
-                                 all.bias.col_range(token, tokens), all.cap,
-                                 all.query.row_range(row, rows),    all.table.row_range(token, tokens)};
-      const Chunk chunk{row, token, scratch.view().block(0, rows, 0, tokens), terms,
-                        token + tokens == vocabulary};
-      dispatch(gpu, Matmul{terms.hidden, false, terms.weight, true, chunk.products});
-      visit(chunk);
-    }
-  }
-}
 
 // A row of the table or the query, padded with zeros to kLatent: 16, 32, or 0 when there is no prior.
 template <int kLatent>
@@ -76,8 +38,7 @@ struct alignas(16) Latent {
     }
   }
 
-  __device__ float dot(const Latent& other) const {
-    float sum = 0;
+  __device__ float dot(const Latent& other, float sum = 0) const {
 #pragma unroll
     for (int d = 0; d < kLatent; ++d) sum = fmaf(at[d], other.at[d], sum);
     return sum;
@@ -105,20 +66,43 @@ struct Logit {
   float value, cap_slope;
 };
 
+// What a token adds to every row's logit, prepared so that a row spends few instructions on it. The prior's
+// sum starts from `start`. That is -∞ for a token that does not exist, which then needs no test.
+struct TokenTerms {
+  float bias, start;
+};
+
+// cap·tanh(h / cap) = cap - 2·cap·r, with r = 1 / (exp(2h / cap) + 1). The hardware's own tanh has 11 good
+// bits, which the cap would magnify.
+template <bool kCapped>
 class Cap {
  public:
-  __device__ explicit Cap(float cap) : cap_(cap), exponent_(cap == 0 ? 0 : 2 * kLog2E / cap) {}
+  __device__ explicit Cap(float cap) : cap_(cap), exponent_(kCapped ? 2 * kLog2E / cap : 1) {}
 
-  // tanh x = 1 - 2 / (exp 2x + 1). The hardware's own tanh has 11 good bits, which the cap would magnify.
-  __device__ Logit logit(float product, float bias, float prior) const {
-    const float h = product + bias;
-    if (cap_ == 0) return {h + prior, 1};
-    const float tanh = fmaf(-2, __fdividef(1, fast_exp2(h * exponent_) + 1), 1);
-    return {fmaf(cap_, tanh, prior), fmaf(-tanh, tanh, 1)};
+  __device__ TokenTerms prepare(const In& bias, int token, bool exists) const {
+    return {exists && bias ? bias.row<float>(0)[token] * exponent_ : 0, exists ? cap_ : -INFINITY};
+  }
+
+  __device__ Logit logit(float product, TokenTerms token, float prior) const {
+    const float h = fmaf(product, exponent_, token.bias);
+    if (!kCapped) return {h + prior, 1};
+    const float r = fast_reciprocal(fast_exp2(h) + 1), tanh = fmaf(-2, r, 1);
+    return {fmaf(-2 * cap_, r, prior), fmaf(-tanh, tanh, 1)};
   }
 
  private:
   float cap_, exponent_;
 };
+
+// Calls use(std::integral_constant<int, kLatent>, std::bool_constant<kCapped>) for these terms.
+template <class Use>
+void with_variant(const LogitTerms<In>& terms, const Use& use) {
+  const auto with_latent = [&](auto latent) {
+    terms.cap != 0 ? use(latent, std::true_type()) : use(latent, std::false_type());
+  };
+  if (!terms.table) return with_latent(std::integral_constant<int, 0>());
+  if (terms.table.cols <= 16) return with_latent(std::integral_constant<int, 16>());
+  with_latent(std::integral_constant<int, kLargestLatent>());
+}
 
 }  // namespace dlm::head

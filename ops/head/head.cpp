@@ -20,6 +20,13 @@ LogitTerms<In> views_of(const Logits& l) {
 
 bool is_absent_or_tracked(const Tensor& tensor) { return !tensor || tensor.gradient(); }
 
+Tensor room_for_products(const Logits& logits) {
+  const Tensor& hidden = logits.hidden;
+  const int64_t vocabulary = logits.weight.rows(), padded = round_up(vocabulary, 8);
+  if (hidden.rows() * padded * size_of(hidden.dtype()) >= hidden.device().spare_bytes()) return {};
+  return Tensor(hidden.device(), hidden.rows(), padded, hidden.dtype()).col_range(0, vocabulary);
+}
+
 // Of the forward pass: the logits' two products, and the estimate.
 double product_flops(const LogitTerms<In>& l) {
   return 2.0 * l.hidden.rows * l.weight.rows * (l.hidden.cols + 2 * l.table.cols);
@@ -78,21 +85,25 @@ Prediction vocabulary_head(const Logits& logits, const Tensor& targets) {
   Prediction result{targets ? Tensor(device, rows, 1) : Tensor(),
                     logits.table ? empty_like(logits.query) : Tensor()};
   const Tensor softmax(device, rows, 2);
-  dispatch(device, HeadForward{views_of(logits), targets, result.cross_entropy, result.estimate, softmax});
-  if (!Tape::wants(logits.hidden, logits.weight, logits.bias, logits.query, logits.table)) return result;
+  const bool tracked = Tape::wants(logits.hidden, logits.weight, logits.bias, logits.query, logits.table);
+  const Tensor products = tracked ? room_for_products(logits) : Tensor();
+  dispatch(device,
+           HeadForward{
+               views_of(logits), targets, result.cross_entropy, result.estimate, softmax, {}, {}, products});
+  if (!tracked) return result;
 
   for (const Tensor* term : {&logits.hidden, &logits.weight, &logits.bias, &logits.query, &logits.table}) {
     expect(is_absent_or_tracked(*term), "head: the backward pass needs a gradient for every term");
   }
   result.cross_entropy.track();
   result.estimate.track();
-  Tape::record([&device, logits, targets, softmax, estimate = result.estimate,
+  Tape::record([&device, logits, targets, softmax, products, estimate = result.estimate,
                 loss = result.cross_entropy.gradient()] {
-    dispatch(device,
-             HeadBackward{views_of(logits), targets, softmax, estimate, loss.take(),
-                          estimate.gradient().take(), logits.hidden.gradient().accumulate(),
-                          logits.weight.gradient().accumulate(), logits.bias.gradient().accumulate(),
-                          logits.query.gradient().accumulate(), logits.table.gradient().accumulate()});
+    dispatch(device, HeadBackward{views_of(logits), targets, softmax, estimate, loss.take(),
+                                  estimate.gradient().take(), logits.hidden.gradient().accumulate(),
+                                  logits.weight.gradient().accumulate(), logits.bias.gradient().accumulate(),
+                                  logits.query.gradient().accumulate(), logits.table.gradient().accumulate(),
+                                  products});
   });
   return result;
 }
@@ -101,18 +112,39 @@ Tensor cross_entropy(const Logits& logits, const Tensor& targets) {
   return vocabulary_head({logits.hidden, logits.weight, logits.bias, logits.cap}, targets).cross_entropy;
 }
 
-Choice choose_tokens(const Logits& logits, const Draw& draw) {
+Choice empty_choice(const Logits& logits, int64_t confidence_cols) {
   Device& device = logits.hidden.device();
   const int64_t rows = logits.hidden.rows();
+  return {Tensor(device, rows, 1, DType::kI32), Tensor(device, rows, confidence_cols),
+          logits.table ? empty_like(logits.query) : Tensor()};
+}
+
+void expect_choice_for(const Logits& logits, const Choice& choice, int64_t confidence_cols) {
+  const int64_t rows = logits.hidden.rows();
+  expect(choice.token && choice.confidence && !choice.estimate == !logits.table,
+         "head: a result has no room");
+  expect_shape("head: token", choice.token, rows, 1, DType::kI32);
+  expect_shape("head: confidence", choice.confidence, rows, confidence_cols, DType::kF32);
+  expect_shape("head: estimate", choice.estimate, rows, logits.table.cols(), DType::kF32);
+}
+
+void choose_tokens(const Logits& logits, const Draw& draw, const Choice& choice) {
   expect(draw.temperature == 0 || draw.ids, "head: a draw needs its rows' ids");
-  expect_shape("head: ids", draw.ids, rows, 2, DType::kI32);
-  const Tensor token(device, rows, 1, DType::kI32), softmax(device, rows, 2);
-  const Tensor estimate = logits.table ? empty_like(logits.query) : Tensor();
-  dispatch(
-      device,
-      HeadForward{
-          views_of(logits), {}, {}, estimate, softmax, {draw.temperature, draw.stream, draw.ids}, token});
-  return {token, cast(softmax.col_range(0, 1), DType::kF32), estimate};
+  expect_shape("head: ids", draw.ids, logits.hidden.rows(), 2, DType::kI32);
+  expect_choice_for(logits, choice, 2);
+  dispatch(logits.hidden.device(), HeadForward{views_of(logits),
+                                               {},
+                                               {},
+                                               choice.estimate,
+                                               choice.confidence,
+                                               {draw.temperature, draw.stream, draw.ids},
+                                               choice.token});
+}
+
+Choice choose_tokens(const Logits& logits, const Draw& draw) {
+  const Choice choice = empty_choice(logits, 2);
+  choose_tokens(logits, draw, choice);
+  return {choice.token, cast(choice.confidence.col_range(0, 1), DType::kF32), choice.estimate};
 }
 
 }  // namespace dlm

@@ -28,7 +28,8 @@ struct Prediction {
 //   backward  dlogits = x·(dce + (table - estimate)·destimate) - dce·[v = target]
 //             dh = dlogits·(1 - tanh²),  dhidden += dh·weight,  dweight += dhᵀ·hidden,  dbias += Σ_rows dh
 //             dquery += dlogits·table,  dtable += dlogitsᵀ·query + xᵀ·destimate
-// Saves its operands, the estimate and two numbers a row; the backward pass makes the logits again.
+// Saves its operands, the estimate and two numbers a row; the backward pass makes the logits again. It
+// starts from the saved hidden·weightᵀ where the device has the bytes to spare.
 Prediction vocabulary_head(const Logits& logits, const Tensor& targets = {});
 
 // The same with no prior: the next-token loss.
@@ -53,6 +54,10 @@ struct Choice {
 
 // For sampling. It has no backward.
 Choice choose_tokens(const Logits& logits, const Draw& draw);
+// The same, into tensors that are there already. The confidence has the second column of `softmax` below.
+void choose_tokens(const Logits& logits, const Draw& draw, const Choice& choice);
+Choice empty_choice(const Logits& logits, int64_t confidence_cols);
+void expect_choice_for(const Logits& logits, const Choice& choice, int64_t confidence_cols);
 
 struct HeadForward {
   static constexpr const char* kName = "head";
@@ -63,7 +68,8 @@ struct HeadForward {
   // log Σ exp would lose the sum beside a huge prior.
   Out softmax;
   DrawRule<In> draw;
-  Out token;  // optional
+  Out token;     // optional
+  Out products;  // optional [N, V], with rows padded to a multiple of 8: hidden·weightᵀ, in their type
 };
 
 // The gradient of each term that is present is present too.
@@ -73,6 +79,7 @@ struct HeadBackward {
   In targets, softmax, estimate;
   In dcross_entropy, destimate;  // each present if its output is
   Accum dhidden, dweight, dbias, dquery, dtable;
+  InOut products;  // if the forward pass had them. They end as scratch
 };
 
 }  // namespace dlm

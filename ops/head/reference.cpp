@@ -122,6 +122,7 @@ std::vector<Case> head_cases() {
   return {scored({1, 1, 2, 1}),
           scored({35, 13, 71, 5, 0, false}),
           scored({70, 32, 300, 16}),
+          scored({131, 8, 296, 12}),  // a GPU's lane takes four rows
           scored({3, 8, 9001, 32}),   // more tokens than one chunk
           scored({1100, 8, 12, 16}),  // more rows than one chunk
           scored({4130, 3, 5, 2}),    // and than a GPU's
@@ -133,7 +134,8 @@ std::vector<Case> head_cases() {
 }
 
 std::vector<Case> cross_entropy_cases() {
-  return {scored({1, 2, 1, 0}), scored({33, 21, 130, 0, 0, false}), scored({40, 64, 700, 0}),
+  return {scored({1, 2, 1, 0}),       scored({33, 21, 130, 0, 0, false}),
+          scored({40, 64, 700, 0}),   scored({67, 8, 264, 0, 0}),
           chosen({5, 9, 1003, 0}, 1), scored({256, 768, 50257, 0, 30}, true)};
 }
 

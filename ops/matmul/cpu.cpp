@@ -70,9 +70,8 @@ void finish(const Matmul& op, const float* sums, int64_t stride, Span rows, Span
     const Row y(op.y, row, cols.first), addend(op.addend, row, cols.first),
         before(op.before_activation, row, cols.first);
     const auto biased = [&](int64_t c, int count) {
-      const Floats value = bias ? load(sums + c) + bias.load(c, count) : load(sums + c);
-      before.store(c, count, value);
-      return value;
+      before.store(c, count, load(sums + c));
+      return bias ? load(sums + c) + bias.load(c, count) : load(sums + c);
     };
     const auto keep = [&](int64_t c, int count, Floats value) {
       y.store(c, count, addend ? value + addend.load(c, count) : value);
@@ -229,12 +228,12 @@ void epilogue_backward(Cpu& cpu, const EpilogueBackward& op) {
       add_lanes(sums + c, value);
     };
     if (!p) return for_lanes(op.dy.cols, [&](int64_t c, int count) { keep(c, count, dy.load(c, count)); });
-    const Row next_dy = row_after(op.dy, n), next_p = row_after(op.p, n);
+    const Row next_dy = row_after(op.dy, n), next_p = row_after(op.p, n), bias(op.bias, 0);
     const Activator activator(op.activation);
     for (int64_t first = 0; first < op.dy.cols; first += kBlockCols) {
       const auto read = [&](int64_t c, int count) {
         next_p.prefetch(first + c);
-        return p.load(first + c, count);
+        return p.load(first + c, count) + bias.load_or(0, first + c, count);
       };
       activator.run(std::min(kBlockCols, op.dy.cols - first), read,
                     [&](int64_t c, int count, Floats x, Floats gate) {

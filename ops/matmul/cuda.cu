@@ -39,8 +39,8 @@ __global__ void finish_rows(Finish op) {
   const int64_t row = int64_t{blockIdx.x} * kWarps + threadIdx.y, col = first_col();
   if (row >= op.y.rows || col >= op.y.cols) return;
   Float8 x = op.product ? load8(op.product, row, col) : Float8{};
-  if (op.bias) x += load8(op.bias, 0, col);
   if (op.before_activation) store8(op.before_activation, row, col, x);
+  if (op.bias) x += load8(op.bias, 0, col);
   if (op.activation != Activation::kNone) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) x[i] *= gate_of(op.activation, x[i]);
@@ -101,9 +101,7 @@ void matmul(Cuda& gpu, const Matmul& op) {
                : Tensor(gpu, op.y.rows, op.y.cols, cublas_can_write(op.y) ? op.y.dtype : DType::kF32);
   const View product = in_place ? op.before_activation : scratch.view();
   multiply(gpu, op, product);
-  const bool already_saved = in_place && !op.bias;
-  finish(gpu,
-         {product, op.y, op.bias, op.addend, op.activation, already_saved ? Out{} : op.before_activation});
+  finish(gpu, {product, op.y, op.bias, op.addend, op.activation, in_place ? Out{} : op.before_activation});
 }
 
 struct WarpSums {
@@ -114,13 +112,14 @@ struct WarpSums {
 __global__ void backward_rows(EpilogueBackward op) {
   const int64_t col = first_col(), first_row = int64_t{blockIdx.x} * kRowsPerPartialSum;
   const int64_t end = col < op.dy.cols ? min(first_row + kRowsPerPartialSum, op.dy.rows) : 0;
+  const Float8 bias = op.bias ? load8(op.bias, 0, col) : Float8{};
   Float8 sum{};
   for (int64_t row = first_row + threadIdx.y; row < end; row += kWarps) {
     Float8 dp = load8(op.dy, row, col);
     if (op.activation != Activation::kNone) {
       const Float8 p = load8(op.p, row, col);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) dp[i] *= slope_of(op.activation, p[i]);
+      for (int i = 0; i < 8; ++i) dp[i] *= slope_of(op.activation, p[i] + bias[i]);
     }
     if (op.dp) store8(op.dp, row, col, dp);
     sum += dp;
@@ -148,7 +147,7 @@ void epilogue_backward(Cuda& gpu, const EpilogueBackward& op) {
   }
   const Tensor partial(gpu, parts, op.dy.cols);
   gpu.launch(backward_rows, Blocks{parts, strips}, threads,
-             EpilogueBackward{op.dy, op.p, op.activation, op.dp, partial});
+             EpilogueBackward{op.dy, op.p, op.activation, op.dp, partial, op.bias});
   sum_columns(gpu, partial, op.dbias);
 }
 

@@ -19,7 +19,7 @@ OpDescription describe_matmul(Device&, const Matmul& op) {
 }
 
 OpDescription describe_epilogue(Device&, const EpilogueBackward& op) {
-  return {.reads = {{"dy", op.dy}, {"p", op.p}},
+  return {.reads = {{"dy", op.dy}, {"p", op.p}, {"bias", op.bias}},
           .writes = {{"dp", op.dp}, {"dbias", op.dbias}},
           .flops = ((op.p ? 12.0 : 0.0) + (op.dbias ? 1.0 : 0.0)) * op.dy.size()};
 }
@@ -43,14 +43,13 @@ Tensor linear(const Tensor& x, const Tensor& w, const Epilogue& epilogue) {
   dispatch(device, Matmul{x, false, w, true, y, bias, residual, activation, p});
   if (!tracked) return y;
 
-  Tape::record([&device, x, w, p, activation, dbias = bias.gradient(), dresidual = residual.gradient(),
-                output = y.track()] {
+  Tape::record([&device, x, w, p, activation, bias, dresidual = residual.gradient(), output = y.track()] {
     const Tensor dy = output.take();
     const bool transformed = p || dy.dtype() != x.dtype();
     const Tensor dp = !transformed ? dy : p ? p : Tensor(device, dy.rows(), dy.cols(), x.dtype());
-    if (transformed || dbias) {
-      dispatch(device,
-               EpilogueBackward{dy, p, activation, transformed ? dp.view() : Out{}, dbias.accumulate()});
+    if (transformed || bias.gradient()) {
+      dispatch(device, EpilogueBackward{dy, p, activation, transformed ? dp.view() : Out{},
+                                        bias.gradient().accumulate(), p ? bias.view() : In{}});
     }
     if (w.gradient()) dispatch(device, Matmul{dp, true, x, false, w.gradient().accumulate()});
     if (x.gradient()) dispatch(device, Matmul{dp, false, w, false, x.gradient().accumulate()});

@@ -18,7 +18,7 @@ struct Epilogue {
 // A linear layer with a fused epilogue, for x [N, K] and w [M, K] of one type. Sums are fp32.
 //   forward   p = x·wᵀ + bias,  y = activation(p) + residual
 //   backward  dp = dy·activation'(p),  dx += dp·w,  dw += dpᵀ·x,  dbias += Σ_rows dp,  dresidual += dy
-// Saves x, and p if there is an activation. 2NKM FLOPs forward, twice that backward.
+// Saves x, and x·wᵀ if there is an activation. 2NKM FLOPs forward, twice that backward.
 Tensor linear(const Tensor& x, const Tensor& w, const Epilogue& epilogue = {});
 
 // y = activation(A·B + bias) + addend, where A is `a` or its transpose, and B likewise. At least one of the
@@ -33,18 +33,19 @@ struct Matmul {
   In bias;  // this and all below are optional
   In addend;
   Activation activation = Activation::kNone;
-  Out before_activation;
+  Out before_activation;  // A·B, with no bias: cuBLAS writes it, and nothing needs to write it again
 
   int64_t depth() const { return a_transposed ? a.rows : a.cols; }
 };
 
-// dp = dy·activation'(p), in the matmul's type, and dbias. Any of p, dp and dbias may be absent; dp may be p.
+// dp = dy·activation'(p + bias), in the matmul's type, and dbias. All but dy may be absent; dp may be p.
 struct EpilogueBackward {
   static constexpr const char* kName = "epilogue_backward";
   In dy, p;
   Activation activation;
   Out dp;
   Accum dbias;
+  In bias;  // only with p
 };
 
 }  // namespace dlm

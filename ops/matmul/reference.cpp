@@ -26,13 +26,14 @@ void matmul(Reference&, const Matmul& op) {
   begin_sums({op.y});
   for (int64_t n = 0; n < op.y.rows; ++n) {
     for (int64_t m = 0; m < op.y.cols; ++m) {
-      double p = at_or(0, op.bias, 0, m);
+      double p = 0;
       for (int64_t k = 0; k < op.depth(); ++k) {
         p += (op.a_transposed ? at(op.a, k, n) : at(op.a, n, k)) *
              (op.b_transposed ? at(op.b, m, k) : at(op.b, k, m));
       }
       if (op.before_activation) at(op.before_activation, n, m) = p;
-      add_to(op.y, n, m, activate(op.activation, p).value + at_or(0, op.addend, n, m));
+      add_to(op.y, n, m,
+             activate(op.activation, p + at_or(0, op.bias, 0, m)).value + at_or(0, op.addend, n, m));
     }
   }
 }
@@ -41,7 +42,8 @@ void epilogue_backward(Reference&, const EpilogueBackward& op) {
   begin_sums({op.dbias});
   for (int64_t n = 0; n < op.dy.rows; ++n) {
     for (int64_t m = 0; m < op.dy.cols; ++m) {
-      const double dp = at(op.dy, n, m) * activate(op.activation, at_or(0, op.p, n, m)).slope;
+      const double dp =
+          at(op.dy, n, m) * activate(op.activation, at_or(0, op.p, n, m) + at_or(0, op.bias, 0, m)).slope;
       if (op.dp) at(op.dp, n, m) = dp;
       add_to(op.dbias, 0, m, dp);
     }

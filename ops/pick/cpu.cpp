@@ -11,6 +11,17 @@ struct Buffers {
   float *logits, *weights;
 };
 
+// The largest float at which `holds` is true, given that it is true at -∞ and false at +∞. It settles one bit
+// of the float's rank at a time, which takes 32 passes over a row and no sorting.
+template <class Test>
+float largest_where(const Test& holds) {
+  uint32_t rank = 0;
+  for (uint32_t bit = 1U << 31; bit != 0; bit >>= 1) {
+    if (holds(of_rank(rank | bit))) rank |= bit;
+  }
+  return of_rank(rank);
+}
+
 float make_logits(const Pick& op, int64_t n, float* logits) {
   const int64_t size = op.h.cols;
   const FilterRule<In>& filters = op.filters;

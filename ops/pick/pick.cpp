@@ -27,7 +27,7 @@ const bool described = describe_ops<describe_pick>();
 
 }  // namespace
 
-Choice pick_tokens(const Logits& logits, const Draw& draw, const Filters& filters) {
+void pick_tokens(const Logits& logits, const Draw& draw, const Filters& filters, const Choice& choice) {
   constexpr int64_t kChunkRows = 128;
   Device& device = logits.hidden.device();
   const int64_t rows = logits.hidden.rows();
@@ -38,8 +38,7 @@ Choice pick_tokens(const Logits& logits, const Draw& draw, const Filters& filter
   expect_shape("pick: query", logits.query, rows, logits.table.cols(), DType::kF32);
   expect_shape("pick: table", logits.table, logits.weight.rows(), logits.query.cols(), DType::kF32);
   expect(logits.table.cols() <= kLargestLatent, "pick: the table is wider than ", kLargestLatent);
-  Choice choice{Tensor(device, rows, 1, DType::kI32), Tensor(device, rows, 1),
-                logits.table ? empty_like(logits.query) : Tensor()};
+  expect_choice_for(logits, choice, 1);
   for (int64_t first = 0; first < rows; first += kChunkRows) {
     const int64_t count = std::min(kChunkRows, rows - first);
     const auto part = [&](const View& view) { return view.row_range(first, count); };
@@ -56,7 +55,6 @@ Choice pick_tokens(const Logits& logits, const Draw& draw, const Filters& filter
                           part(choice.confidence),
                           part(choice.estimate)});
   }
-  return choice;
 }
 
 }  // namespace dlm

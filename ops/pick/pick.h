@@ -24,8 +24,8 @@ using Filters = FilterRule<Tensor>;
 
 // `choose_tokens` behind filters. The token and the estimate come from what is kept; the confidence is the
 // top probability before that cut. A cut needs a row's logits whole, so they are made for a few rows at a
-// time. It has no backward.
-Choice pick_tokens(const Logits& logits, const Draw& draw, const Filters& filters);
+// time. It fills `choice`, and has no backward.
+void pick_tokens(const Logits& logits, const Draw& draw, const Filters& filters, const Choice& choice);
 
 struct Pick {
   static constexpr const char* kName = "pick";
@@ -51,21 +51,18 @@ struct Pick {
   }
 };
 
-// The largest float at which `holds` is true, given that it is true at -∞ and false at +∞. It settles one bit
-// of the float's rank at a time, which takes 32 passes over a row and no sorting.
-template <class Test>
-DLM_HOST_DEVICE float largest_where(const Test& holds) {
-  const auto of_rank = [](uint32_t rank) {
-    const uint32_t bits = rank >> 31 != 0 ? rank & 0x7fffffff : ~rank;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-  };
-  uint32_t rank = 0;
-  for (uint32_t bit = 1U << 31; bit != 0; bit >>= 1) {
-    if (holds(of_rank(rank | bit))) rank |= bit;
-  }
-  return of_rank(rank);
+// A float's place among all floats, as an unsigned number that rises with it, and the way back.
+DLM_HOST_DEVICE inline uint32_t rank_of(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
+}
+
+DLM_HOST_DEVICE inline float of_rank(uint32_t rank) {
+  const uint32_t bits = rank >> 31 != 0 ? rank & 0x7fffffff : ~rank;
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
 }
 
 }  // namespace dlm

@@ -80,9 +80,11 @@ Case picked(int rows, int vocabulary, int latent, float temperature, int top_k, 
       ranges.insert(ranges.end(), {0, std::min(n, vocabulary / 2)});
       growth.push_back(n % 3 == 0 ? kForbidEnd : 0.1f * (n % 20));
     }
-    const Choice choice = pick_tokens(logits, {temperature, Trial::stream(), t.row_ids(rows)},
-                                      {upload(t.device(), seen), upload(t.device(), ranges, 2), 1.2f, 0,
-                                       upload(t.device(), growth), top_k, top_p});
+    const Choice choice = empty_choice(logits, 1);
+    pick_tokens(logits, {temperature, Trial::stream(), t.row_ids(rows)},
+                {upload(t.device(), seen), upload(t.device(), ranges, 2), 1.2f, 0, upload(t.device(), growth),
+                 top_k, top_p},
+                choice);
     t.output("token", choice.token);
     t.output("confidence", choice.confidence);
     if (latent > 0) t.output("estimate", choice.estimate);
@@ -96,6 +98,7 @@ std::vector<Case> cases() {
           picked(5, 301, 16, 1.5f, 7, 1),
           picked(4, 1003, 0, 0.7f, 0, 0.9f),
           picked(3, 70, 5, 2, 20, 0.6f),
+          picked(2, 4500, 3, 1, 900, 0.8f),  // more tokens than one block of a GPU takes
           picked(2, 9, 2, 1, 50, 0.01f),
           picked(32, 50257, 16, 1, 50, 0.9f, true)};
 }

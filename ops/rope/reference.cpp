@@ -34,9 +34,29 @@ Case shaped(int64_t rows, int64_t heads, int64_t head_size, bool large = false) 
   return {concat(rows, "x", heads, "x", head_size), run, large};
 }
 
+// Three query heads share a key head, and the rows go to every second place of the cache, backwards.
+Case cached(int32_t rows, int64_t head_size) {
+  const auto run = [=](Trial& t) {
+    const Tensor qkv = t.constant(rows, 10 * head_size, t.compute()),
+                 keys = t.constant(2 * rows, 2 * head_size, t.compute()),
+                 values = t.constant(2 * rows, 2 * head_size, t.compute());
+    std::vector<int32_t> places(rows);
+    for (int32_t n = 0; n < rows; ++n) places[n] = 2 * (rows - n) - 1;
+    const Tensor q = qkv.col_range(0, 6 * head_size);
+    rotate_into_cache(
+        q, qkv.col_range(6 * head_size, 2 * head_size), qkv.col_range(8 * head_size, 2 * head_size),
+        {upload(t.device(), Trial::integers(rows, 0, 99)), rope_table(t.device(), 100, head_size, 10000)},
+        RowIndex(t.device(), places), keys, values);
+    t.output("q", cast(q, t.compute()));
+    t.output("keys", keys);
+    t.output("values", values);
+  };
+  return {concat(rows, " rows of heads of ", head_size, " into a cache"), run};
+}
+
 std::vector<Case> cases() {
-  return {shaped(1, 1, 2), shaped(7, 3, 10), shaped(90, 8, 32), shaped(5, 2, 128),
-          shaped(2048, 24, 64, true)};
+  return {shaped(1, 1, 2), shaped(7, 3, 10), shaped(90, 8, 32),         shaped(5, 2, 128),
+          cached(3, 10),   cached(17, 64),   shaped(2048, 24, 64, true)};
 }
 
 Case sized(Sizes& sizes) {

@@ -113,7 +113,7 @@ def test_every_tiny_recipe_trains_and_samples_on_random_rows(dlm, profile):
 def test_data_a_run_and_the_table_of_train(dlm, profile, pairs_file, tmp_path):
     data = ["--data", pairs_file, "--source", "source", "--target", "target", *SMALL]
     notices = dlm("train", "ar-tiny", *data, "--out", tmp_path, "--steps", 2, "--profile", *QUICK[:4]).stderr
-    assert re.search(r"^attention_backward +4 .*% (FLOPs|bytes)$", notices, re.MULTILINE)
+    assert re.search(r"^attention_backward +8 .*% (FLOPs|bytes)$", notices, re.MULTILINE)
     of_run, of_data = profile(tmp_path), profile("ar-tiny", *data)
     assert of_run["op"]["matmul"]["flops"] == of_data["op"]["matmul"]["flops"]
     assert "KV cache" in [line["owner"] for line in profile(tmp_path, "--sample")["memory"]]

@@ -191,7 +191,7 @@ TEST_CASE_METHOD(Gpu, "a product takes every layout, type and epilogue") {
                        tensor({1, 1, 1, 0, 0, 0}, 3), Activation::kNone, saves ? p.view() : Out{}});
   using Values = std::vector<float>;
   CHECK(read<float>(y) == (depth > 0 ? Values{19, 16, 13, 31, 26, 21} : Values{12, 13, 14, 21, 22, 23}));
-  if (saves) CHECK(read<float>(p) == (depth > 0 ? Values{8, 5, 2, 11, 6, 1} : Values{1, 2, 3, 1, 2, 3}));
+  if (saves) CHECK(read<float>(p) == (depth > 0 ? Values{7, 3, -1, 10, 4, -2} : Values(6)));
 }
 
 TEST_CASE("fp32 products use TF32 only when asked") {

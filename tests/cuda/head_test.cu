@@ -8,7 +8,7 @@
 namespace dlm {
 namespace {
 
-constexpr int64_t kWidth = 8, kLatent = 16, kVocabulary = 2 * 8192 + 300;
+constexpr int64_t kWidth = 8, kLatent = 16, kChunk = 65536, kVocabulary = 2 * kChunk + 301;
 
 std::vector<float> uniforms(int64_t count, uint32_t example) {
   std::vector<float> values(count);
@@ -35,7 +35,7 @@ std::vector<float> unit_rows(std::vector<float> table) {
 TEST_CASE("a one-hot head on CUDA is exact, forward and backward") {
   const DType dtype = GENERATE(DType::kF32, DType::kBf16);
   const std::unique_ptr<Device> gpu = open_device("cuda");
-  const std::vector<int32_t> targets{0, 77, 8191, 8192, 12345, kVocabulary - 1};
+  const std::vector<int32_t> targets{0, 77, kChunk - 1, kChunk, 2 * kChunk + 9, kVocabulary - 1};
   const int64_t rows = std::ssize(targets);
   const std::vector<float> table = unit_rows(uniforms(kVocabulary * kLatent, 0));
   const std::vector<float> destimate = uniforms(rows * kLatent, 1);
@@ -81,10 +81,30 @@ TEST_CASE("the head on CUDA carries its sums and its draw across chunks") {
       compare_with_reference({"", run}, *open_device("cuda"), GENERATE(DType::kF32, DType::kBf16)).passes());
 }
 
+TEST_CASE("the head on CUDA gives the same bits from kept products as from remade ones") {
+  constexpr int64_t kRows = 70, kTokens = 8192 + 11;
+  const std::unique_ptr<Device> gpu = open_device("cuda");
+  const Tensor hidden = tracked(*gpu, uniforms(kRows * kWidth, 0), kWidth, DType::kBf16),
+               weight = tracked(*gpu, uniforms(kTokens * kWidth, 1), kWidth, DType::kBf16),
+               targets = upload(*gpu, Trial::integers(kRows, 0, kTokens - 1)),
+               dloss = upload(*gpu, uniforms(kRows, 2));
+  const auto gradients = [&](const Tensor& products) {
+    const LogitTerms<In> logits{hidden, weight, {}, 30};
+    const Tensor loss(*gpu, kRows, 1), softmax(*gpu, kRows, 2), dhidden(*gpu, kRows, kWidth, DType::kBf16),
+        dweight(*gpu, kTokens, kWidth);
+    dispatch(*gpu, HeadForward{logits, targets, loss, {}, softmax, {}, {}, products});
+    dispatch(*gpu,
+             HeadBackward{logits, targets, softmax, {}, dloss, {}, dhidden, dweight, {}, {}, {}, products});
+    return std::pair(read<float>(dhidden), read<float>(dweight));
+  };
+  CHECK((gradients({}) ==
+         gradients(Tensor(*gpu, kRows, round_up(kTokens, 8), DType::kBf16).col_range(0, kTokens))));
+}
+
 TEST_CASE("the head on CUDA picks the lowest of tied tokens") {
   const std::unique_ptr<Device> gpu = open_device("cuda");
   std::vector<float> bias(kVocabulary);
-  for (const int token : {531, 545, 900, 8192 + 3, 8192 + 512}) bias[token] = 1;
+  for (const int token : {531, 545, 900, 8192 + 3, int{kChunk} + 3, int{kChunk} + 512}) bias[token] = 1;
   const Logits logits{zeros(*gpu, 1, kWidth), zeros(*gpu, kVocabulary, kWidth),
                       upload(*gpu, bias, kVocabulary)};
   CHECK(read<int32_t>(choose_tokens(logits, {}).token) == std::vector<int32_t>{531});

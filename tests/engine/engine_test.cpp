@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/host_device.h"
 #include "engine/parameters.h"
+#include "engine/parcel.h"
+#include "engine/replays.h"
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 #include "ops/loss/loss.h"
@@ -106,6 +109,44 @@ TEST_CASE("the backward pass returns every block, and a paused tape records noth
   tape.backward();
   CHECK(device->arena().in_use() == before);
   CHECK(read<float>(weight.gradient().peek()) == std::vector<float>(100, 6));
+}
+
+TEST_CASE("a parcel carries its tensors both ways, past its first room too") {
+  const std::unique_ptr<Device> device = open_device(GENERATE("cpu", "reference"));
+  const std::vector<int32_t> integers{7, -1, 3};
+  const std::vector<float> reals{0.5f, 1, 2, 3, 4, 5};
+  Parcel parcel(*device, 4);
+  const Tensor first = parcel.add(integers), second = parcel.add(reals, 2);
+  parcel.send();
+  CHECK(read<int32_t>(first) == integers);
+  CHECK(read<float>(second) == reals);
+  write<float>(second.row_range(1, 1), std::vector<float>{8, 9});
+  parcel.receive();
+  CHECK(parcel.values<float>(second.col_range(1, 1)) == std::vector<float>{1, 9, 5});
+  CHECK(parcel.values<int32_t>(first) == integers);
+}
+
+TEST_CASE("work is replayed only under the same key, and with the same memory free") {
+  struct Recorder : HostDevice {
+    using HostDevice::HostDevice;
+    std::string description() const override { return ""; }
+    bool has_fast_bf16() const override { return false; }
+    std::function<void()> record(const std::function<void()>&) override {
+      log += "c";
+      return [this] { log += "r"; };
+    }
+    std::string log;
+  } device("none", {});
+  Replays replays(device);
+  const auto run = [&](int64_t key) { replays.run({key}, [&] { device.log += "w"; }); };
+  const Tensor before(device, 1, 1);
+  for (const int key : {1, 1, 1, 2}) run(key);
+  {
+    const Tensor in_the_way(device, 1, 1);
+    run(1);
+  }
+  run(1);
+  CHECK(device.log == "wcrrwwr");
 }
 
 TEST_CASE("an unknown device is refused by name") {
