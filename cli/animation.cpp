@@ -1,8 +1,8 @@
 #include "cli/animation.h"
 
 #include <fmt/format.h>
+#include <unicode/uchar.h>
 #include <unistd.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 #include <chrono>
@@ -19,6 +19,12 @@
 
 namespace dlm {
 namespace {
+
+int columns_of(UChar32 code) {
+  if ((U_GET_GC_MASK(code) & (U_GC_MN_MASK | U_GC_ME_MASK | U_GC_CF_MASK)) != 0) return 0;
+  const int width = u_getIntPropertyValue(code, UCHAR_EAST_ASIAN_WIDTH);
+  return width == U_EA_WIDE || width == U_EA_FULLWIDTH ? 2 : 1;
+}
 
 // While a picture stands, the cursor is hidden and rests at its top left, and lines do not wrap. So neither a
 // resized window nor a character of surprising width can put the next picture in the wrong place.
@@ -79,7 +85,7 @@ class Rows {
       } else if (code == '\t') {
         for (int spaces = 8 - column_ % 8; spaces > 0; --spaces) place(" ", 1, style);
       } else {
-        place(rest.substr(0, size), utf8proc_charwidth(static_cast<int32_t>(code)), style);
+        place(rest.substr(0, size), columns_of(static_cast<UChar32>(code)), style);
       }
       rest.remove_prefix(size);
     }

@@ -71,6 +71,12 @@ template void Flags::add(Text, std::optional<std::string>&, Text, Need);
 template void Flags::add_count(Text, int64_t&, int64_t, int64_t, Text);
 template void Flags::add_count(Text, std::optional<int64_t>&, int64_t, int64_t, Text);
 
+void Command::refuse(const std::vector<std::string>& flags, const std::string& reason) const {
+  for (const std::string& flag : flags) {
+    if (parsed_->count(flag) > 0) throw InputError(concat(flag, " ", reason));
+  }
+}
+
 bool add_command(const CommandHelp& help, Command& command) {
   return commands().emplace(help.name, Entry{help, &command}).second;
 }
@@ -87,6 +93,7 @@ int run_command_line(int argc, char** argv) {
     subcommand->footer(concat("Example:\n  ", entry.help.example));
     Flags flags(*subcommand);
     entry.command->declare(flags);
+    entry.command->parsed_ = subcommand;
   }
   if (argc > 1 && argv[1][0] != '-') expect_command(argv[1]);
   try {

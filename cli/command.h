@@ -38,6 +38,14 @@ class Command {
   virtual ~Command() = default;
   virtual void declare(Flags& flags) = 0;
   virtual int run() = 0;  // returns the exit status
+
+ protected:
+  // Throws "FLAG `reason`" if one of these flags was given.
+  void refuse(const std::vector<std::string>& flags, const std::string& reason) const;
+
+ private:
+  friend int run_command_line(int argc, char** argv);
+  const CLI::App* parsed_ = nullptr;
 };
 
 struct CommandHelp {

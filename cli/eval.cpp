@@ -1,33 +1,17 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
-#include "cli/held_out.h"
+#include "cli/evaluation.h"
 #include "cli/metric_flags.h"
-#include "cli/sweep.h"
+#include "cli/score_sheet.h"
 #include "cli/terminal.h"
-#include "cli/trained_run.h"
-#include "data/json_log.h"
-#include "data/word_problems.h"
-#include "engine/profiler.h"
-#include "eval/perplexity.h"
-#include "train/facts.h"
+#include "eval/grader.h"
+#include "eval/saved_texts.h"
 
 namespace dlm {
 namespace {
 
-constexpr FileKind kOutputsFile{"a file that --outputs wrote", [](std::string_view bytes) {
-                                  return lines_have_keys(bytes, {"text", "setting"});
-                                }};
-
-// What one setting of the sampler wrote, and its scores.
-struct Outcome {
-  Setting setting;
-  SampleConfig config;
-  std::vector<std::string> texts;
-  std::vector<Score> calls, quality, speed;
-};
+constexpr int64_t kSweptSamples = 100;
+constexpr int kKeyWidth = 21;
 
 class EvalCommand : public Command {
  public:
@@ -37,6 +21,10 @@ class EvalCommand : public Command {
     flags.add_count(
         "-n", limit_, 1, INT32_MAX,
         "Use at most this many rows and sources; for plain text, also score this many samples' diversity");
+    flags.add("--each", each_,
+              "Print each record's likelihood, in order, in place of the scores of them all");
+    flags.add("--error", error_,
+              "Draw noise until a bound's error is this share of it (default: 0.02, or 0.05 with --each)");
     flags.add_count("--examples", examples_, 0, INT32_MAX,
                     "Show this many outputs beside their sources, from a sweep's first setting");
     flags.add("--programs", programs_,
@@ -46,221 +34,174 @@ class EvalCommand : public Command {
     flags.add_repeated(
         "--sweep", sweeps_,
         "KEY=A,B,…: a row of results for each value of sampler, eta, steps, delta or a sample.* key");
-    flags.add("--copy", copy_, "Score the sources themselves, which is the baseline to beat");
+    flags.add("--baseline", baseline_path_,
+              "Another run, to evaluate alike and compare with by a paired bootstrap");
+    flags.add("--copy", copy_, "Score only the sources themselves");
     flags.add("--save", save_, "Also append the results to the run's evaluations.jsonl, for dlm report");
     flags.add("--outputs", outputs_path_,
               "Write the texts to this file, as JSON lines with text and setting");
-    flags.add("--json", json_, "Print the results as a JSON object, or one for each setting of a sweep");
+    flags.add("--json", json_, "Print the results as a JSON object, or one for each setting or record");
   }
 
   int run() override {
-    return run_.job.run([this] { return evaluate(); });
+    return run_.job.run([this] {
+      const bool has_pairs = RunFolder(run_.path()).recipe().run.conditional;
+      const bool samples = !each_ && !copy_ && (has_pairs || limit_ || !sweeps_.empty());
+      check_flags(has_pairs, samples);
+      if (outputs_path_ && run_.job.ranks().leads())
+        outputs_.emplace("--outputs", *outputs_path_, kOutputsFile);
+      if (program_options_.verdicts_path && run_.job.ranks().leads())
+        verdicts_.emplace("--verdicts", *program_options_.verdicts_path, kVerdictsFile);
+      if (baseline_path_) other_run_ = run_.with_path(*baseline_path_);
+      const Use use{.reads_data = true, .writes_texts = samples};
+      run_.open(use, sweeps_, data_flags_);
+      if (other_run_) other_run_->open(use, sweeps_, data_flags_);
+      if (run_.model->measure() == Measure::kExact && !other_run_)
+        refuse({"--error"}, "has no effect: this model's likelihood is exact");
+      each_ ? evaluate_each() : evaluate(samples);
+      return 0;
+    });
   }
 
  private:
-  int evaluate() {
-    run_.open();
-    check_metric_options(metric_options_);
-    if (programs_) run_programs({}, program_options_.sandbox);
-    if (programs_ && !run_.recipe.run.conditional)
-      throw InputError("--programs needs a model that was trained on pairs");
-    if (!programs_ && program_options_.verdicts_path) throw InputError("--verdicts goes with --programs");
-    if (copy_ && (!run_.recipe.run.conditional || !sweeps_.empty()))
-      throw InputError("--copy needs a model that was trained on pairs, and takes no --sweep");
-    std::vector<Outcome> outcomes;
-    for (const Setting& setting : expand_sweeps(sweeps_, run_.recipe.model.reads_embeddings()))
-      outcomes.push_back({setting, run_.sampling_with(setting.assignments())});
-    Split split = held_out(run_, data_flags_);
-    Ranks& ranks = run_.job.ranks();
-    expect_agreement(ranks, {{"the number of rows", concat(split.rows->size())},
-                             {"-n", concat(limit_.value_or(0))},
-                             {"--sweep", fmt::format("{}", fmt::join(sweeps_, " "))}});
-    std::optional<OutputFile> outputs, verdicts;
-    if (!outputs_path_.empty() && ranks.leads()) outputs.emplace("--outputs", outputs_path_, kOutputsFile);
-    if (program_options_.verdicts_path && ranks.leads())
-      verdicts.emplace("--verdicts", *program_options_.verdicts_path, kVerdictsFile);
-    results_.integer("step", run_.step);
-    if (!programs_ && !copy_) report_likelihood(*split.rows);
-    if (limit_ && *limit_ < std::ssize(split.pairs)) split.pairs.resize(*limit_);
-    const std::vector<std::string> answers = answers_of(split.pairs);
-    for (Outcome& outcome : outcomes) write(split.pairs, outcome, &outcome == outcomes.data());
+  void check_flags(bool has_pairs, bool samples) const {
+    if (error_ && !(*error_ > 0 && *error_ <= 1)) throw InputError("--error must be above 0 and at most 1");
+    if (each_) {
+      refuse({"--programs", "--sweep", "--baseline", "--copy", "--save", "--outputs", "--examples"},
+             "does not go with --each");
+      refuse(kMetricFlags, "does not go with --each");
+    }
+    if (!has_pairs) {
+      refuse({"--programs", "--copy"}, "needs a model that was trained on pairs");
+      refuse(kMetricFlags, "needs a model that was trained on pairs");
+    }
+    if (copy_)
+      refuse({"--sweep", "--baseline", "--programs", "--weights", "--error"}, "has no effect with --copy");
+    if (!samples && !copy_) refuse({"--outputs", "--examples"}, "needs samples; ask for them with -n");
+    if (programs_) refuse({"--error"}, "has no effect with --programs");
+    if (!programs_) refuse(kProgramFlags, "goes with --programs");
+    if (json_) refuse({"--examples"}, "shows nothing with --json; --outputs keeps the texts");
+  }
+
+  void evaluate_each() {
+    if (run_.model->measure() == Measure::kLoss)
+      throw InputError(concat("--each: the method ", run_.recipe.model.method, " has no likelihood"));
+    DataOptions& data = run_.recipe.data;
+    if (data_flags_.has_files()) data.pack = data.drop_long = false;
+    if ((data.pack && !run_.recipe.run.conditional) || data.drop_long)
+      throw InputError("--each needs --data, since this run packs or drops its records");
+    Evaluation(run_, data_flags_, limit_, error_).print_each(json_);
+  }
+
+  void evaluate(bool samples) {
+    Evaluation ours(run_, data_flags_, limit_, error_);
+    std::optional<Evaluation> theirs;
+    if (other_run_) theirs.emplace(*other_run_, data_flags_, limit_, error_);
+    if (theirs && theirs->provenance.data_hash != ours.provenance.data_hash)
+      throw InputError(concat("--baseline ", *baseline_path_,
+                              ": its test text is not this run's; give both the same with --data"));
+    const Grader grader(programs_                        ? Grader::kPython
+                        : run_.recipe.data.files.empty() ? Grader::kBuiltIn
+                                                         : Grader::kText,
+                        ours.pairs(), metric_options_, program_options_.sandbox);
+    if (grader.kind() != Grader::kText) refuse(kMetricFlags, "has no effect on programs");
+    for (Evaluation* one : {&ours, theirs ? &*theirs : nullptr}) {
+      if (one != nullptr && !programs_ && !copy_) one->measure_likelihood();
+      if (one != nullptr && samples) one->write(limit_.value_or(kSweptSamples));
+    }
+    if (copy_) ours.copy();
     // Grading may take longer than any rank would wait.
-    ranks.leave();
-    if (!ranks.leads()) return 0;
-    if (outputs) keep_texts(outcomes, *outputs);
-    for (Outcome& outcome : outcomes)
-      grade(split.pairs, answers, outcome, &outcome == outcomes.data() ? examples_ : 0);
-    if (verdicts) verdicts->write(verdicts_);
-    print(outcomes);
-    return 0;
-  }
-
-  static void keep_texts(const std::vector<Outcome>& outcomes, const OutputFile& file) {
-    std::string lines;
-    for (int64_t setting = 0; setting < std::ssize(outcomes); ++setting) {
-      for (const std::string& text : outcomes[setting].texts)
-        lines += (JsonLine().text("text", text).integer("setting", setting).str() + '\n');
+    run_.job.ranks().leave();
+    if (!run_.job.ranks().leads()) return;
+    if (outputs_) {
+      std::string lines;
+      for (int64_t i = 0; i < std::ssize(ours.written); ++i) lines += output_lines(ours.written[i].texts, i);
+      outputs_->write(lines);
     }
-    file.write(lines);
+    for (int64_t i = 0; i < examples_ && i < std::ssize(ours.written.front().texts); ++i)
+      print_result(grader.example(i, ours.written.front().texts[i]));
+    report(ours, theirs, grader);
   }
 
-  static void report(const Score& score, JsonLine& line, std::string& text) {
-    line.number(score.key, score.value).text(score.key + "_protocol", score.protocol);
-    text += fmt::format("{:11} {:8.{}f}  {}\n", score.key, score.value, decimals(score), score.protocol);
-  }
-  static int decimals(const Score& score) {
-    return score.key == "bits_per_byte" || score.key == "first_token_seconds" ? 4 : 2;
-  }
-
-  void report_likelihood(const Corpus& rows) {
-    const Perplexity result = measure_perplexity(*run_.model, rows, limit_.value_or(INT64_MAX),
-                                                 static_cast<int>(run_.batch), run_.seed, run_.job.ranks());
-    const Likelihood& nats = result.per_token;
-    if (run_.model->measure() == Measure::kLoss) {
-      return report({"loss", nats.total(),
-                     concat("the training loss over ", result.rows, " rows; this method has no likelihood")},
-                    results_, text_);
+  void report(const Evaluation& ours, const std::optional<Evaluation>& theirs, const Grader& grader) const {
+    JsonLine common = ours.fields;
+    ours.provenance.add_to(common);
+    std::string text = concat("data: ", one_line(ours.provenance.describe()), "\n");
+    if (theirs) {
+      theirs->provenance.add_to(common.text("baseline", *baseline_path_), "baseline_");
+      text += concat("baseline: ", one_line(theirs->provenance.describe()), "\n");
     }
-    const bool is_bound = run_.model->measure() == Measure::kBound;
-    const char* kind = is_bound ? "an upper bound" : "exact";
-    const std::string terms = fmt::format(" (prior {:.4f}, reconstruction {:.4f}, diffusion {:.4f})",
-                                          nats.prior, nats.reconstruction, nats.diffusion);
-    report(
-        {"perplexity", result.value(),
-         fmt::format("{}: {:.4f} ± {:.4f} nats a token{}, over {} target and end tokens in {} rows", kind,
-                     nats.total(), result.standard_error, is_bound ? terms : "", result.tokens, result.rows)},
-        results_, text_);
-    const int64_t bytes = scored_bytes(rows, result.rows, run_.tokenizer);
-    report({"bits_per_byte", nats.total() * result.tokens / (M_LN2 * bytes),
-            concat(kind, ", over the ", bytes, " bytes of UTF-8 that those targets decode to")},
-           results_, per_byte_);
-    results_.boolean("perplexity_is_bound", is_bound)
-        .number("nats", nats.total())
-        .number("nats_standard_error", result.standard_error)
-        .integer("scored_tokens", result.tokens)
-        .integer("scored_bytes", bytes);
-    if (is_bound) {
-      results_.number("prior_nats", nats.prior)
-          .number("reconstruction_nats", nats.reconstruction)
-          .number("diffusion_nats", nats.diffusion);
-    }
-  }
+    ScoreSheet likelihood;
+    likelihood.add(ours.likelihood, {}, theirs ? theirs->likelihood : std::vector<Score>());
+    likelihood.add_to(common);
+    text += likelihood.text(kKeyWidth);
 
-  bool is_built_in() const { return run_.recipe.data.files.empty(); }
-
-  std::vector<std::string> answers_of(const std::vector<Record>& pairs) const {
-    std::vector<std::string> answers;
-    for (const Record& pair : pairs) {
-      answers.push_back(is_built_in() ? fmt::format("{}", evaluate_program(pair.targets.front()).value())
-                                      : pair.targets.front());
-      if (programs_ && !expected_number(answers.back()))
-        throw InputError(concat("--programs: the target of source ", answers.size(), " holds no number"));
-    }
-    return answers;
-  }
-
-  void write(const std::vector<Record>& pairs, Outcome& outcome, bool is_first) {
-    constexpr int64_t kSweptSamples = 100;
-    const int64_t repeats = !pairs.empty() ? 1 : limit_.value_or(sweeps_.empty() ? 0 : kSweptSamples);
-    if (repeats == 0) return;
-    std::vector<std::string> prompts(std::max<size_t>(1, pairs.size()));
-    std::ranges::transform(pairs, prompts.begin(), &Record::source);
-    if (copy_) {
-      outcome.texts = prompts;
-      outcome.config.sampler = "copy";
-      return;
-    }
-    run_.recipe.sample = outcome.config;
-    // Warms the caches and the arena, or the first setting alone would pay for that.
-    if (is_first && !sweeps_.empty()) run_.write({prompts.front()}, 1, [](const auto&...) {});
-
-    double calls = 0, tokens = 0, waits = 0;
-    const double start = now();
-    run_.write(prompts, repeats, [&](const std::string&, const std::string& text, const Sample& sample) {
-      outcome.texts.push_back(text);
-      calls += sample.calls;
-      tokens += sample.tokens.size() + (sample.ended ? 1 : 0);
-      waits += sample.first_token_seconds;
-    });
-    const double seconds = now() - start;
-    const size_t count = outcome.texts.size();
-    outcome.calls = {{"nfe", calls / count,
-                      concat("forward passes for each of ", count, " samples, with the ",
-                             outcome.config.sampler, " sampler")}};
-    outcome.speed = {
-        {"tokens_per_second", tokens / seconds,
-         concat("written, end tokens included, with --batch ", run_.batch)},
-        {"first_token_seconds", waits / count, "the mean, from when a sample takes its place in the batch"}};
-  }
-
-  void grade(const std::vector<Record>& pairs, const std::vector<std::string>& answers, Outcome& outcome,
-             int64_t examples) {
-    const std::vector<std::string>& texts = outcome.texts;
-    if (texts.empty()) return;
-    std::vector<std::vector<std::string>> references;
-    int64_t solved = 0;
-    for (int64_t i = 0; i < std::ssize(pairs); ++i) {
-      references.push_back(pairs[i].targets);
-      std::string shown = concat(pairs[i].source, "\n", texts[i], "\n");
-      if (is_built_in()) {
-        const std::optional<double> result = evaluate_program(texts[i]),
-                                    expected = expected_number(answers[i]);
-        solved += result == expected ? 1 : 0;
-        shown += result ? fmt::format("= {}, which is {}\n", *result, result == expected ? "right" : "wrong")
-                        : "is not a valid program\n";
-      }
-      if (i < examples && !json_) print_result(shown);
-    }
-    if (programs_) {
-      const std::vector<Verdict> verdicts = grade_programs(texts, answers, program_options_.sandbox);
-      verdicts_ += verdict_lines(verdicts);
-      outcome.quality = {pass_at_1(verdicts)};
-    } else if (is_built_in()) {
-      outcome.quality = {{"pass_at_1", 100.0 * solved / texts.size(),
-                          concat(solved, " of ", texts.size(), " unseen problems of the built-in task")}};
-    } else {
-      if (!pairs.empty()) outcome.quality = reference_scores(texts, references, metric_options_);
-      outcome.quality.push_back(diversity(texts));
-    }
-  }
-
-  void print(const std::vector<Outcome>& outcomes) const {
-    std::string lines, listed;
-    std::vector<std::vector<std::string>> table{outcomes.front().setting.keys};
-    for (const Outcome& outcome : outcomes) {
-      JsonLine line = results_;
-      if (!outcome.texts.empty()) line.text("sampler", outcome.config.sampler).integer("batch", run_.batch);
-      outcome.setting.add_to(line);
-      table.push_back(outcome.setting.values);
-      for (const std::vector<Score>* scores : {&outcome.calls, &outcome.quality, &outcome.speed}) {
-        for (const Score& score : *scores) {
-          report(score, line, listed);
-          if (table.size() == 2) table.front().push_back(score.key);
-          table.back().push_back(fmt::format("{:.{}f}", score.value, decimals(score)));
-        }
-      }
+    const auto graded = [&](const std::vector<std::string>& texts, std::vector<Verdict>* verdicts = nullptr) {
+      std::vector<Score> scores = grader(texts, verdicts);
+      for (Score& score : scores) ours.provenance.place(score, true);
+      return scores;
+    };
+    const std::vector<Score> copied =
+        grader.kind() == Grader::kText && !copy_ ? graded(grader.sources()) : std::vector<Score>();
+    std::string lines = ours.written.empty() ? common.str() + '\n' : "", verdict_text;
+    std::vector<ScoreSheet> sheets;
+    for (int64_t i = 0; i < std::ssize(ours.written); ++i) {
+      const Evaluation::Written& written = ours.written[i];
+      std::vector<Verdict> verdicts;
+      ScoreSheet& sheet = sheets.emplace_back();
+      sheet.add(written.calls);
+      sheet.add(graded(written.texts, &verdicts), copied,
+                theirs ? graded(theirs->written[i].texts) : std::vector<Score>());
+      sheet.add(written.speed);
+      verdict_text += verdict_lines(verdicts, sweeps_.empty() ? std::nullopt : std::optional(i));
+      JsonLine line = common;
+      line.text("sampler", written.sampler)
+          .integer("batch", run_.batch)
+          .integer("samples", std::ssize(written.texts))
+          .integer("empty_samples", std::ranges::count(written.texts, ""));
+      if (!copy_) line.integer("unended_samples", written.unended).text("sample_settings", written.settings);
+      run_.samplings[i].setting.add_to(line);
+      sheet.add_to(line);
       lines += line.str() + '\n';
     }
-    std::string output =
-        json_ ? lines
-              : text_ + (sweeps_.empty() ? listed + per_byte_
-                                         : per_byte_ + "\n" + format_table(table, sweeps_.size()));
-    output.pop_back();
-    print_result(output);
+    print_part(json_ ? lines
+                     : text + (!sweeps_.empty() ? "\n" + sweep_table(sheets, copied)
+                               : sheets.empty() ? ""
+                                                : sheets.front().text(kKeyWidth)));
+    if (verdicts_) verdicts_->write(verdict_text);
     if (save_) append_lines(run_.path() + "/evaluations.jsonl", lines);
   }
 
+  // A score may be undefined for some settings.
+  std::string sweep_table(std::vector<ScoreSheet> sheets, const std::vector<Score>& copied) const {
+    if (!copied.empty()) sheets.emplace_back().add(copied);
+    std::vector<std::vector<std::string>> rows{run_.samplings.front().setting.keys};
+    for (size_t i = 0; i < sheets.size(); ++i) {
+      rows.push_back(i < run_.samplings.size() ? run_.samplings[i].setting.values
+                                               : std::vector<std::string>{"copying"});
+      for (const auto& [name, cell] : sheets[i].cells()) {
+        const size_t column = std::ranges::find(rows.front(), name) - rows.front().begin();
+        if (column == rows.front().size()) rows.front().push_back(name);
+        rows.back().resize(rows.front().size(), "-");
+        rows.back()[column] = cell;
+      }
+    }
+    for (std::vector<std::string>& row : rows) row.resize(rows.front().size(), "-");
+    return format_table(rows, sweeps_.size());
+  }
+
   TrainedRun run_;
+  std::optional<TrainedRun> other_run_;
   DataFlags data_flags_;
   MetricOptions metric_options_;
   ProgramOptions program_options_;
   std::optional<int64_t> limit_;
+  std::optional<double> error_;
   int64_t examples_ = 0;
-  bool programs_ = false, copy_ = false, save_ = false, json_ = false;
+  bool each_ = false, programs_ = false, copy_ = false, save_ = false, json_ = false;
   std::vector<std::string> sweeps_;
-  std::string outputs_path_;
-  JsonLine results_;  // these hold what no sampler changes
-  std::string text_, per_byte_, verdicts_;
+  std::optional<std::string> outputs_path_, baseline_path_;
+  std::optional<OutputFile> outputs_, verdicts_;
 };
 
 const bool registered =

@@ -2,7 +2,14 @@
 
 #include <algorithm>
 
+#include "sample/prompt.h"
+
 namespace dlm {
+
+void Detokenizer::start_after(std::span<const Token> lead) {
+  recent_.assign(lead.begin(), lead.end());
+  given_ = tokenizer_.decode(recent_).size();
+}
 
 // A character that lacks its last bytes decodes as one U+FFFD, so a final U+FFFD waits for the next token.
 std::string Detokenizer::next(Token token) {
@@ -19,21 +26,27 @@ std::string Detokenizer::next(Token token) {
   return piece;
 }
 
+void FrameReader::begin(const Draft& draft) {
+  if (taken_ == 0) text_.start_after(continued(std::span(draft.tokens).first(draft.prompt), special_));
+}
+
 Frame FrameReader::commits(const Draft& draft) {
+  begin(draft);
   Frame frame{.calls = draft.calls};
   while (!frame.is_last && draft.prompt + taken_ < draft.length()) {
     const Token token = draft.tokens[draft.prompt + taken_];
-    if (token != end_) {
+    if (token != special_.end) {
       frame.committed.push_back(text_.next(token));
       ++taken_;
     }
-    frame.is_last = token == end_ || taken_ == draft.limit;
+    frame.is_last = token == special_.end || taken_ == draft.limit;
   }
   if (frame.is_last && !frame.committed.empty()) frame.committed.back() += text_.rest();
   return frame;
 }
 
 Frame FrameReader::whole(const Draft& draft) {
+  begin(draft);
   Detokenizer before = text_;
   const int first = draft.prompt + taken_;
   Frame frame = commits(draft);
@@ -58,7 +71,7 @@ Frame FrameReader::whole(const Draft& draft) {
 // A line feed that is in doubt is only a symbol, or the text below it would jump about.
 std::string FrameReader::spell(const Guess& guess, Token previous, Detokenizer& text) const {
   if (guess.token == kNoToken) return "░";
-  if (guess.token == end_) return previous == end_ ? "·" : "∎";
+  if (guess.token == special_.end) return previous == special_.end ? "·" : "∎";
   std::string piece = text.next(guess.token);
   for (size_t i = 0; guess.confidence < 0.9f && (i = piece.find('\n', i)) != std::string::npos;)
     piece.replace(i, 1, "↵");

@@ -13,6 +13,8 @@ class Detokenizer {
  public:
   explicit Detokenizer(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
 
+  // What follows goes on from these tokens, whose own text is not given.
+  void start_after(std::span<const Token> lead);
   std::string next(Token token);
   std::string rest() const { return tokenizer_.decode(recent_).substr(given_); }
 
@@ -40,7 +42,7 @@ struct Frame {
 // Follows one draft through its calls, as far as its end token or its limit of length.
 class FrameReader {
  public:
-  explicit FrameReader(const Tokenizer& tokenizer) : text_(tokenizer), end_(tokenizer.special().end) {}
+  explicit FrameReader(const Tokenizer& tokenizer) : text_(tokenizer), special_(tokenizer.special()) {}
 
   // With what was committed since the last frame.
   Frame commits(const Draft& draft);
@@ -48,10 +50,11 @@ class FrameReader {
   Frame whole(const Draft& draft);
 
  private:
+  void begin(const Draft& draft);
   std::string spell(const Guess& guess, Token previous, Detokenizer& text) const;
 
   Detokenizer text_;
-  Token end_;
+  SpecialTokens special_;
   int taken_ = 0;
 };
 

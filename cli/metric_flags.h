@@ -7,6 +7,10 @@
 // The flags that `dlm score` and `dlm eval` share.
 namespace dlm {
 
+inline const std::vector<std::string> kMetricFlags{"--bleu", "--bleu-tokenizer", "--rouge-stem"};
+inline const std::vector<std::string> kProgramFlags{"--verdicts", "--python", "--program-seconds",
+                                                    "--program-memory", "--allow-unconfined"};
+
 inline void declare_metric_flags(Flags& flags, MetricOptions& options) {
   flags.add("--bleu", options.bleu,
             "BLEU's protocol: words (sacrebleu's, the default), paradetox (over characters) or tokens");

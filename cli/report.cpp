@@ -8,6 +8,8 @@
 #include "cli/terminal.h"
 #include "data/files.h"
 #include "data/json_log.h"
+#include "data/stable_hash.h"
+#include "train/key_scopes.h"
 #include "train/recipe_keys.h"
 #include "version.h"
 
@@ -70,12 +72,27 @@ Json training_log(const RunFolder& folder) {
     if (!line.contains("step") || !line["step"].is_number()) throw InputError("the line has no step");
     step = line["step"];
     for (const auto& [key, value] : line.get_ref<const Json::object_t&>()) {
-      if (key != "step" && value.is_number()) curves[key].add(step, latest[key] = value);
+      if (key == "step" || !value.is_number()) continue;
+      latest[key] = value;
+      if (!key.ends_with("_seen_in_training")) curves[key].add(step, value);
     }
   });
   Json log = {{"step", step}, {"latest", latest}, {"curves", Json::object()}};
   for (const auto& [key, curve] : curves) log["curves"][key] = curve.points();
   return log;
+}
+
+// Equal for two runs whose validation figures measure the same thing. A loss depends on its method and table.
+std::string validation_basis(const RunFolder& folder, const Recipe& recipe) {
+  const std::map<std::string, std::string> values = recipe.values();
+  std::string text = concat(recipe.run.data_fingerprint, values.at("data.valid")), table;
+  read_json_log(folder.history(), print_notice, [&](const Json& line, std::string_view) {
+    if (line.contains("input.valid_hash")) text = line["input.valid_hash"].dump();
+    if (line.contains("input.embeddings")) table = line["input.embeddings"].dump();
+  });
+  if (recipe.model.reads_embeddings()) text += recipe.model.method + table;
+  return fmt::format("{:016x}",
+                     stable_hash(concat(text, recipe.train.valid_rows, folder.tokenizer().json())));
 }
 
 // [key, value] in the recipe's own order, without the tables of other methods.
@@ -164,6 +181,11 @@ class ReportCommand : public Command {
       if (!assignment.starts_with("sample."))
         throw InputError(concat("--set ", assignment, ": only sample.* keys can change in a report"));
     }
+    if (options_.no_replay) refuse({"--prompt", "--seed", "--set"}, "has no effect with --no-replay");
+    std::vector<Recipe> replayed;
+    for (const std::string& path : paths_)
+      std::ranges::copy(replayed_recipes(RunFolder(path), options_), std::back_inserter(replayed));
+    expect_effect(replayed, {.writes_texts = true});
     options_.device = device_flags_.choice();
     // Everything that is quick comes first, so that a mistake shows before the models run.
     Json runs;
@@ -189,6 +211,7 @@ class ReportCommand : public Command {
     const Recipe recipe = folder.recipe();
     Json run = {{"recipe", keys_that_apply(recipe)},
                 {"steps", recipe.train.steps},
+                {"validation_basis", validation_basis(folder, recipe)},
                 {"evaluations", Json::array()},
                 {"evaluate", evaluation_command(folder, recipe)}};
     run.update(training_log(folder));

@@ -23,6 +23,9 @@ struct ReportOptions {
   bool no_replay = false, no_profile = false;
 };
 
+// With the options' keys, for each sampler that is replayed.
+std::vector<Recipe> replayed_recipes(const RunFolder& folder, const ReportOptions& options);
+
 // What only the model can tell: its size, mask, clock and schedule, a sample's replay and a step's profile.
 Json model_figures(const RunFolder& folder, const ReportOptions& options);
 

@@ -4,11 +4,13 @@
 #include "cli/frames.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
+#include "data/data_files.h"
 #include "data/embeddings/table.h"
 #include "data/word_problems.h"
 #include "models/clock.h"
 #include "models/masked.h"
 #include "models/smoothie_process.h"
+#include "sample/prompt.h"
 #include "train/checkpoint.h"
 #include "train/profile.h"
 
@@ -115,8 +117,9 @@ std::optional<std::string> source_from_data(const DataOptions& data) {
   const std::string& path = data.valid.empty() ? data.files.front() : data.valid.front();
   if (!is_stored(path)) return std::nullopt;
   try {
-    read_records(
-        {path}, data.read, [](const std::string&) {}, [](Record record) { throw record; });
+    const Notice quiet = [](const std::string&) {};
+    read_files(held_out_files({path}, SplitName::kValid, data.read, quiet), data.read, quiet,
+               [](Record record) { throw record; });
   } catch (const Record& first) {
     return first.source;
   } catch (const InputError&) {
@@ -187,11 +190,11 @@ Json replays_of(const Model& model, const Tokenizer& tokenizer, const Recipe& re
   const std::optional<std::string> prompt =
       options.prompt || !conditional ? options.prompt.value_or("") : source_from_data(recipe.data);
   if (!prompt) return {{"no_replay", "The run's data gave no input to sample from. Give one with --prompt."}};
-  const std::vector<Token> tokens = encode_prompt(*prompt, conditional, recipe.data, tokenizer, print_notice);
+  const Prompt made = make_prompt(*prompt, conditional, recipe.data, tokenizer, print_notice);
   Json replays;
   for (const SampleConfig& sampling : samplings_of(recipe)) {
-    replays.push_back(replay_of(model, tokenizer, sampling, tokens, options.seed));
-    replays.back()["lead"] = conditional ? *prompt + "\n" : *prompt;
+    replays.push_back(replay_of(model, tokenizer, sampling, made.tokens, options.seed));
+    replays.back()["lead"] = conditional ? *prompt + "\n" : made.lead();
   }
   return {{"replays", replays}};
 }
@@ -239,6 +242,14 @@ Json profile_of(const Workload& workload, const DeviceChoice& device) {
 }
 
 }  // namespace
+
+std::vector<Recipe> replayed_recipes(const RunFolder& folder, const ReportOptions& options) {
+  Recipe recipe = folder.recipe();
+  for (const std::string& assignment : options.assignments) recipe.set(assignment);
+  std::vector<Recipe> recipes;
+  for (const SampleConfig& sampling : samplings_of(recipe)) recipes.emplace_back(recipe).sample = sampling;
+  return recipes;
+}
 
 Json model_figures(const RunFolder& folder, const ReportOptions& options) {
   Recipe recipe = folder.recipe();

@@ -2,76 +2,92 @@
 
 #include <algorithm>
 
-#include "cli/command.h"
 #include "cli/metric_flags.h"
+#include "cli/score_sheet.h"
+#include "cli/sweep.h"
 #include "cli/terminal.h"
-#include "data/bounded_json.h"
-#include "data/records.h"
+#include "data/readers/text_stream.h"
+#include "data/stable_hash.h"
+#include "engine/error.h"
+#include "eval/saved_texts.h"
 
 namespace dlm {
 namespace {
 
-constexpr JsonLimits kLineLimits{.mebibytes = 256, .nesting = 64, .values = 1 << 22};
+using Texts = std::vector<std::string>;
 
-bool is_blank(const std::string& line) { return line.find_first_not_of(" \t\r\n") == std::string::npos; }
+bool is_blank(const std::string& text) { return trimmed(text).empty(); }
 
-// By name, or else by the first line: a sample may well begin with a brace and still be plain text.
-bool holds_samples(const std::string& path, const std::vector<std::string>& lines) {
-  for (const char* ending : {".jsonl", ".jsonl.gz"}) {
-    if (path.ends_with(ending)) return true;
+// What one system wrote. A sweep's outputs hold one for each setting.
+struct System {
+  std::string setting;
+  Texts texts;
+};
+
+std::vector<System> systems_in(const SavedTexts& file, const std::string& path, bool are_programs) {
+  std::vector<System> systems;
+  for (const Record& record : file.records) {
+    if (record.targets.size() != 1)
+      throw InputError(concat(path, ": a row holds ", record.targets.size(), " texts, not one"));
+    auto system = std::ranges::find(systems, record.source, &System::setting);
+    if (system == systems.end()) system = systems.insert(system, {record.source});
+    system->texts.push_back(are_programs && file.are_lines ? program_from_line(record.targets[0])
+                                                           : record.targets[0]);
   }
-  try {
-    return !lines.empty() && parse_json_object(lines.front(), kLineLimits).contains("text");
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
-std::string text_field(const std::string& line, const std::string& field) {
-  nlohmann::json value = parse_json_object(line, kLineLimits).value(field, nlohmann::json());
-  if (value.is_array() && value.size() == 1) value = nlohmann::json(value.front());
-  if (!value.is_string()) throw InputError(concat("no text in a field named '", field, "'"));
-  return value.get<std::string>();
-}
-
-// Plain lines, or one field of JSON lines.
-std::vector<std::string> read_texts(const std::string& path, const std::optional<std::string>& field) {
-  std::vector<std::string> lines = read_lines(path), texts;
-  if (!field && !holds_samples(path, lines)) return lines;
-  for (size_t i = 0; i < lines.size(); ++i) {
-    try {
-      if (!is_blank(lines[i])) texts.push_back(text_field(lines[i], field.value_or("text")));
-    } catch (const InputError& error) {
-      throw InputError(concat(path, ": line ", i + 1, ": ", error.what()));
-    }
-  }
-  return texts;
+  if (systems.empty()) throw InputError(concat(path, ": no text to score"));
+  return systems;
 }
 
 class ScoreCommand : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.add("--hyp", hypothesis_path_,
-              "Texts to score: one a line, or the output of `dlm sample --json` (- is standard input)",
-              Flags::kRequired);
-    flags.add("--hyp-field", hypothesis_field_, "The JSON field of --hyp that holds the text (text)");
+    flags.add(
+        "--hyp", hypothesis_path_,
+        "Texts to score: one a line, a table, or the output of `dlm sample --json` (- is standard input)",
+        Flags::kRequired);
+    flags.add("--hyp-field", hypothesis_field_,
+              "The column or JSON field of --hyp that holds the text (text)");
     flags.add(
         "--ref", reference_paths_,
         "References, line for line; each file is an alternative. Without any, only diversity is scored");
     flags.add("--target", reference_columns_, "Read --ref as tables, with the references in these columns");
+    flags.add("--source", source_column_,
+              "The column of --ref with the sources, whose own score is shown too");
+    flags.add("--baseline", baseline_path_, "Another system's texts, to compare with by a paired bootstrap");
     flags.add("--programs", programs_, "The texts are Python and the references are answers: score pass@1");
-    flags.add("--json", json_, "Print one JSON object");
+    flags.add("--json", json_, "Print one JSON object, or one for each setting of a sweep's outputs");
     declare_metric_flags(flags, metric_options_);
     declare_program_flags(flags, program_options_);
   }
 
   int run() override {
     check_flags();
-    hypotheses_ = read_texts(hypothesis_path_, hypothesis_field_);
-    if (hypotheses_.empty()) throw InputError(concat(hypothesis_path_, ": no text to score"));
-    references_.resize(hypotheses_.size());
-    for (const std::string& path : reference_paths_) add_references(path);
-    print(programs_ ? std::vector{program_score()} : text_scores());
+    std::optional<OutputFile> verdicts;
+    if (program_options_.verdicts_path)
+      verdicts.emplace("--verdicts", *program_options_.verdicts_path, kVerdictsFile);
+    const std::vector<System> systems = read();
+    const std::vector<Score> baseline = baseline_.empty() ? std::vector<Score>() : scores_of(baseline_),
+                             copied = sources_.empty() ? std::vector<Score>() : scores_of(sources_);
+    std::string output, verdict_text;
+    for (int64_t i = 0; i < std::ssize(systems); ++i) {
+      const auto& [setting, texts] = systems[i];
+      const bool is_swept = systems.size() > 1;
+      ScoreSheet sheet;
+      sheet.add(scores_of(texts), copied, baseline);
+      verdict_text += verdict_lines(verdicts_, is_swept ? std::optional(i) : std::nullopt);
+      JsonLine line = facts_of(texts);
+      if (is_swept) add_value(line, "setting", setting);
+      sheet.add_to(line);
+      if (systems.size() == 1 && sheet.text().empty())
+        throw InputError(hypothesis_path_ +
+                         (references_.empty()
+                              ? ": diversity is undefined, since most texts have under 4 words"
+                              : ": these texts are too short to score"));
+      output +=
+          json_ ? line.str() + '\n' : concat(is_swept ? concat("setting ", setting, "\n") : "", sheet.text());
+    }
+    print_part(output);
+    if (verdicts) verdicts->write(verdict_text);
     return 0;
   }
 
@@ -79,86 +95,130 @@ class ScoreCommand : public Command {
   void check_flags() const {
     if (programs_ && reference_paths_.size() != 1)
       throw InputError("--programs needs one --ref, with the answers");
-    if (!programs_ && program_options_.verdicts_path) throw InputError("--verdicts needs --programs");
-    if (reference_paths_.empty() && !reference_columns_.empty()) throw InputError("--target needs --ref");
+    if (!programs_) refuse(kProgramFlags, "needs --programs");
+    if (programs_) refuse(kMetricFlags, "has no effect with --programs");
+    if (programs_ || reference_columns_.empty()) refuse({"--source"}, "needs --target, and no --programs");
+    if (reference_paths_.empty()) {
+      refuse({"--target", "--baseline"}, "needs --ref");
+      refuse(kMetricFlags, "needs --ref");
+    }
+    check_metric_options(metric_options_);
+    if (std::ranges::count(reference_paths_, "-") + (hypothesis_path_ == "-") + (baseline_path_ == "-") > 1)
+      throw InputError("only one file can be standard input");
   }
 
-  void add_references(const std::string& path) {
-    std::vector<std::vector<std::string>> rows;
-    if (reference_columns_.empty()) {
-      for (const std::string& text : read_texts(path, std::nullopt)) rows.push_back({text});
-    } else {
-      read_records({path}, {.targets = reference_columns_}, print_notice,
-                   [&](Record record) { rows.push_back(std::move(record.targets)); });
-    }
-    if (rows.size() != hypotheses_.size()) {
-      throw InputError(concat(path, " has ", rows.size(), " references but ", hypothesis_path_, " has ",
-                              hypotheses_.size(), " texts: they must agree line for line"));
-    }
-    for (size_t i = 0; i < rows.size(); ++i) {
-      std::remove_copy_if(rows[i].begin(), rows[i].end(), std::back_inserter(references_[i]), is_blank);
-    }
-  }
+  std::vector<System> read() {
+    ReadOptions written{.source = "setting"};
+    if (hypothesis_field_) written.targets = {*hypothesis_field_};
+    SavedTexts hypotheses = read_saved_texts(hypothesis_path_, written, print_notice), baseline;
+    if (baseline_path_) baseline = read_saved_texts(*baseline_path_, written, print_notice);
+    std::vector<SavedTexts> references;
+    references.reserve(reference_paths_.size());
+    std::vector<SavedTexts*> all{&hypotheses, &baseline};
+    for (const std::string& path : reference_paths_)
+      all.push_back(&references.emplace_back(
+          read_saved_texts(path, {source_column_, reference_columns_}, print_notice)));
+    if (!programs_ && restore_line_breaks(all))
+      print_notice("reading \\n as a line break, as dlm sample --input spells it");
 
-  Score program_score() const {
-    std::vector<std::string> answers;
-    for (const std::vector<std::string>& row : references_) {
-      if (row.size() != 1 || !expected_number(row.front())) {
-        throw InputError(concat(reference_paths_.front(), ": answer ", answers.size() + 1,
-                                " is not one number, alone or after ####"));
+    std::vector<System> systems = systems_in(hypotheses, hypothesis_path_, programs_);
+    const auto expect_aligned = [&](const std::string& path, size_t count, const char* what) {
+      for (const System& system : systems) {
+        if (count == system.texts.size()) continue;
+        throw InputError(concat(path, " has ", count, what, " but ", hypothesis_path_, " has ",
+                                system.texts.size(), " texts: they must agree line for line"));
       }
-      answers.push_back(row.front());
+    };
+    for (size_t i = 0; i < references.size(); ++i) {
+      expect_aligned(reference_paths_[i], references[i].records.size(), " references");
+      add_references(references[i].records);
     }
-    std::optional<OutputFile> file;
-    if (program_options_.verdicts_path)
-      file.emplace("--verdicts", *program_options_.verdicts_path, kVerdictsFile);
-    const std::vector<Verdict> verdicts = grade_programs(hypotheses_, answers, program_options_.sandbox);
-    if (file) file->write(verdict_lines(verdicts));
-    return pass_at_1(verdicts);
+    if (baseline_path_) {
+      const std::vector<System> others = systems_in(baseline, *baseline_path_, programs_);
+      if (others.size() > 1)
+        throw InputError(
+            concat(*baseline_path_, ": holds ", others.size(), " settings, and a baseline is one"));
+      baseline_ = others.front().texts;
+      expect_aligned(*baseline_path_, baseline_.size(), " texts");
+    }
+    if (!source_column_.empty()) {
+      for (const Record& record : references.front().records) sources_.emplace_back(trimmed(record.source));
+      if (std::ranges::all_of(sources_, is_blank))
+        throw InputError(concat(reference_paths_.front(), ": no source in a column named ", source_column_));
+    }
+    check_references();
+    return systems;
   }
 
-  std::vector<Score> text_scores() {
-    const Score variety = diversity(hypotheses_);
-    if (reference_paths_.empty()) return {variety};
-    drop_texts_without_reference();
-    std::vector<Score> scores = reference_scores(hypotheses_, references_, metric_options_);
-    scores.push_back(variety);
+  void add_references(const std::vector<Record>& records) {
+    references_.resize(records.size());
+    for (size_t i = 0; i < records.size(); ++i) {
+      for (const std::string& text : records[i].targets) {
+        if (!is_blank(text)) references_[i].emplace_back(reference_columns_.empty() ? text : trimmed(text));
+      }
+    }
+  }
+
+  void check_references() {
+    for (size_t i = 0; i < references_.size(); ++i) {
+      if (programs_ && (references_[i].size() != 1 || !expected_number(references_[i].front()))) {
+        throw InputError(
+            concat(reference_paths_.front(), ": answer ", i + 1, " is not one number, alone or after ####"));
+      }
+      unreferenced_ += references_[i].empty();
+      hash_ = scramble(hash_ + stable_hash(json_line({"", references_[i]})));
+    }
+    if (unreferenced_ == 0) return;
+    if (unreferenced_ == std::ssize(references_))
+      throw InputError(concat(reference_paths_.front(), ": every reference is empty"));
+    print_notice(concat(unreferenced_, " of ", references_.size(),
+                        " texts have no reference, and are left out of BLEU and ROUGE"));
+  }
+
+  std::vector<Score> scores_of(const Texts& texts) {
+    Texts kept;
+    std::vector<Texts> references;
+    for (size_t i = 0; i < references_.size(); ++i) {
+      if (references_[i].empty()) continue;
+      kept.push_back(texts[i]);
+      references.push_back(references_[i]);
+    }
+    std::vector<Score> scores;
+    if (programs_) {
+      Texts answers;
+      for (const Texts& row : references) answers.push_back(row.front());
+      verdicts_ = grade_programs(texts, answers, program_options_.sandbox);
+      scores = {pass_at_1(verdicts_)};
+    } else if (!kept.empty()) {
+      scores = reference_scores(kept, references, metric_options_);
+    }
+    for (Score& score : scores) score.basis += fmt::format(", references {:016x}", hash_);
+    if (const std::optional<Score> variety = programs_ ? std::nullopt : diversity(texts))
+      scores.push_back(*variety);
     return scores;
   }
 
-  void drop_texts_without_reference() {
-    std::vector<std::string> kept;
-    for (size_t i = 0; i < hypotheses_.size(); ++i) {
-      if (!references_[i].empty()) kept.push_back(std::move(hypotheses_[i]));
-    }
-    if (kept.empty()) throw InputError(concat(reference_paths_.front(), ": every reference is empty"));
-    const size_t dropped = std::erase_if(references_, [](const auto& row) { return row.empty(); });
-    if (dropped > 0) {
-      print_notice(concat(dropped, " of ", hypotheses_.size(),
-                          " texts have no reference, and are left out of BLEU and ROUGE"));
-    }
-    hypotheses_ = std::move(kept);
+  JsonLine facts_of(const Texts& texts) const {
+    JsonLine line = JsonLine()
+                        .integer("count", std::ssize(texts) - unreferenced_)
+                        .integer("empty_texts", std::ranges::count_if(texts, is_blank));
+    if (!references_.empty())
+      line.integer("without_reference", unreferenced_).text("references_hash", fmt::format("{:016x}", hash_));
+    return line;
   }
 
-  void print(const std::vector<Score>& scores) const {
-    nlohmann::json object = {{"count", hypotheses_.size()}};
-    for (const auto& [key, value, protocol] : scores) {
-      if (!json_) print_result(fmt::format("{:<9} {:6.2f}  {}", key, value, protocol));
-      object[key] = value;
-      object[key + "_protocol"] = protocol;
-    }
-    if (json_) print_result(object.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
-  }
-
-  std::string hypothesis_path_;
-  std::optional<std::string> hypothesis_field_;
-  std::vector<std::string> reference_paths_, reference_columns_;
+  std::string hypothesis_path_, source_column_;
+  std::optional<std::string> hypothesis_field_, baseline_path_;
+  Texts reference_paths_, reference_columns_;
   bool programs_ = false, json_ = false;
   MetricOptions metric_options_;
   ProgramOptions program_options_;
 
-  std::vector<std::string> hypotheses_;
-  std::vector<std::vector<std::string>> references_;
+  std::vector<Texts> references_;  // each text's alternatives
+  Texts sources_, baseline_;
+  int64_t unreferenced_ = 0;
+  uint64_t hash_ = 0;
+  std::vector<Verdict> verdicts_;  // of the texts that were scored last
 };
 
 const bool registered =

@@ -30,18 +30,20 @@ std::vector<std::string> Setting::assignments() const {
   return list;
 }
 
-void Setting::add_to(JsonLine& line) const {
-  for (size_t i = 0; i < keys.size(); ++i) {
-    char* end = nullptr;
-    const double number = std::strtod(values[i].c_str(), &end);
-    if (*end == 0) {
-      line.number(keys[i], number);
-    } else if (values[i] == "true" || values[i] == "false") {
-      line.boolean(keys[i], values[i] == "true");
-    } else {
-      line.text(keys[i], values[i]);
-    }
+void add_value(JsonLine& line, const std::string& key, const std::string& value) {
+  char* end = nullptr;
+  const double number = std::strtod(value.c_str(), &end);
+  if (*end == 0 && !value.empty()) {
+    line.number(key, number);
+  } else if (value == "true" || value == "false") {
+    line.boolean(key, value == "true");
+  } else {
+    line.text(key, value);
   }
+}
+
+void Setting::add_to(JsonLine& line) const {
+  for (size_t i = 0; i < keys.size(); ++i) add_value(line, keys[i], values[i]);
 }
 
 std::vector<Setting> expand_sweeps(const std::vector<std::string>& sweeps, bool has_solver) {

@@ -15,6 +15,9 @@ struct Setting {
   void add_to(JsonLine& line) const;
 };
 
+// As a number, a boolean or text, whichever it spells.
+void add_value(JsonLine& line, const std::string& key, const std::string& value);
+
 // The key that --steps sets.
 inline std::string steps_key(bool has_solver) { return has_solver ? "sample.steps" : "sample.updates"; }
 

@@ -1,8 +1,10 @@
 #include "cli/trained_run.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include "cli/sweep.h"
+#include <algorithm>
+
 #include "cli/terminal.h"
 #include "train/checkpoint.h"
 #include "train/facts.h"
@@ -26,24 +28,23 @@ void TrainedRun::declare(Flags& flags) {
   job.declare(flags);
 }
 
-void TrainedRun::open() {
+TrainedRun TrainedRun::with_path(std::string path) const {
+  TrainedRun other = *this;
+  other.path_ = std::move(path);
+  return other;
+}
+
+void TrainedRun::open(const Use& use, const std::vector<std::string>& sweeps, const DataFlags& data) {
   const RunFolder folder(path_);
   recipe = folder.recipe();
   if (recipe.train.precision == "bf16") recipe.train.precision = "auto";  // only where it is the faster
-  for (const std::string& assignment : assignments_) {
-    recipe.set(assignment);
-    if (!assignment.starts_with("sample.") && !assignment.starts_with("data.") &&
-        !assignment.starts_with("train.precision")) {
-      throw InputError(
-          concat("--set ", assignment,
-                 ": only sample.* and data.* keys and train.precision can change after training"));
-    }
-  }
-  if (!sampler_.empty()) recipe.set("sample.sampler=" + sampler_);
-  if (steps_) recipe.set(concat(steps_key(recipe.model.reads_embeddings()), "=", *steps_));
-  recipe.check();
-  unresolved_ = recipe.sample;
-  recipe.sample = sampling_with({});
+  for (const std::string& assignment : assignments_) recipe.set(assignment);
+  if (!sampler_.empty()) recipe.set("sample.sampler=" + sampler_, "--sampler");
+  if (steps_) recipe.set(concat(steps_key(recipe.model.reads_embeddings()), "=", *steps_), "--steps");
+  if (delta_) recipe.set(fmt::format("sample.delta={}", *delta_), "--delta");
+  if (eta_) recipe.set(fmt::format("sample.threshold={}", *eta_), "--eta");
+  if (data.has_files()) data.apply(recipe);
+  choose_samplings(use, sweeps);
   tokenizer = folder.tokenizer();
   device = job.device().open(recipe.train.precision);
   model = make_model(*device, recipe.model, recipe.text_shape(tokenizer, folder.embeddings()));
@@ -52,50 +53,55 @@ void TrainedRun::open() {
   Facts facts = facts_of(recipe, *device);
   facts.insert({{"step", concat(step)},
                 {"--weights", weights_},
+                {"--sweep", fmt::format("{}", fmt::join(sweeps, " "))},
                 {"--seed", concat(seed)},
                 {"--batch", concat(batch)}});
   expect_agreement(job.ranks(), facts);
 }
 
-SampleConfig TrainedRun::sampling_with(const std::vector<std::string>& assignments) const {
-  Recipe changed = recipe;
-  changed.sample = unresolved_;
-  bool names_eta = false;
-  const auto apply = [&](const std::string& assignment, const char* flag) {
-    changed.set(assignment, flag);
-    const std::string key = assignment.substr(0, assignment.find('='));
-    names_eta = names_eta || key == "sample.threshold";
-    if (recipe.model.reads_embeddings() ? key == "sample.threshold" || key == "sample.updates"
-                                        : key == "sample.delta" || key == "sample.steps") {
-      throw InputError(concat(flag, ": ", key, " has no effect on the method ", recipe.model.method));
-    }
-  };
-  if (delta_) apply(fmt::format("sample.delta={}", *delta_), "--delta");
-  if (eta_) apply(fmt::format("sample.threshold={}", *eta_), "--eta");
-  for (const std::string& assignment : assignments) apply(assignment, "--sweep");
-  if (names_eta && changed.sample.sampler == "auto") changed.sample.sampler = "confidence";
-  return changed.sample.resolved(recipe.model, recipe.run.conditional);
+void TrainedRun::choose_samplings(const Use& use, const std::vector<std::string>& sweeps) {
+  std::vector<Recipe> recipes;
+  for (const Setting& setting : expand_sweeps(sweeps, recipe.model.reads_embeddings())) {
+    Recipe& changed = recipes.emplace_back(recipe);
+    for (const std::string& assignment : setting.assignments()) changed.set(assignment, "--sweep");
+    const bool names_eta = eta_ || std::ranges::count(setting.keys, "sample.threshold") > 0;
+    const bool has_confidence = !recipe.model.reads_embeddings() && recipe.model.method != "ar";
+    if (names_eta && has_confidence && changed.sample.sampler == "auto")
+      changed.sample.sampler = "confidence";
+    samplings.push_back({setting, changed.sample.resolved(recipe.model, recipe.run.conditional)});
+  }
+  expect_effect(recipes, use);
+  for (const Recipe& changed : recipes) changed.check();
+  recipe.sample = samplings.front().config;
 }
 
-void TrainedRun::write(const std::vector<std::string>& prompts, int64_t repeats, const Take& take) const {
+std::vector<Prompt> TrainedRun::prompts_of(const std::vector<std::string>& texts, int64_t earlier) const {
+  std::vector<Prompt> prompts;
+  for (const std::string& text : texts) {
+    const std::string place =
+        earlier + texts.size() > 1 ? concat("prompt ", earlier + prompts.size() + 1, ": ") : "";
+    prompts.push_back(make_prompt(text, recipe.run.conditional, recipe.data, tokenizer,
+                                  [&](const std::string& line) { print_notice(place + line); }));
+  }
+  return prompts;
+}
+
+void TrainedRun::write(const std::vector<Prompt>& prompts, int64_t repeats, const Take& take) {
   const int64_t count = std::ssize(prompts) * repeats;
   if (count > INT32_MAX) throw InputError(concat(count, " samples are too many for one command"));
-  std::vector<std::vector<Token>> encoded;
-  for (const std::string& prompt : prompts) {
-    const std::string place = prompts.size() > 1 ? concat("prompt ", encoded.size() + 1, ": ") : "";
-    encoded.push_back(encode_prompt(prompt, recipe.run.conditional, recipe.data, tokenizer,
-                                    [&](const std::string& line) { print_notice(place + line); }));
-  }
   const SampleRequest request{count,
-                              [&](int64_t i) { return encoded[i / repeats]; },
+                              [&](int64_t i) { return prompts[i / repeats].tokens; },
                               tokenizer.special().end,
                               static_cast<uint64_t>(seed),
                               static_cast<int>(batch),
-                              watch};
+                              watch,
+                              {},
+                              &numbers_};
   generate(
       *model, recipe.sample, request,
       [&](int64_t i, const Sample& sample) {
-        take(prompts[i / repeats], tokenizer.decode(sample.tokens), sample);
+        const Prompt& prompt = prompts[i / repeats];
+        take(prompt, decode_after(prompt.tokens, sample.tokens, tokenizer), sample);
         if (count > batch && i + 1 < count) print_status(concat(i + 1, "/", count, " samples"));
       },
       job.ranks());

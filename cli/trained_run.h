@@ -1,6 +1,10 @@
 #pragma once
 
+#include "cli/data_flags.h"
 #include "cli/job.h"
+#include "cli/sweep.h"
+#include "sample/prompt.h"
+#include "train/key_scopes.h"
 #include "train/run_folder.h"
 
 namespace dlm {
@@ -9,31 +13,45 @@ namespace dlm {
 class TrainedRun {
  public:
   void declare(Flags& flags);
-  // Inside `job.run`.
-  void open();
+  // The same flags for another folder. Neither run is open yet.
+  TrainedRun with_path(std::string path) const;
+  // Inside `job.run`. Refuses a key that has no effect on this use, under any setting of the sweeps.
+  void open(const Use& use = {.reads_data = true}, const std::vector<std::string>& sweeps = {},
+            const DataFlags& data = {});
 
   const std::string& path() const { return path_; }
-  // The [sample] table as it would be after these further assignments.
-  SampleConfig sampling_with(const std::vector<std::string>& assignments) const;
+  const std::string& weights() const { return weights_; }
 
-  // Writes `repeats` texts for each prompt, and hands them over in order, on every rank.
-  using Take = std::function<void(const std::string& prompt, const std::string& text, const Sample& sample)>;
-  void write(const std::vector<std::string>& prompts, int64_t repeats, const Take& take) const;
+  // `earlier` prompts came before these, which messages count.
+  std::vector<Prompt> prompts_of(const std::vector<std::string>& texts, int64_t earlier = 0) const;
+  // Writes `repeats` texts for each prompt, and hands them over in order, on every rank. A prompt that has
+  // been written for since `start_again` gets other texts.
+  using Take = std::function<void(const Prompt& prompt, const std::string& text, const Sample& sample)>;
+  void write(const std::vector<Prompt>& prompts, int64_t repeats, const Take& take);
+  void start_again() { numbers_ = {}; }
+
+  struct Sampling {
+    Setting setting;
+    SampleConfig config;  // resolved
+  };
 
   Job job;
-  Recipe recipe;  // with --set applied, and the [sample] table resolved
+  Recipe recipe;                    // with the flags applied, and the first of the samplings
+  std::vector<Sampling> samplings;  // one for each setting
   Tokenizer tokenizer;
-  std::unique_ptr<Device> device;
-  std::unique_ptr<Model> model;
+  std::shared_ptr<Device> device;
+  std::shared_ptr<Model> model;
   int64_t step = 0, seed = 0, batch = 32;
   std::function<void(const Draft&)> watch;  // as in SampleRequest
 
  private:
-  SampleConfig unresolved_;
+  void choose_samplings(const Use& use, const std::vector<std::string>& sweeps);
+
   std::string path_, weights_ = "ema", sampler_;
   std::vector<std::string> assignments_;
   std::optional<int64_t> steps_;
   std::optional<double> delta_, eta_;
+  NoiseNumbers numbers_;
 };
 
 }  // namespace dlm

@@ -1,6 +1,9 @@
 #include "eval/metric_words.h"
 
-#include <utf8proc.h>
+#include <unicode/uchar.h>
+#include <unicode/uscript.h>
+
+#include <algorithm>
 
 #include "data/tokenizer/unicode.h"
 
@@ -14,9 +17,34 @@ bool is_stop(char32_t c) { return c == '.' || c == ','; }
 
 // Python's str.isspace, which unlike Unicode's White_Space counts the four ASCII separators.
 bool is_space(char32_t c) {
-  const utf8proc_property_t& property = *utf8proc_get_property(static_cast<utf8proc_int32_t>(c));
-  return property.category == UTF8PROC_CATEGORY_ZS || property.bidi_class == UTF8PROC_BIDI_CLASS_WS ||
-         property.bidi_class == UTF8PROC_BIDI_CLASS_B || property.bidi_class == UTF8PROC_BIDI_CLASS_S;
+  const UCharDirection direction = u_charDirection(static_cast<UChar32>(c));
+  return u_charType(static_cast<UChar32>(c)) == U_SPACE_SEPARATOR || direction == U_WHITE_SPACE_NEUTRAL ||
+         direction == U_BLOCK_SEPARATOR || direction == U_SEGMENT_SEPARATOR;
+}
+
+enum class Script { kNone, kLatin, kSpaced, kUnspaced };
+
+// Of a letter, a digit or a vowel sign. What all scripts share, such as 0 to 9, has none.
+Script script_of(char32_t c) {
+  const auto code = static_cast<UChar32>(c);
+  if ((U_GET_GC_MASK(code) & (U_GC_L_MASK | U_GC_M_MASK | U_GC_ND_MASK)) == 0) return Script::kNone;
+  UErrorCode status = U_ZERO_ERROR;
+  const UScriptCode script = uscript_getScript(code, &status);
+  if (script == USCRIPT_LATIN) return Script::kLatin;
+  const bool is_shared = script == USCRIPT_COMMON || script == USCRIPT_INHERITED;
+  // Such a character may still belong to a few other scripts alone, as Arabic's vowel signs do.
+  if (is_shared && (c < 0x370 || uscript_hasScript(code, script) != 0)) return Script::kNone;
+  const int breaks = u_getIntPropertyValue(code, UCHAR_LINE_BREAK);
+  return breaks == U_LB_IDEOGRAPHIC || breaks == U_LB_CONDITIONAL_JAPANESE_STARTER ||
+                 breaks == U_LB_COMPLEX_CONTEXT || script == USCRIPT_TIBETAN
+             ? Script::kUnspaced
+             : Script::kSpaced;
+}
+
+Text isolate_unspaced(const Text& text) {
+  Text result;
+  for (const char32_t c : text) result += script_of(c) == Script::kUnspaced ? Text{' ', c, ' '} : Text{c};
+  return result;
 }
 
 Text replace_all(std::u32string_view text, std::u32string_view from, std::u32string_view to) {
@@ -74,7 +102,16 @@ std::u32string code_points(std::string_view text) {
   return codes;
 }
 
-std::vector<std::string> bleu_words(std::string_view text) {
+void Letters::count(std::string_view text) {
+  for (const char32_t c : code_points(text)) {
+    const Script script = script_of(c);
+    latin += script == Script::kLatin;
+    other += script == Script::kSpaced || script == Script::kUnspaced;
+    unspaced += script == Script::kUnspaced;
+  }
+}
+
+std::vector<std::string> bleu_words(std::string_view text, bool any_script) {
   constexpr std::u32string_view kRewrites[][2] = {{U"<skipped>", U""}, {U"-\n", U""},   {U"&quot;", U"\""},
                                                   {U"&amp;", U"&"},    {U"&lt;", U"<"}, {U"&gt;", U">"}};
   Text line = code_points(text);
@@ -84,19 +121,20 @@ std::vector<std::string> bleu_words(std::string_view text) {
   line = isolate_in_pairs(line, kSecond, [](char32_t a, char32_t b) { return !is_digit(a) && is_stop(b); });
   line = isolate_in_pairs(line, kFirst, [](char32_t a, char32_t b) { return is_stop(a) && !is_digit(b); });
   line = isolate_in_pairs(line, kSecond, [](char32_t a, char32_t b) { return is_digit(a) && b == '-'; });
-  return split_on_spaces(line);
+  return split_on_spaces(any_script ? isolate_unspaced(line) : line);
 }
 
-std::vector<std::string> rouge_words(std::string_view text, bool stem) {
+std::vector<std::string> rouge_words(std::string_view text, bool stem, bool any_script) {
   // Python lowers U+0130 to two characters, of which the second ends the word.
   Text line = replace_all(code_points(text), U"\u0130", U"i ");
   for (char32_t& c : line) {
-    c = static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(c)));
-    if (!is_digit(c) && (c < 'a' || c > 'z')) c = ' ';
+    c = static_cast<char32_t>(u_tolower(static_cast<UChar32>(c)));
+    if (!is_digit(c) && (c < 'a' || c > 'z') && (!any_script || script_of(c) <= Script::kLatin)) c = ' ';
   }
-  std::vector<std::string> words = split_on_spaces(line);
+  std::vector<std::string> words = split_on_spaces(any_script ? isolate_unspaced(line) : line);
   for (std::string& word : words) {
-    if (stem && word.size() > 3) word = porter_stem(word);
+    if (stem && word.size() > 3 && std::ranges::all_of(word, [](unsigned char c) { return c < 0x80; }))
+      word = porter_stem(word);
   }
   return words;
 }

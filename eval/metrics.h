@@ -1,16 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
-// Scores of generated text. docs/metrics.md defines each protocol.
-namespace dlm {
+#include "eval/score.h"
 
-struct Score {
-  std::string key;       // the JSON field
-  double value = 0;      // from 0 to 100
-  std::string protocol;  // what a reader needs to compare the value with another
-};
+// Scores of generated text, from 0 to 100. docs/metrics.md defines each protocol.
+namespace dlm {
 
 struct MetricOptions {
   std::string bleu = "words";  // or "paradetox" or "tokens"
@@ -21,12 +18,14 @@ struct MetricOptions {
 // Throws the InputError that reference_scores would. Call it before a long run of sampling.
 void check_metric_options(const MetricOptions& options);
 
-// bleu, rouge1, rouge2 and rougeL. Each hypothesis has one or more references.
+// bleu, rouge1, rouge2 and rougeL, less any that these references leave undefined. Each hypothesis has one or
+// more. The references alone decide how text divides into words, so all systems get the same protocol.
 std::vector<Score> reference_scores(const std::vector<std::string>& hypotheses,
                                     const std::vector<std::vector<std::string>>& references,
                                     const MetricOptions& options);
 
-// The product over n = 2, 3, 4 of the share of the corpus's n-grams that are distinct.
-Score diversity(const std::vector<std::string>& texts);
+// The product over n = 2, 3, 4 of the share of the corpus's n-grams that are distinct. Undefined if most
+// texts are too short to have them.
+std::optional<Score> diversity(const std::vector<std::string>& texts);
 
 }  // namespace dlm

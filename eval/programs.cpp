@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/json_log.h"
+#include "data/word_problems.h"
 #include "engine/error.h"
 
 namespace dlm {
@@ -52,9 +53,25 @@ Score pass_at_1(const std::vector<Verdict>& verdicts) {
     return std::count_if(verdicts.begin(), verdicts.end(),
                          [&](const Verdict& v) { return v.name() == name; });
   };
-  return {"pass_at_1", verdicts.empty() ? 0 : 100.0 * count("correct") / verdicts.size(),
+  Statistics statistics = Statistics::ratio(100);
+  for (const Verdict& verdict : verdicts) statistics.add({verdict.correct() ? 1.0 : 0.0, 1});
+  return {"pass_at_1", statistics.of_all(),
           concat("one Python program a problem, within 0.001 of the answer: ", count("correct"), " correct, ",
-                 count("wrong"), " wrong, ", count("error"), " failed, ", count("timeout"), " out of time")};
+                 count("wrong"), " wrong, ", count("error"), " failed, ", count("timeout"), " out of time"),
+          "run by Python", statistics};
+}
+
+Score built_in_pass_at_1(const std::vector<std::string>& programs, const std::vector<std::string>& answers) {
+  Statistics statistics = Statistics::ratio(100);
+  int64_t solved = 0;
+  for (size_t i = 0; i < programs.size(); ++i) {
+    const bool is_right = evaluate_program(programs[i]) == expected_number(answers[i]);
+    statistics.add({is_right ? 1.0 : 0.0, 1});
+    solved += is_right;
+  }
+  return {"pass_at_1", statistics.of_all(),
+          concat(solved, " of ", programs.size(), " unseen problems of the built-in task"),
+          "by the built-in evaluator", statistics};
 }
 
 std::string verdict_lines(const std::vector<Verdict>& verdicts, std::optional<int64_t> setting) {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "data/files.h"
-#include "eval/metrics.h"
 #include "eval/sandbox.h"
+#include "eval/score.h"
 
 // pass@1 of generated Python. A program defines simple_math_problem(), or sets `ans`.
 namespace dlm {
@@ -28,6 +28,8 @@ std::vector<Verdict> grade_programs(const std::vector<std::string>& programs,
                                     const std::vector<std::string>& answers, const SandboxOptions& options);
 
 Score pass_at_1(const std::vector<Verdict>& verdicts);
+// For the built-in task, whose programs need no Python.
+Score built_in_pass_at_1(const std::vector<std::string>& programs, const std::vector<std::string>& answers);
 
 // A JSON line for each problem: problem (from 1), verdict, expected, result, detail, program, and the setting
 // if it is one of a sweep.

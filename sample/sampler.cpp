@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 
+#include "data/stable_hash.h"
 #include "engine/profiler.h"
 #include "sample/autoregressive.h"
 #include "sample/clock.h"
@@ -47,7 +48,7 @@ std::optional<Sample> if_finished(const Draft& draft, Token end) {
 }
 
 void generate_share(const Model& model, const SampleConfig& config, const SampleRequest& request,
-                    Ranks::Share share, const Take& take) {
+                    Ranks::Share share, NoiseNumbers& numbers, const Take& take) {
   if (share.count == 0) return;
   const int slots = static_cast<int>(std::min<int64_t>(request.batch, share.count)),
             context = model.text().context;
@@ -56,13 +57,14 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   std::vector<Draft> drafts;
   std::map<int64_t, Sample> waiting;
   const int64_t end = share.first + share.count;
-  auto started = static_cast<int32_t>(share.first);
+  int64_t started = share.first;
   struct Stopwatch {
     double start = 0, first_token = 0;
   };
   std::vector<Stopwatch> stopwatches(slots);
   const auto fresh = [&](int32_t slot) {
-    Draft draft{started, slot, request.prompt(started)};
+    Draft draft{.slot = slot, .tokens = request.prompt(started), .place = started};
+    draft.number = numbers.next(draft.tokens);
     draft.prompt = draft.length();
     expect(draft.prompt > 0 && draft.prompt < context, "a prompt must leave room in the context");
     draft.limit = std::min(context - draft.prompt, config.max_tokens > 0 ? config.max_tokens : context);
@@ -88,7 +90,7 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
       }
       sample->first_token_seconds = static_cast<float>(stopwatch.first_token - stopwatch.start);
       sample->seconds = static_cast<float>(now() - stopwatch.start);
-      waiting.emplace(draft.number, std::move(*sample));
+      waiting.emplace(draft.place, std::move(*sample));
       if (started < end) going_on.push_back(fresh(draft.slot));
     }
     drafts = std::move(going_on);
@@ -141,22 +143,35 @@ Segment Draft::take_uncached() {
   return segment;
 }
 
+int32_t NoiseNumbers::next(std::span<const Token> prompt) {
+  const uint64_t hash = stable_hash(format_tokens(prompt));
+  return static_cast<int32_t>((hash + earlier_[hash]++) & INT32_MAX);
+}
+
 void generate(const Model& model, const SampleConfig& config, const SampleRequest& request, const Take& take,
               Ranks& ranks) {
-  if (ranks.count() == 1) return generate_share(model, config, request, {0, request.count}, take);
+  NoiseNumbers own;
+  NoiseNumbers& numbers = request.numbers != nullptr ? *request.numbers : own;
+  if (ranks.count() == 1) return generate_share(model, config, request, {0, request.count}, numbers, take);
+  const auto pass_over = [&](int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; ++i) numbers.next(request.prompt(i));
+  };
   // A round ends with batches that are not full, so it is long. It also ends with the only output.
   constexpr int64_t kBatchesInRound = 8;
   for (int64_t done = 0; done < request.count;) {
-    const Ranks::Share share =
-        ranks.share_of(std::min(request.count - done, kBatchesInRound * request.batch * ranks.count()));
+    const int64_t round = std::min(request.count - done, kBatchesInRound * request.batch * ranks.count());
+    const Ranks::Share share = ranks.share_of(round);
+    pass_over(done, done + share.first);
     std::vector<Token> packed;  // each sample's length, its four other fields, and its tokens
-    generate_share(
-        model, config, request, {done + share.first, share.count}, [&](int64_t, const Sample& sample) {
-          packed.insert(packed.end(), {static_cast<Token>(sample.tokens.size()), sample.calls,
-                                       sample.ended ? 1 : 0, std::bit_cast<Token>(sample.first_token_seconds),
-                                       std::bit_cast<Token>(sample.seconds)});
-          packed.insert(packed.end(), sample.tokens.begin(), sample.tokens.end());
-        });
+    generate_share(model, config, request, {done + share.first, share.count}, numbers,
+                   [&](int64_t, const Sample& sample) {
+                     packed.insert(packed.end(),
+                                   {static_cast<Token>(sample.tokens.size()), sample.calls,
+                                    sample.ended ? 1 : 0, std::bit_cast<Token>(sample.first_token_seconds),
+                                    std::bit_cast<Token>(sample.seconds)});
+                     packed.insert(packed.end(), sample.tokens.begin(), sample.tokens.end());
+                   });
+    pass_over(done + share.first + share.count, done + round);
     for (const std::vector<Token>& part : ranks.gather_lists(packed)) {
       for (auto next = part.begin(); next != part.end(); next += 5 + next[0]) {
         take(done++, {{next + 5, next + 5 + next[0]},

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <unordered_map>
 
 #include "engine/ranks.h"
 #include "models/batch.h"
@@ -38,13 +39,14 @@ struct Guess {
 
 // A text in the making, and its slot of the KV cache.
 struct Draft {
-  int32_t number = 0, slot = 0;
-  std::vector<Token> tokens;  // the prompt, then what has been committed
+  int32_t number = 0, slot = 0;  // the number names its random draws
+  std::vector<Token> tokens;     // the prompt, then what has been committed
   int prompt = 0, cached = 0;
   int calls = 0;  // forward passes
   int limit = 0;  // the most tokens after the prompt. A sampler with a shorter canvas lowers it
 
   // For a watcher. The guesses are for the positions after `tokens`.
+  int64_t place = 0;  // in its request
   std::vector<Guess> guesses;
   int accepted = -1;          // after a verification: how many drafted tokens it kept
   Token rejected = kNoToken;  // and the one that the last committed token replaced
@@ -77,6 +79,15 @@ struct Sample {
   float first_token_seconds = 0, seconds = 0;  // from when it took its slot
 };
 
+// Numbers each sample by its prompt, and by how many samples have had that prompt before it.
+class NoiseNumbers {
+ public:
+  int32_t next(std::span<const Token> prompt);
+
+ private:
+  std::unordered_map<uint64_t, uint32_t> earlier_;
+};
+
 struct SampleRequest {
   int64_t count = 0;
   std::function<std::vector<Token>(int64_t)> prompt;
@@ -86,11 +97,12 @@ struct SampleRequest {
   // If given, sees each of this rank's drafts after every call. Its tokens may run past the text's end.
   std::function<void(const Draft&)> watch;
   std::function<void()> after_call;  // if given, runs after every forward pass
+  NoiseNumbers* numbers = nullptr;   // if given, this request goes on from earlier ones
 };
 
 // Hands over the samples in order. A finished draft's slot is refilled at once; on the CPU a sample depends
-// only on its prompt, its number and the seed. The ranks share the work, and each is handed all the samples.
-// `config` must be resolved.
+// only on its prompt, which repeat of that prompt it is, and the seed. The ranks share the work, and each is
+// handed all the samples. `config` must be resolved.
 void generate(const Model& model, const SampleConfig& config, const SampleRequest& request,
               const std::function<void(int64_t, const Sample&)>& take, Ranks& ranks = Ranks::alone());
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Scores samples with a pretrained judge, and prints one JSON object. See docs/metrics.md.
+"""Scores samples with a pretrained judge, and prints a JSON object for each setting. See docs/metrics.md.
 
     %(prog)s perplexity --hyp samples.jsonl
 
@@ -7,6 +7,7 @@ It needs the packages in requirements-judge.txt, beside this file. Each metric i
 """
 
 import argparse
+import functools
 import hashlib
 import json
 import math
@@ -26,31 +27,52 @@ class InputError(Exception):
     pass
 
 
-def sample_text(line: str) -> str | None:
+class Undefined(InputError):
+    """These texts have no score, though another setting's may."""
+
+
+def parsed_sample(line: str) -> tuple[Any, str] | None:
+    """Its setting, if it has one, and its text."""
     try:
-        text = json.loads(line)["text"]
-    except (ValueError, KeyError, TypeError):
+        sample = json.loads(line)
+        return (sample.get("setting"), sample["text"]) if isinstance(sample["text"], str) else None
+    except (ValueError, KeyError, TypeError, AttributeError):
         return None
-    return text if isinstance(text, str) else None
 
 
-def read_texts(path: str) -> list[str]:
-    """Plain lines, or the output of `dlm sample --json`."""
+def read_settings(path: str) -> dict[Any, list[str]]:
+    """Plain lines, the output of `dlm sample --json`, or each setting's texts from `dlm eval --outputs`."""
+    if Path(path).suffix.lower() in {".csv", ".tsv", ".parquet"}:
+        raise InputError(f"{path}: a table; give a text a line, or JSON lines with a field named 'text'")
     try:
-        content = (sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig")
+        content = (standard_input() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error
     if not content.strip():
         raise InputError(f"{path}: no text to score")
     lines = content.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    if sample_text(lines[0]) is None and not path.endswith(".jsonl"):
-        return lines
-    texts = []
+    if parsed_sample(lines[0]) is None and not path.endswith(".jsonl"):
+        # `dlm sample --input` spells a line break as \n. Other backslashes, as in LaTeX, speak against that.
+        is_spelt = "\\" not in content.replace("\\n", "")
+        return {None: [line.replace("\\n", "\n") for line in lines] if is_spelt else lines}
+    settings: dict[Any, list[str]] = {}
     for number, line in enumerate(lines, 1):
-        if (text := sample_text(line)) is not None:
-            texts.append(text)
+        if sample := parsed_sample(line):
+            settings.setdefault(json.dumps(sample[0]), []).append(sample[1])
         elif line.strip():
             raise InputError(f"{path}: line {number}: not a JSON object with a field named 'text'")
+    return settings
+
+
+@functools.cache
+def standard_input() -> bytes:
+    return sys.stdin.buffer.read()
+
+
+def read_texts(path: str) -> list[str]:
+    texts, *others = read_settings(path).values()
+    if others:
+        raise InputError(f"{path}: holds {1 + len(others)} settings, and only --hyp may hold several")
     return texts
 
 
@@ -63,26 +85,28 @@ def read_aligned(path: str, texts: list[str]) -> list[str]:
 
 def without_blanks(texts: list[str], flag: str) -> list[str]:
     kept = [text for text in texts if text.strip()]
-    if len(kept) < len(texts):
-        print(f"{flag}: left out {len(texts) - len(kept)} empty texts of {len(texts)}", file=sys.stderr)
     if not kept:
-        raise InputError(f"{flag}: every text is empty")
+        raise (Undefined if flag == "--hyp" else InputError)(f"{flag}: every text is empty")
     return kept
 
 
-def load(name: str, head: str, options: argparse.Namespace) -> tuple[Any, Any]:
+@functools.lru_cache(2)  # for the next setting
+def load(name: str, head: str, device: str) -> tuple[Any, Any]:
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     tokenizer.padding_side = "right"
-    return tokenizer, getattr(transformers, head).from_pretrained(name).to(options.device).eval()
+    return tokenizer, getattr(transformers, head).from_pretrained(name).to(device).eval()
 
 
 def batches(texts: list[str], tokenizer: Any, model: Any, options: argparse.Namespace) -> Iterator[Any]:
     limit = min(tokenizer.model_max_length, model.config.max_position_embeddings)
-    if cut := sum(len(ids) > limit for ids in tokenizer(texts, verbose=False).input_ids):
-        print(f"cut {cut} texts to the judge's {limit} tokens", file=sys.stderr)
+    options.cut |= {
+        text
+        for text, ids in zip(texts, tokenizer(texts, verbose=False).input_ids, strict=True)
+        if len(ids) > limit
+    }
     for start in range(0, len(texts), options.batch):
         part = texts[start : start + options.batch]
         encoded = tokenizer(part, padding=True, truncation=True, max_length=limit, return_tensors="pt")
@@ -94,7 +118,7 @@ class Reader:
 
     def __init__(self, options: argparse.Namespace, head: str = "AutoModelForCausalLM") -> None:
         self.options = options
-        self.tokenizer, self.model = load(options.judge, head, options)
+        self.tokenizer, self.model = load(options.judge, head, options.device)
 
     def read(self, texts: list[str], scores: bool = True) -> tuple[Any, list[tuple[float, int]]]:
         """Each text's last state, and if asked its nats and the number of tokens that they are for."""
@@ -122,10 +146,12 @@ class Reader:
 def perplexity_of(losses: list[tuple[float, int]], options: argparse.Namespace) -> Scores:
     count = sum(tokens for _, tokens in losses)
     if count == 0:
-        raise InputError("--hyp: no text has two tokens")
+        raise Undefined("--hyp: no text has two tokens")
     nats = sum(total for total, _ in losses) / count
     error = math.hypot(*(total - nats * tokens for total, tokens in losses)) / count  # texts are independent
-    values = {"generative_perplexity": math.exp(nats), "generative_perplexity_error": math.exp(nats) * error}
+    values = {"generative_perplexity": math.exp(nats)}
+    if len(losses) > 1:
+        values["generative_perplexity_error"] = math.exp(nats) * error
     return values, f"under {options.judge}, over {count} tokens: all but each text's first"
 
 
@@ -193,7 +219,7 @@ def bertscore(texts: list[str], options: argparse.Namespace) -> Scores:
 
 
 def in_first_class(texts: list[str], name: str, options: argparse.Namespace) -> list[bool]:
-    tokenizer, model = load(name, "AutoModelForSequenceClassification", options)
+    tokenizer, model = load(name, "AutoModelForSequenceClassification", options.device)
     classes = (model(**batch).logits.argmax(1) for batch in batches(texts, tokenizer, model, options))
     return [label == 0 for part in classes for label in part.tolist()]
 
@@ -239,10 +265,12 @@ def diversity(texts: list[str], options: argparse.Namespace) -> Scores:
     import spacy
 
     lines = [[token.text for token in line] for line in spacy.blank("en").tokenizer.pipe(texts)]
+    if 2 * sum(len(words) < 4 for words in lines) > len(lines):
+        raise Undefined("--hyp: diversity is undefined, since most texts have under 4 tokens")
     value = 100.0
     for n in (2, 3, 4):
-        if ngrams := [tuple(words[i : i + n]) for words in lines for i in range(len(words) - n + 1)]:
-            value *= len(set(ngrams)) / len(ngrams)
+        ngrams = [tuple(words[i : i + n]) for words in lines for i in range(len(words) - n + 1)]
+        value *= len(set(ngrams)) / len(ngrams)
     return {"diversity": value}, "product of the distinct shares of 2-, 3- and 4-grams of spaCy's tokens"
 
 
@@ -289,22 +317,39 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def result_of(texts: list[str], options: argparse.Namespace, is_swept: bool) -> dict[str, Any]:
+    options.cut = set()  # the texts that are longer than a judge reads
+    try:
+        values, protocol = options.metric(texts, options)
+        values[f"{next(iter(values))}_protocol"] = protocol
+    except Undefined as error:
+        if not is_swept:
+            raise
+        values = {"undefined": str(error)}
+    counts = {
+        "empty_texts": sum(not text.strip() for text in texts),
+        "texts_cut": sum(text in options.cut for text in texts),
+    }
+    return {**values, "count": len(texts), **counts}
+
+
 def main() -> int:
     options = parse_arguments()
     try:
-        texts = read_texts(options.hyp)
+        settings = read_settings(options.hyp)
         import torch
 
         options.device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
         with torch.no_grad():
-            values, protocol = options.metric(texts, options)
+            for setting, texts in settings.items():
+                name = {"setting": json.loads(setting)} if len(settings) > 1 else {}
+                print(json.dumps(name | result_of(texts, options, len(settings) > 1)), flush=True)
     except ModuleNotFoundError as error:
         print(f"judge: {error}: pip install -r {shlex.quote(str(REQUIREMENTS))}", file=sys.stderr)
         return 2
     except (InputError, OSError) as error:  # a model that cannot be found is an OSError
         print(f"judge: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
-    print(json.dumps({**values, "count": len(texts), f"{next(iter(values))}_protocol": protocol}))
     return 0
 
 

@@ -11,11 +11,13 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shlex
 import statistics
+import subprocess
 import sys
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,6 +30,14 @@ CATALOGUE = tomllib.loads((HERE / "tables.toml").read_text())
 LAPTOP_MINUTES = 60
 JUDGED_SAMPLES = {"rehearsal": 2, "laptop": 128, "paper": 1000}
 REHEARSAL = "model.layers=1 train.batch=2 train.valid_rows=2 train.samples=0 sample.max_tokens=8"
+# A table shows these wherever one is above zero.
+CAVEATS = [
+    "rows_seen_in_training",
+    "sources_seen_in_training",
+    "sources_cut",
+    "targets_cut",
+    "records_dropped",
+]
 Result = dict[str, Any]
 
 
@@ -64,6 +74,24 @@ def parsed(lines: str) -> list[Result]:
     return [json.loads(line) for line in lines.split("\n") if line]
 
 
+def whole_lines(path: Path) -> list[Result]:
+    """Of a log, in which a torn line costs only itself."""
+    lines = []
+    for line in path.read_text(errors="replace").splitlines() if path.exists() else []:
+        with suppress(ValueError):
+            lines.append(json.loads(line[line.rindex("{") :]))
+    return lines
+
+
+def read_plan(path: Path) -> Result:
+    if not path.exists():
+        return {}
+    with suppress(ValueError, OSError):
+        if isinstance(plan := json.loads(path.read_text()), dict) and {"scale", "budget"} <= plan.keys():
+            return plan
+    refuse(f"{path}: not written by this script; a table needs a new or empty folder")
+
+
 def json_lines(objects: list[Result]) -> str:
     return "".join(json.dumps(value) + "\n" for value in objects)
 
@@ -92,9 +120,8 @@ class Reproduction:
     def __init__(self, options: argparse.Namespace, rank: Rank) -> None:
         self.options, self.rank, self.table = options, rank, CATALOGUE["tables"][options.table]
         self.workers = Workers(options.jobs, options.out / "locks", rank)
-        plan = options.out / "table.json"
         # The first release kept one table in a folder, and named it there.
-        started = json.loads(plan.read_text()) if plan.is_file() else {}
+        started = read_plan(options.out / "table.json")
         self.is_first_format = "table" in started
         self.is_full = options.scale == "paper"
         if self.is_full and "recipe" not in self.table:
@@ -179,7 +206,7 @@ class Reproduction:
                 is_started = not is_alone or any(options.out.glob("*/recipe.toml"))
             held.enter_context(self.workers.lock("users", kind=fcntl.LOCK_SH))
             if is_started and path.exists():
-                started = json.loads(path.read_text())
+                started = read_plan(path)
                 for name, value in plan.items():
                     if started[name] != value:
                         refuse(f"{options.out}: was started with the {name} {started[name]}, not {value}")
@@ -190,25 +217,53 @@ class Reproduction:
                 write_whole(test, json_lines(pairs))
                 self.test_flags = flags(data=test, source="source", target=list(pairs[0])[1:])
 
+    def first_start(self, training: Training, idle: set[str]) -> list[str]:
+        options = self.options
+        words = [
+            training.recipe,
+            *flags(data=options.data, valid=options.valid, source=options.source, target=options.target),
+        ]
+        return words + [
+            word for key in training.keys if key.split("=")[0] not in idle for word in ("--set", key)
+        ]
+
+    def idle_keys(self, training: Training) -> set[str]:
+        """Keys are shared among rows, and dlm refuses one that has no effect on a row's method or data."""
+        idle: set[str] = set()
+        while True:
+            trial = [self.options.dlm, "train", *self.first_start(training, idle), "--dry-run"]
+            errors = subprocess.run(trial, capture_output=True, text=True).stderr
+            if not (found := set(re.findall(r"--set .*: (\S+) has no effect", errors)) - idle):
+                return idle
+            idle |= found
+
+    def expect_effect(self) -> None:
+        unused = {assignment.split("=")[0] for assignment in self.options.set}
+        for row in self.table["rows"]:
+            unused = unused and unused & self.idle_keys(self.training(row, 0))
+        if unused:
+            refuse(f"--set {min(unused)} has no effect on any row")
+
     def trained(self, training: Training, machine: list[str]) -> Path:
-        options, folder = self.options, self.options.out / training.name()
+        folder = self.options.out / training.name()
         if (folder / "finished").exists():
             return folder
         if (folder / "recipe.toml").exists():
             start = ["--resume", str(folder)]
         else:
-            start = [training.recipe, "--out", str(folder), "--seed", str(training.seed)]
-            start += self.budget_of(training)
-            start += flags(
-                data=options.data, valid=options.valid, source=options.source, target=options.target
-            )
-            start += [word for key in training.keys for word in ("--set", key)]
+            start = self.first_start(training, self.idle_keys(training))
+            start += ["--out", str(folder), "--seed", str(training.seed), *self.budget_of(training)]
         finished = self.workers.attempt(*self.dlm, "train", *start, *machine, "--json")
         if not finished.output:
             sys.exit(finished.status or 1)
         result = json.loads(finished.output)
-        with (folder / "sittings.jsonl").open("a") as file:
-            file.write(json_lines([{"seconds": result["seconds"], "cpu_seconds": finished.cpu_seconds}]))
+        log = folder / "sittings.jsonl"
+        write_whole(
+            log,
+            json_lines(
+                [*whole_lines(log), {"seconds": result["seconds"], "cpu_seconds": finished.cpu_seconds}]
+            ),
+        )
         if result["step"] < result["steps"]:
             sys.exit(finished.status or 1)  # a launcher may hide the status of a signal
         write_whole(folder / "finished", json.dumps(result))
@@ -233,12 +288,12 @@ class Reproduction:
         path = folder / f"result-{short_hash([words, *file_hashes(words)])}.json"
         outputs = path.with_suffix(".outputs.jsonl")
         if not path.exists():
-            output = self.workers.run(
-                *self.dlm, "eval", folder, *words, "--outputs", outputs, *machine, "--json"
-            )
+            has_pairs = tomllib.loads((folder / "recipe.toml").read_text())["run"]["conditional"]
+            kept = ["--outputs", outputs] if has_pairs or {"-n", "--sweep"} & set(words) else []
+            output = self.workers.run(*self.dlm, "eval", folder, *words, *kept, *machine, "--json")
             write_whole(path, json.dumps(parsed(output)))
         results: list[Result] = json.loads(path.read_text())
-        for setting, result in enumerate(results if self.is_judged else []):
+        for setting, result in enumerate(results if self.is_judged and outputs.exists() else []):
             key = short_hash([setting, options.judge, *file_hashes([options.human])])
             if not (scores := path.with_suffix(f".judged-{key}.json")).exists():
                 texts = [one for one in parsed(outputs.read_text("utf-8")) if one["setting"] == setting]
@@ -252,8 +307,7 @@ class Reproduction:
     def results_of(self, row: Result, seed: int, machine: list[str]) -> list[Result]:
         folder = self.trained(self.training(row, seed), machine)
         facts = {"name": row["name"], "seed": seed}
-        if (folder / "sittings.jsonl").exists():
-            sittings = parsed((folder / "sittings.jsonl").read_text())
+        if sittings := whole_lines(folder / "sittings.jsonl"):
             for prefix in ("", "cpu_"):
                 facts[f"{prefix}minutes"] = sum(sitting[f"{prefix}seconds"] for sitting in sittings) / 60
         return [facts | result for result in self.evaluated(row, folder, machine)]
@@ -276,9 +330,16 @@ class Reproduction:
         return [[awaited(row, seed) for seed in seeds] for row in self.rows if self.rank.number == 0]
 
     def markdown(self, results: list[list[list[Result]]]) -> str:
-        first = [result for by_seed in results for result in by_seed[0]]
-        columns = [key for key in self.table["columns"] if any(key in result for result in first)]
-        lines = [["row", "steps", *columns], ["---", *["--:"] * (1 + len(columns))]]
+        """A score has a column for each basis that it was measured on."""
+        every = [result for by_seed in results for settings in by_seed for result in settings]
+        keys = [*self.table["columns"], *(key for key in CAVEATS if any(one.get(key) for one in every))]
+        columns = list(dict.fromkeys((key, basis(one, key)) for key in keys for one in every if key in one))
+        names, notes = [], []
+        for key, measured_on in columns:
+            is_split = sum(key == other for other, _ in columns) > 1
+            notes += [f"({len(notes) + 1}) {measured_on or 'its data was not recorded'}"] * is_split
+            names.append(f"{key} ({len(notes)})" if is_split else key)
+        lines = [["row", "steps", *names], ["---", *["--:"] * (1 + len(columns))]]
         for row, by_seed in zip(self.rows, results, strict=True):
             for seeds in zip(*by_seed, strict=True):
                 swept = [
@@ -287,15 +348,30 @@ class Reproduction:
                     if key.startswith("sample.")
                 ]
                 cells = [
-                    cell([result.get(key) for result in seeds], row.get("published", {}).get(key))
-                    for key in columns
+                    cell(
+                        [one.get(key) for one in seeds if basis(one, key) == on],
+                        row.get("published", {}).get(key),
+                    )
+                    for key, on in columns
                 ]
                 lines.append([", ".join([row["name"], *swept]), str(seeds[0]["step"]), *cells])
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        copied = [
+            next((one.get(f"copy_{key}") for one in every if basis(one, key) == on), None)
+            for key, on in columns
+        ]
+        if any(value is not None for value in copied) and all(one.get("sampler") != "copy" for one in every):
+            lines.append(["the source, copied", "", *(cell([value], None) for value in copied)])
+        return "\n\n".join(["\n".join(f"| {' | '.join(line)} |" for line in lines), *notes])
+
+
+def basis(result: Result, key: str) -> str | None:
+    return result.get(f"{'perplexity' if key == 'nats_standard_error' else key}_basis")
 
 
 def cell(values: list[Any], published: float | None) -> str:
     """The mean over seeds, ± their standard deviation, and the paper's figure in brackets."""
+    if not values:
+        return ""
     text = "" if None in values else f"{statistics.mean(values):.4g}"
     text = text and f"{float(text):g}"  # 14090, not 1.409e+04
     text += f" ± {statistics.stdev(values):.2g}" if text and len(values) > 1 else ""
@@ -358,6 +434,7 @@ def main() -> None:
         if not Path(path).exists():
             refuse(f"{path}: no such file")
     job = Reproduction(options, rank)
+    job.expect_effect()
     with ExitStack() as held:
         job.claim_folder(held)
         results = job.results()

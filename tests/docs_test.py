@@ -77,7 +77,7 @@ def test_the_recipe_reference_is_current(build):
 
 CALL = re.compile(r"""(?<![\w./-])([\w./]*/)?dlm +([a-z-](?:"[^"]*"|'[^']*'|(?!\d>)[^|<>;&'"()])*)""")
 FILTERS = {"dlm", "echo", "printf", "cat", "head", "tail"}
-OUTPUT_FLAGS = {"--out", "--verdicts", "--save", "--trace", ">"}
+OUTPUT_FLAGS = {"--out", "--outputs", "--verdicts", "--save", "--trace", ">"}
 SHORT_TRAINING = "model.layers=1 train.batch=8 train.valid_rows=4 train.samples=0"
 
 
@@ -114,7 +114,9 @@ def shortened(words):
         words += sets(SHORT_TRAINING)
     if command in {"sample", "eval", "diagnose"}:
         words = with_value(words, "-n", "2") if command != "sample" or "-n" in words else words
-        words += sets("sample.max_tokens=6")
+        words += sets("sample.max_tokens=6") * (
+            command != "diagnose" and not {"--each", "--copy"} & set(words)
+        )
     if "--pace" in words:
         words = with_value(words, "--pace", "0")
     if command == "check" and (len(words) == 1 or words[1].startswith("-")):

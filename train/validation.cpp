@@ -6,11 +6,13 @@ namespace dlm {
 
 Validation validate(const Model& model, const Recipe& recipe, const Dataset& dataset, Ranks& ranks) {
   constexpr int kLongestShown = 96;  // tokens
+  constexpr int kLeastDraws = 256;   // of a bound's noise, over all the rows
   const TrainConfig& config = recipe.train;
   Validation result;
   if (config.valid_rows > 0 && dataset.valid.rows && dataset.valid.rows->size() > 0) {
-    result.perplexity = measure_perplexity(model, *dataset.valid.rows, config.valid_rows,
-                                           config.rows_per_micro_batch(), config.seed, ranks);
+    result.perplexity =
+        measure_perplexity(model, *dataset.valid.rows, config.valid_rows, config.rows_per_micro_batch(),
+                           config.seed, ranks, std::min(config.valid_rows, kLeastDraws));
   }
   if (!ranks.leads()) return result;
 

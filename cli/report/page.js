@@ -5,7 +5,7 @@ const byRun = (draw) => chooser(runs, nameOf, draw);
 const sections = [
   ["runs", "Runs", "", () => comparison(runs)],
   ["training", "Training",
-    "Each method has its own training loss, so compare methods on validation. A band spans the logged values that a point averages.",
+    "Each method has its own training loss, so compare methods on validation. Runs share a validation chart only if their text and tokenizer are the same. A band spans the logged values that a point averages.",
     () => training(runs)],
   ["quality", "Quality and cost", "A call is one forward pass. Times are those of the machine that ran the evaluation.",
     () => quality(runs)],

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.jobs import lines_of, sets
+from tests.stories import train
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +61,34 @@ def test_outputs_are_each_settings_samples(dlm, run, pairs, pairs_file, tmp_path
     assert "cannot write" in dlm("eval", run, "--outputs", tmp_path / "absent/texts", status=2).stderr
 
 
+def test_outputs_replace_only_earlier_outputs(dlm, run, tmp_path):
+    mine, texts = tmp_path / "mine.jsonl", tmp_path / "texts.jsonl"
+    mine.write_text('{"text": "red stone"}\n')
+    for _ in range(2):
+        evaluate(dlm, run, "--outputs", texts)
+    (tmp_path / "link").symlink_to(texts)
+    reads = ["--data", texts, "--source", "setting", "--target", "text"]
+    for path, flags in [(mine, []), (run / "model.safetensors", []), (tmp_path / "link", reads)]:
+        before = path.read_bytes()
+        assert "give another name" in dlm("eval", run, *flags, "--outputs", path, status=2).stderr
+        assert path.read_bytes() == before
+    assert "not a file of verdicts" in dlm("eval", run, "--programs", "--verdicts", texts, status=2).stderr
+
+
+def test_pairs_are_compared_with_copying_and_with_another_run(dlm, run, pairs_file, tmp_path):
+    data = ["--data", pairs_file, "--source", "source", "--target", "target"]
+    other = train(dlm, tmp_path, "ar-tiny", 60, *data, *sets("data.valid_share=0.2"))
+    [ours], [theirs] = evaluate(dlm, other, *data, "--baseline", run), evaluate(dlm, run, *data)
+    [copied] = evaluate(dlm, other, *data, "--copy")
+    for key in ("bleu", "rouge1", "rougeL"):
+        assert (ours[f"copy_{key}"], ours[f"baseline_{key}"]) == (copied[key], theirs[key])
+        assert ours[f"{key}_over_copy"] == pytest.approx(ours[key] - copied[key])
+    assert ours["rouge1_over_copy_high"] < 0 and "copying" in dlm("eval", other).stdout
+    assert ours["sources_seen_in_training"] > 0 == ours["baseline_sources_seen_in_training"]
+    assert "baseline_perplexity" not in ours  # the tokenizers differ
+    assert "its test text is not" in dlm("eval", other, "--baseline", run, status=2).stderr
+
+
 def test_a_sweep_prints_a_table_and_saves_its_rows(dlm, run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     table = dlm("eval", copy, "-n", 4, "--sweep", "sampler=ssd,ar", "--save").stdout.splitlines()[-3:]
@@ -80,14 +109,16 @@ def test_a_sweep_prints_a_table_and_saves_its_rows(dlm, run, tmp_path):
         ("eta", "expected KEY=A,B"),
         ("eta=0.5,", "a value is empty"),
         ("eta=0.5,7", "--sweep sample.threshold=7: sample.threshold must be a number from 0 to 1"),
-        ("delta=0.1,1", "sample.delta has no effect on the method clock"),
+        ("delta=0.1,1", "sample.delta has no effect"),
+        ("greedy_noise=0,1 temperature=1", "sample.greedy_noise has no effect"),
+        ("eta=0.5,0.9 sampler=standard,ar", "sample.threshold has no effect"),
         ("model.width=8,16", "only sample.* keys"),
         ("topk=1,2", "the nearest is sample.top_k"),
         ("sampler=ar,ddpm", "the sampler ddpm does not fit the method clock"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_any_work(dlm, run, sweep, message):
-    result = dlm("eval", run, "--sweep", sweep, status=2)
+    result = dlm("eval", run, *(f"--sweep={one}" for one in sweep.split()), status=2)
     assert message in result.stderr and result.stdout == ""
 
 

@@ -27,7 +27,7 @@ def fetch(name):
 def judge(tmp_path, monkeypatch, capsys):
     """Runs the tool in this process, to import its packages once. A list of texts becomes a file."""
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, row=0):
         words = ["judge.py"]
         for i, argument in enumerate(arguments):
             path = tmp_path / f"{i}.jsonl"
@@ -38,7 +38,7 @@ def judge(tmp_path, monkeypatch, capsys):
         capsys.readouterr()
         assert tool.main() == status
         output = capsys.readouterr()
-        return output.err if status else json.loads(output.out)
+        return output.err if status else [json.loads(line) for line in output.out.splitlines()][row]
 
     return run
 
@@ -51,6 +51,17 @@ def test_perplexity_is_the_judges_own_loss_without_padding(judge):
     expected = math.exp(loss / sum(ids.numel() - 1 for ids in rows))
     result = judge("perplexity", "--hyp", [*SENTENCES, ""], "--judge", GPT)
     assert result["generative_perplexity"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_sweeps_settings_are_judged_apart(judge, tmp_path):
+    fetch(GPT)
+    settings = [SENTENCES, ["zx qq zx", ""], [""]]
+    lines = [{"text": text, "setting": i} for i, texts in enumerate(settings) for text in texts]
+    (tmp_path / "outputs").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    results = judge("perplexity", "--hyp", tmp_path / "outputs", "--judge", GPT, row=slice(None))
+    for i in (0, 1):
+        assert results[i] == judge("perplexity", "--hyp", settings[i], "--judge", GPT) | {"setting": i}
+    assert results[1]["empty_texts"] == 1 and "generative_perplexity" not in results[2]
 
 
 def test_mauve_is_the_packages(judge):
@@ -123,6 +134,7 @@ def test_diversity_counts_spacys_tokens(judge):
     pytest.importorskip("spacy")
     result = judge("diversity", "--hyp", ["I don't know", "I don't care"])  # I, do, n't, know
     assert result["diversity"] == pytest.approx(100 * 4 / 6 * 3 / 4)
+    assert "undefined" in judge("diversity", "--hyp", ["ok"] * 100, status=2)
 
 
 def test_bad_input_is_named(judge, tmp_path):

@@ -85,7 +85,7 @@ def test_the_curves_are_the_log_and_the_replays_are_samples(dlm, runs, data, nam
     for key, points in run["curves"].items():
         expected = [[line["step"], line[key]] for line in log if key in line]
         assert np.allclose(points, expected, rtol=1e-4)
-    assert set(run["curves"]) == {key for line in log for key in line} - {"step"}
+    assert set(run["curves"]) == {key for line in log for key in line if "seen" not in key} - {"step"}
     assert run["parameters"] == sum(t.size for t in load_file(runs / name / "model.safetensors").values())
 
     for replay in run["replays"]:
@@ -228,16 +228,43 @@ for (const button of [...document.querySelectorAll("button")].reverse()) button.
 </script>"""
 
 
-def test_a_browser_draws_every_section(hostile_page, tmp_path):
+def drawn(page, folder):
     browser = shutil.which("chromium")
     if browser is None:
         pytest.skip("no chromium")
-    (tmp_path / "page.html").write_text(hostile_page + USE_EVERYTHING)
+    (folder / "page.html").write_text(page)
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
-    flags += ["--enable-logging=stderr", f"--user-data-dir={tmp_path}/browser"]
-    result = subprocess.run(
-        [browser, *flags, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=300
+    flags += ["--enable-logging=stderr", f"--user-data-dir={folder}/browser"]
+    return subprocess.run(
+        [browser, *flags, (folder / "page.html").as_uri()], capture_output=True, text=True, timeout=300
     )
+
+
+def test_only_like_is_compared_with_like(dlm, report, copy, pairs_file, tmp_path):
+    def save(*flags):
+        return json.loads(dlm("eval", copy, "--data", pairs_file, "--save", "--json", *flags).stdout)["bleu"]
+
+    released = '{"step":3,"sampler":"standard","nfe":9,"bleu":99.5}\n'
+    (copy / "evaluations.jsonl").write_text(released + '{"step":3,"ble')
+    short = sets("sample.max_tokens=4")
+    model, copied = save("-n", 9, *short), save("-n", 9, "--copy")
+    save("-n", 9, "--bleu", "paradetox", *short)
+    save("-n", 5, *short)
+    page = drawn(report(copy, "--no-replay"), tmp_path).stdout
+    best, rest = page.split(">The best saved scores")[1].split("</table>", 1)
+    rows = [Parsed(row).texts for row in best.split("<tr>") if ">BLEU<" in row]
+    assert [row[2] for row in rows] == [
+        "over words, 9 sources",
+        "over characters, 9 sources",
+        "over words, 5 sources",
+    ]
+    assert float(rows[0][3].split()[0]) == pytest.approx(model, rel=1e-3) and model < copied
+    assert float(rows[0][-1]) == pytest.approx(copied, rel=1e-3) and "seen in training" in rows[0][4]
+    assert "99.5" not in best and ">99.5<" in rest
+
+
+def test_a_browser_draws_every_section(hostile_page, tmp_path):
+    result = drawn(hostile_page + USE_EVERYTHING, tmp_path)
     page = Parsed(result.stdout)
     assert "CONSOLE" not in result.stderr and "img" not in page.tags
     assert page.tags.count("section") == 7 and page.tags.count("polyline") > 5 and "rect" in page.tags

@@ -82,6 +82,27 @@ def test_tables_share_a_folder_and_a_row_takes_its_share_of_the_budget(reproduce
     assert other.stderr.count("dlm train ") == 1
 
 
+def test_a_column_holds_only_like_with_like(reproduce, pairs_file, tmp_path):
+    flags = ["--rows", "AR", "ClockDLM", "--set", "clock.window=2", f"--eval=--data {pairs_file}"]
+    header, _, *rows = reproduce(*flags).stdout.splitlines()
+    assert header.startswith("| row | steps | bleu | rougeL | rows_seen_in_training |")
+    assert rows[2].startswith("| the source, copied |")
+    saved = next(tmp_path.glob("ar-tiny-*/result-*.json"))
+    saved.write_text(saved.read_text().replace('"over words', '"over characters'))
+    with (saved.parent / "sittings.jsonl").open("a") as log:
+        log.write('{"seconds": 1')
+    table = reproduce(*flags).stdout
+    assert "| bleu (1) | bleu (2) | rougeL |" in table and "\n(2) over characters" in table
+    assert "| AR | 2 |  | " in table
+    assert "no effect on any row" in reproduce("--set", "masked.block=2", status=2).stderr
+
+
+def test_a_folder_of_other_files_is_left_alone(reproduce, tmp_path):
+    (tmp_path / "table.json").write_text('{"mine": 1}')
+    assert "not written by this script" in reproduce(status=2).stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ['{"mine": 1}']
+
+
 def test_a_test_set_of_aligned_files(reproduce, tmp_path):
     sources, references = tmp_path / "sources.txt", tmp_path / "references.txt"
     sources.write_bytes(b'\xef\xbb\xbf"red" green blue stone\r\nlamp tiger seven north')
@@ -125,18 +146,8 @@ def test_every_row_names_recipes_and_keys_that_exist(dlm):
     assert recipes <= {line.split()[0] for line in dlm("recipes").stdout.splitlines()}
     parts = [part for table in tables for row in table["rows"] for part in (row, methods[row["method"]])]
     keys = sets(*{part.get(kind, "") for part in parts for kind in ("set", "tiny_set", "paper")})
-    # Keys are read before the data is.
+    # Every key is read before the first is found to be another method's.
     assert (
-        "absent.txt"
-        in dlm(
-            "train",
-            "clock-tiny",
-            *keys,
-            "--set",
-            "model.method=clock",
-            "--data",
-            "absent.txt",
-            "--dry-run",
-            status=2,
-        ).stderr
+        "has no effect"
+        in dlm("train", "clock-tiny", *keys, *sets("model.method=clock"), "--dry-run", status=2).stderr
     )

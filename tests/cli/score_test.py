@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import math
 import random
 import re
 import warnings
@@ -13,6 +14,7 @@ import sacrebleu
 from nltk.stem.porter import PorterStemmer
 from nltk.translate.bleu_score import sentence_bleu
 from rouge_score.rouge_scorer import RougeScorer
+from sacrebleu.significance import PairedTest
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
 ROUGES = ["rouge1", "rouge2", "rougeL"]
@@ -145,6 +147,97 @@ def test_diversity_needs_no_references(score):
     assert ours["diversity"] == pytest.approx(expected) and "bleu" not in ours
 
 
+@pytest.mark.parametrize("texts", [["", "", ""], ["ok"] * 100, ["ok"] * 99 + ["one two three four five"]])
+def test_diversity_is_undefined_for_short_texts(dlm, score, texts):
+    assert "undefined" in dlm("score", "--hyp", "-", input="\n".join(texts) + "\n", status=2).stderr
+    assert "diversity" not in score(texts, [["ok"] * len(texts)])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Кошка сидит на ковре весь день",
+        "今天天气很好",
+        "コーヒーをください",
+        "สวัสดีครับ",
+        "좋은 아침입니다",
+        "मैं ठीक हूँ",
+        "مَرْحَبًا بِكُمْ",
+    ],
+)
+def test_equal_texts_score_100_in_any_script(score, text):
+    for texts in ([text], [text, *["the quick brown fox jumps over the lazy dog"] * 50]):
+        ours = score(texts, [texts])
+        assert [ours[key] for key in ["bleu", *ROUGES]] == pytest.approx([100] * 4)
+        assert "any script" in ours["rouge1_protocol"]
+
+
+def test_other_scripts_score_as_their_transliteration(score):
+    rng = random.Random(5)
+    rows = [[rng.choices(range(6), k=rng.randint(4, 150)) for _ in range(20)] for _ in range(2)]
+
+    def spelt(letters, gap):
+        hypotheses, references = ([gap.join(letters[i] for i in row) for row in side] for side in rows)
+        return hypotheses, [references]
+
+    expected = standard_scores(*spelt("abcdef", " "), stem=False)
+    for letters, gap in [("абвгде", " "), ("天地玄黄宇宙", "")]:
+        ours = score(*spelt(letters, gap))
+        assert {key: ours[key] for key in expected} == pytest.approx(expected)
+
+
+def test_very_long_lines(dlm, score, tmp_path):
+    words = [f"w{i % 997}" for i in range(100_000)]
+    kept = [word for i, word in enumerate(words) if i % 4]
+    assert score([" ".join(kept)], [[" ".join(words)]])["rougeL"] == pytest.approx(100 * 2 * 0.75 / 1.75)
+    (tmp_path / "long").write_text("a " * 300_000)
+    assert "262144" in dlm("score", "--hyp", "long", "--ref", "long", status=2, cwd=tmp_path).stderr
+
+
+def test_spelt_line_breaks_are_line_breaks(dlm, score, tmp_path):
+    def score_lines(texts, references, *flags):
+        lines = "".join(text.replace("\n", "\\n") + "\n" for text in texts)
+        path = write_samples(tmp_path / "references.jsonl", references)
+        return json.loads(dlm("score", "--hyp", "-", "--ref", path, "--json", *flags, input=lines).stdout)
+
+    poems, others = ["roses are red\nviolets are blue"], ["roses are red\nand violets are blue"]
+    assert score_lines(poems, others) == score(poems, [others])
+    for texts in (['x = 1\nprint("a\\n", "\\t")'], ["so \\frac a b \\neq c"]):
+        assert score_lines(texts, texts)["bleu"] == pytest.approx(100)
+    program = 'def simple_math_problem():\n    """It\'s\n    so."""  # it\'s\n    return len("a\\nb")'
+    assert score_lines([program], ["3"], "--programs", "--allow-unconfined")["pass_at_1"] == 100
+
+
+def test_a_sweeps_settings_are_scored_apart(dlm, score, tmp_path):
+    hypotheses, (references, others, _) = awkward_corpus(seed=6, rows=20)
+    lines = [{"text": text, "setting": i} for i, texts in enumerate([hypotheses, others]) for text in texts]
+    (tmp_path / "outputs.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    files = ["--hyp", tmp_path / "outputs.jsonl", "--ref", write_samples(tmp_path / "r.jsonl", references)]
+    assert [json.loads(line) for line in dlm("score", *files, "--json").stdout.splitlines()] == [
+        score(texts, [references]) | {"setting": i} for i, texts in enumerate([hypotheses, others])
+    ]
+
+
+@pytest.mark.parametrize("errors", [0.2, 0.215, 0.3])
+def test_the_paired_bootstrap_is_sacrebleus(score, tmp_path, errors):
+    rng = random.Random(7)
+    references = [[f"w{rng.randrange(50)}" for _ in range(rng.randint(5, 20))] for _ in range(300)]
+    ours, theirs, references = (
+        [" ".join("x" if rng.random() < share else word for word in words) for words in references]
+        for share in (0.2, errors, 0)
+    )
+    systems = [("theirs", theirs), ("ours", ours)]
+    expected = PairedTest(systems, {"BLEU": sacrebleu.BLEU()}, [references], "bs", 4000)()[1]["BLEU"]
+    result = score(ours, [references], "--baseline", write_samples(tmp_path / "theirs.jsonl", theirs))
+    assert result["bleu_over_baseline"] == pytest.approx(expected[1].score - expected[0].score)
+    assert result["bleu_over_baseline_p_value"] == pytest.approx(expected[1].p_value, abs=0.04)
+    assert 1.96 * result["bleu_standard_error"] == pytest.approx(expected[1].ci, rel=0.1)
+    width = result["bleu_over_baseline_high"] - result["bleu_over_baseline_low"]
+    assert width / 2 == pytest.approx(math.hypot(expected[0].ci, expected[1].ci), rel=0.15)
+    same = score(ours, [references], "--baseline", tmp_path / "0.jsonl")
+    assert (same["bleu_over_baseline_low"], same["bleu_over_baseline_p_value"]) == (0, 1)
+
+
 def test_plain_lines_tables_and_standard_input_agree(dlm, score, tmp_path):
     hypotheses, references = (
         ["{ the cat sat down }", "", "a dog ran off"],
@@ -169,11 +262,13 @@ def test_texts_without_a_reference_are_counted_and_left_out(dlm, tmp_path):
     [
         ("a\n", [], "ref.txt has 2 references but hyp has 1"),
         ("", [], "hyp: no text"),
-        ('{"text": "a"}\n{"text": \n', [], "hyp: line 2"),
-        ('{"text": "a"}\n{"nfe": 3}\n', [], "hyp: line 2: no text in a field named 'text'"),
+        ('{"text": "a"}\n{"text": \n', [], "hyp:2:"),
+        ('{"text": "a"}\n{"nfe": 3}\n', [], "hyp:2: this record lacks"),
         ("a\nb\n", ["--bleu", "chars"], "words, paradetox and tokens"),
         ("a\nb\n", ["--bleu-tokenizer", "x"], "needs --bleu tokens"),
         ("a\nb\n", ["--verdicts", "x"], "needs --programs"),
+        ("a\nb\n", ["--programs", "--rouge-stem"], "no effect"),
+        ("1\n2\n", ["--programs", "--verdicts", "./ref.txt"], "give another name"),
         ("a\nb\n", ["--programs"], "ref.txt: answer 2 is not one number"),
     ],
 )

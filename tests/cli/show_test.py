@@ -172,15 +172,15 @@ def writes_of(build, *arguments):
 @pytest.mark.parametrize(
     "settings",
     [
-        [],
+        ["sample.updates=8"],
         ["sample.updates=2", "sample.max_tokens=21"],
         ["sample.sampler=ar"],
-        ["sample.sampler=confidence", "sample.threshold=0.02"],
+        ["sample.sampler=confidence", "sample.threshold=0.02", "sample.updates=8"],
     ],
 )
 def test_the_stream_is_the_finished_texts(build, request, run, settings):
     command = ["sample", request.getfixturevalue(run), "--prompt", "un", "-n", 24, "--threads", 1]
-    command += ["--batch", 3, *sets("sample.updates=8", *settings)]
+    command += ["--batch", 3, *sets(*settings)]
     samples = [json.loads(line) for line in writes_of(build, *command, "--json")]  # a whole line a write
     assert any(not sample["text"].isascii() for sample in samples)
     assert any(sample["ended"] == (run == "pieces_run") for sample in samples)

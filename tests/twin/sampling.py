@@ -5,7 +5,7 @@ import torch
 
 from tests.twin.layout import Layout, Row
 from tests.twin.methods import Twin, alpha_and_sigma
-from tests.twin.streams import Purpose, Stream
+from tests.twin.streams import Purpose, Stream, noise_numbers
 
 
 @torch.no_grad()
@@ -22,12 +22,14 @@ def sample(
 ) -> tuple[list[int], int]:
     """`length` tokens, end tokens included, and the number of calls."""
     size, elements, table = twin.window, np.arange(twin.clock["latent"]), twin.table()
+    [number] = noise_numbers([prompt])
     gammas = twin.schedule(1 - torch.arange(updates + 1) / updates)[0]
 
     def noise(ages: np.ndarray, places: np.ndarray) -> torch.Tensor:
         streams = [Stream(seed, Purpose.SAMPLER_NOISE, int(age)) for age in ages]
         rows = [
-            stream.normal(0, len(prompt) + i, elements) for stream, i in zip(streams, places, strict=True)
+            stream.normal(number, len(prompt) + i, elements)
+            for stream, i in zip(streams, places, strict=True)
         ]
         return torch.tensor(np.array(rows)).float() * (1 if temperature else greedy_noise)
 
@@ -52,7 +54,7 @@ def sample(
         gamma_t, gamma_s = gammas[np.minimum(ages[window], updates)], gammas[later]
         _, logits, estimate = twin.denoise(layout, z[window], gamma_t, previous[window], None, 1)
         draws = Stream(seed, Purpose.TOKEN_DRAW).uniform(
-            0, len(prompt) + window[:, None], np.arange(len(table))
+            number, len(prompt) + window[:, None], np.arange(len(table))
         )
         chosen = (logits - temperature * (-torch.tensor(draws).log()).log()).argmax(1)
 

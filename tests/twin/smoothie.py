@@ -24,7 +24,7 @@ from tests.twin.layout import Row
 from tests.twin.run import Run
 from tests.twin.smoothie_network import Dropout, Network, Sources, Texts
 from tests.twin.smoothing import distance_scores, simplex_scores, smoothed
-from tests.twin.streams import Purpose, Stream
+from tests.twin.streams import Purpose, Stream, noise_numbers
 
 Prompts = tuple[Texts, Tensor] | None  # the sources' layout, and their rows of the table
 
@@ -248,7 +248,7 @@ class SmoothieTwin:
         retried: list[int] | None = None,
     ) -> list[list[int]]:
         """Each text without its prompt and its end token. `retried` numbers a second try's texts."""
-        numbers, settings = retried or list(range(len(prompts))), self.recipe["sample"]
+        numbers, settings = retried or noise_numbers(prompts), self.recipe["sample"]
         lengths = [self.canvases(len(prompt))[bool(retried)] for prompt in prompts]
         texts, sources = (
             Texts(numbers, lengths, self.device),
@@ -293,7 +293,8 @@ class SmoothieTwin:
             [*canvas[len(prefix) :], self.end] for canvas, prefix in zip(canvases, prefixes, strict=True)
         ]
         written = [text[: text.index(self.end)] for text in written]
-        again = self.sample([prompts[i] for i in full], steps, solver, delta, seed, full) if full else []
+        second = [prompts[i] for i in full], steps, solver, delta, seed, [numbers[i] for i in full]
+        again = self.sample(*second) if full else []
         for i, text in zip(full, again, strict=True):
             written[i] = text
         return written

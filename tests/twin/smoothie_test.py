@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.jobs import sets
+from tests.keys import with_effective_keys
 from tests.twin.layout import Row
 from tests.twin.run import Run
 from tests.twin.smoothie import SmoothieTwin
@@ -62,14 +62,15 @@ def examples(pairs):
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
-def trained(request, dlm, examples, tmp_path_factory):
+def trained(request, dlm, build, examples, tmp_path_factory):
     """A run, and its twin as it was before the last step."""
     method, conditional, settings = VARIANTS[request.param]
     folder = tmp_path_factory.mktemp("smoothie")
     (folder / "data.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in [("a", "b"), *examples]))
     data = ["--data", folder / "data.tsv", "--target", "b", *(["--source", "a"] if conditional else [])]
-    flags = [*data, *sets(f"{SMALL} {settings}"), "--seed", 2**40 + 3, "--threads", 1]
-    dlm("train", f"{method}-tiny", *flags, "--stop-at", STEP, "--out", folder / "run")
+    flags = [*data, "--seed", 2**40 + 3, "--threads", 1]
+    flags += ["--stop-at", STEP, "--out", folder / "run"]
+    with_effective_keys(build, "train", f"{method}-tiny", *flags, settings=f"{SMALL} {settings}")
     run = Run(folder / "run")
     twin = SmoothieTwin.of(run)
     dlm("train", "--resume", run.folder, "--stop-at", STEP + 1, "--threads", 1)

@@ -66,3 +66,16 @@ def scheduled_row(seed: int, rows: int, seen: int) -> int:
             value = low << half | (high ^ int(stream.word(low, round_number))) % (1 << half)
         if value < rows:
             return value
+
+
+def noise_numbers(prompts: list[list[int]]) -> list[int]:
+    """Each sample's: SplitMix64's finaliser of FNV-1a of its prompt, plus the earlier samples of that."""
+    numbers = []
+    for i, prompt in enumerate(prompts):
+        bits = 0xCBF29CE484222325
+        for byte in " ".join(map(str, prompt)).encode():
+            bits = (bits ^ byte) * 0x100000001B3 % 2**64
+        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+        numbers.append(((bits ^ bits >> 31) + prompts[:i].count(prompt)) % 2**31)
+    return numbers

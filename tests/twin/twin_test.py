@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.jobs import sets
+from tests.keys import with_effective_keys
 from tests.twin.network import same_dropout
 from tests.twin.run import Run
 from tests.twin.sampling import sample
@@ -34,14 +34,12 @@ VARIANTS = {
 
 
 @pytest.fixture
-def train(dlm, pairs_file, tmp_path):
+def train(build, pairs_file, tmp_path):
     def start(settings, stop_at):
         common = "train.precision=fp32 train.log_every=1 train.warmup=5 train.samples=0 data.valid_share=0"
-        flags = sets(common, settings)
         data = ["--data", pairs_file, "--source", "source", "--target", "target"]
-        dlm(
-            "train", "clock-tiny", *data, *flags, "--seed", 2**40 + 3, "--stop-at", stop_at, "--out", tmp_path
-        )
+        flags = ["--seed", 2**40 + 3, "--stop-at", stop_at, "--out", tmp_path]
+        with_effective_keys(build, "train", "clock-tiny", *data, *flags, settings=f"{common} {settings}")
         return Run(tmp_path)
 
     return start
@@ -101,8 +99,10 @@ def test_updates_follow_adamw(dlm, train, pairs):
 
 
 def check_bound(dlm, run, pairs, pairs_file):
-    result = json.loads(dlm("eval", run.folder, "--data", pairs_file, "--seed", 5, "--json").stdout)
-    for term, nats in run.twin("model").bound(run.rows(pairs), 5).items():
+    result = json.loads(
+        dlm("eval", run.folder, "--data", pairs_file, "--seed", 5, "--error", 1, "--json").stdout
+    )
+    for term, nats in run.twin("model").bound(run.rows(pairs * result["draws"]), 5).items():
         assert result[f"{term}_nats"] == pytest.approx(nats, rel=1e-4)
     size = sum(len(target.encode()) for _, target in pairs)
     assert result["bits_per_byte"] == pytest.approx(
@@ -110,18 +110,20 @@ def check_bound(dlm, run, pairs, pairs_file):
     )
 
 
-def check_sample(dlm, run, source, settings, expected):
-    flags = [
-        flag for setting in f"{settings} max_tokens=12".split() for flag in ("--set", f"sample.{setting}")
-    ]
-    ours = json.loads(dlm("sample", run.folder, "--prompt", source, "--seed", 9, "--json", *flags).stdout)
+def check_sample(build, run, source, settings, expected):
+    keys = " ".join(f"sample.{setting}" for setting in f"{settings} max_tokens=12".split())
+    ours = json.loads(
+        with_effective_keys(
+            build, "sample", run.folder, "--prompt", source, "--seed", 9, "--json", settings=keys
+        )
+    )
     tokens, calls = expected(run.prompt(source), ours["tokens"] + ours["ended"])
     assert (ours["text"], ours["nfe"]) == (run.tokenizer.decode(tokens), calls), settings
     assert ours["ended"] == (tokens[-1] == run.end)
 
 
 @pytest.mark.parametrize("variant", ["adaln", "qwen3", "block", "full"])
-def test_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
+def test_bound_and_cached_sampling(dlm, build, train, pairs, pairs_file, variant):
     run = train(f"{VARIANTS[variant]} clock.prior_warmup=10", stop_at=40)
     check_bound(dlm, run, pairs, pairs_file)
     twin = run.twin("model")
@@ -145,13 +147,13 @@ def test_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
             threshold=eta,
             greedy_noise=noise,
         )
-        check_sample(dlm, run, pairs[0][0], settings, expected)
+        check_sample(build, run, pairs[0][0], settings, expected)
 
 
 @pytest.mark.parametrize("variant", ["bd3lm", "mdlm"])
-def test_masked_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
+def test_masked_bound_and_cached_sampling(dlm, build, train, pairs, pairs_file, variant):
     run = train(VARIANTS[variant], stop_at=40)
     check_bound(dlm, run, pairs, pairs_file)
     for eta in (0.15, 0.9):
         expected = partial(run.twin("model").sample, threshold=eta)
-        check_sample(dlm, run, pairs[0][0], f"threshold={eta}", expected)
+        check_sample(build, run, pairs[0][0], f"threshold={eta}", expected)

@@ -1,0 +1,52 @@
+#include "eval/grader.h"
+
+#include <fmt/format.h>
+
+#include "data/word_problems.h"
+#include "engine/error.h"
+
+namespace dlm {
+
+Grader::Grader(Kind kind, std::span<const Record> pairs, MetricOptions metrics, SandboxOptions sandbox)
+    : kind_(kind), metrics_(std::move(metrics)), sandbox_(std::move(sandbox)) {
+  check_metric_options(metrics_);
+  if (kind == kPython) run_programs({}, sandbox_);
+  for (const auto& [source, targets] : pairs) {
+    sources_.push_back(source);
+    references_.push_back(targets);
+    if (kind == kText) continue;
+    // The built-in task's targets are programs, and other tasks' are numbers.
+    const std::optional<double> number = expected_number(targets.front()),
+                                answer = number ? number : evaluate_program(targets.front());
+    if (!answer)
+      throw InputError(concat("--programs: the target of source ", sources_.size(), " holds no number"));
+    answers_.push_back(fmt::format("{}", *answer));
+  }
+}
+
+std::vector<Score> Grader::operator()(const std::vector<std::string>& texts,
+                                      std::vector<Verdict>* verdicts) const {
+  if (texts.empty()) return {};
+  if (kind_ == kBuiltIn) return {built_in_pass_at_1(texts, answers_)};
+  if (kind_ == kPython) {
+    const std::vector<Verdict> graded = grade_programs(texts, answers_, sandbox_);
+    if (verdicts != nullptr) *verdicts = graded;
+    return {pass_at_1(graded)};
+  }
+  std::vector<Score> scores;
+  if (!sources_.empty()) scores = reference_scores(texts, references_, metrics_);
+  if (const std::optional<Score> variety = diversity(texts)) scores.push_back(*variety);
+  return scores;
+}
+
+std::string Grader::example(size_t i, const std::string& text) const {
+  if (sources_.empty()) return text + "\n";
+  const std::string shown = concat(sources_[i], "\n", text, "\n");
+  if (kind_ != kBuiltIn) return shown;
+  const std::optional<double> result = evaluate_program(text);
+  if (!result) return shown + "is not a valid program\n";
+  return fmt::format("{}= {}, which is {}\n", shown, *result,
+                     result == expected_number(answers_[i]) ? "right" : "wrong");
+}
+
+}  // namespace dlm

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "data/records.h"
+#include "eval/metrics.h"
+#include "eval/programs.h"
+
+namespace dlm {
+
+// Scores what was written for the sources of some pairs, or with no pairs a plain model's samples.
+class Grader {
+ public:
+  enum Kind { kText, kPython, kBuiltIn };
+
+  // Throws now what grading would throw after the long work of sampling.
+  Grader(Kind kind, std::span<const Record> pairs, MetricOptions metrics, SandboxOptions sandbox);
+
+  // A program's verdicts go to `verdicts`, if that is given.
+  std::vector<Score> operator()(const std::vector<std::string>& texts,
+                                std::vector<Verdict>* verdicts = nullptr) const;
+  // What a reader is shown of output i.
+  std::string example(size_t i, const std::string& text) const;
+
+  Kind kind() const { return kind_; }
+  const std::vector<std::string>& sources() const { return sources_; }
+
+ private:
+  Kind kind_;
+  MetricOptions metrics_;
+  SandboxOptions sandbox_;
+  std::vector<std::string> sources_, answers_;
+  std::vector<std::vector<std::string>> references_;
+};
+
+}  // namespace dlm

@@ -1,0 +1,69 @@
+#include "eval/score.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "data/stable_hash.h"
+#include "engine/error.h"
+
+namespace dlm {
+namespace {
+
+template <class Pick>
+double score_of(const Statistics& statistics, const Pick& pick) {
+  std::vector<double> sums(statistics.width);
+  for (int64_t i = 0; i < statistics.examples(); ++i) {
+    const double* example = &statistics.values[pick(i) * statistics.width];
+    for (size_t column = 0; column < sums.size(); ++column) sums[column] += example[column];
+  }
+  return statistics.score(sums);
+}
+
+// Resample r takes the same examples of any system, which pairs them.
+std::vector<double> resampled(const Statistics& statistics, int count) {
+  std::vector<double> scores(count);
+  const auto examples = static_cast<uint64_t>(statistics.examples());
+#pragma omp parallel for if (examples > 10000)
+  for (int r = 0; r < count; ++r) {
+    const uint64_t start = scramble(r + 1);
+    scores[r] = score_of(statistics, [&](int64_t i) { return (scramble(start + i) >> 32) * examples >> 32; });
+  }
+  return scores;
+}
+
+}  // namespace
+
+Statistics Statistics::ratio(double scale) {
+  return {
+      2, {}, [scale](std::span<const double> sums) { return sums[1] > 0 ? scale * sums[0] / sums[1] : 0; }};
+}
+
+double Statistics::of_all() const {
+  return score_of(*this, [](int64_t i) { return i; });
+}
+
+double bootstrap_error(const Statistics& statistics) {
+  const std::vector<double> scores = resampled(statistics, kResamples);
+  const double mean = std::reduce(scores.begin(), scores.end()) / kResamples;
+  double squares = 0;
+  for (const double score : scores) squares += (score - mean) * (score - mean);
+  return std::sqrt(squares / (kResamples - 1));
+}
+
+// The p-value is the share of resamples whose gap, less the mean gap, reaches the real one.
+Difference paired_bootstrap(const Statistics& ours, const Statistics& theirs) {
+  expect(ours.examples() == theirs.examples(), "a paired bootstrap needs the same examples twice");
+  std::vector<double> gaps = resampled(ours, kResamples);
+  std::ranges::transform(gaps, resampled(theirs, kResamples), gaps.begin(), std::minus());
+  std::ranges::sort(gaps);
+  const double real = ours.of_all() - theirs.of_all();
+  double mean = 0;
+  for (const double gap : gaps) mean += std::abs(gap) / kResamples;
+  const auto as_large =
+      std::ranges::count_if(gaps, [&](double gap) { return std::abs(gap) - mean >= std::abs(real); });
+  constexpr int kTail = kResamples / 40;
+  return {real, gaps[kTail], gaps[kResamples - 1 - kTail], (as_large + 1.0) / (kResamples + 1)};
+}
+
+}  // namespace dlm

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "data/dataset.h"
+
+// From a user's text to tokens and back, so that a prompt and its continuation join as one text would.
+namespace dlm {
+
+struct Prompt {
+  std::string text;  // as it was given
+  std::vector<Token> tokens;
+  bool holds_back_space = false;  // the text's last, which belongs to the next word's token
+  int64_t tokens_cut = 0;         // to fit the context
+
+  // The text that the tokens' continuation follows.
+  std::string lead() const { return text.substr(0, text.size() - (holds_back_space ? 1 : 0)); }
+};
+
+Prompt make_prompt(std::string text, bool conditional, const DataOptions& options, const Tokenizer& tokenizer,
+                   const Notice& notice);
+
+// The tokens of a prompt that a sample goes on from: none after a separator.
+std::span<const Token> continued(std::span<const Token> prompt, SpecialTokens special);
+
+// A sample's text, as it is spelt after its prompt's tokens.
+std::string decode_after(std::span<const Token> prompt, std::span<const Token> sample,
+                         const Tokenizer& tokenizer);
+
+}  // namespace dlm
