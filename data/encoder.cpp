@@ -89,7 +89,8 @@ void Encoder::close_shard() {
   writer_->finish();
   writer_.reset();
   if (stem_.empty()) {
-    shards_.emplace_back(spool_.finish(), "the tokenised text");
+    const bool is_on_disk = spool_.is_on_disk();
+    shards_.emplace_back(spool_.finish(), "the tokenised text", is_on_disk);
     spool_ = Spool(0);
   } else {
     file_->commit();

@@ -1,5 +1,6 @@
 #include "data/shard.h"
 
+#include <sys/mman.h>
 #include <zlib.h>
 
 #include <bit>
@@ -44,7 +45,8 @@ void store(const T& value, std::string& bytes) {
 
 }  // namespace
 
-Shard::Shard(MappedFile file, std::string name) : file_(std::move(file)), name_(std::move(name)) {
+Shard::Shard(MappedFile file, std::string name, bool is_on_disk)
+    : file_(std::move(file)), name_(std::move(name)), is_on_disk_(is_on_disk) {
   const std::string_view bytes = file_.bytes;
   if (!bytes.starts_with(kMagic)) throw InputError(concat(name_, ": not a shard"));
   if (bytes.size() < sizeof(Header) + sizeof(Footer)) fail("it is cut short");
@@ -95,9 +97,18 @@ std::vector<Token> Shard::bare_text(int64_t text, SpecialTokens special) const {
   return tokens;
 }
 
+void Shard::release() const {
+  if (is_on_disk_) madvise(const_cast<char*>(file_.bytes.data()), file_.bytes.size(), MADV_DONTNEED);
+}
+
 bool Shard::matches_checksum() const {
-  return checksum_ ==
-         crc32_z(0, reinterpret_cast<const Bytef*>(file_.bytes.data()), file_.bytes.size() - sizeof(Footer));
+  const std::string_view bytes = file_.bytes.substr(0, file_.bytes.size() - sizeof(Footer));
+  uint32_t checksum = 0;
+  for (size_t first = 0; first < bytes.size(); first += kPassBytes, release()) {
+    const std::string_view part = bytes.substr(first, kPassBytes);
+    checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(part.data()), part.size());
+  }
+  return checksum == checksum_;
 }
 
 void verify(std::span<const Shard> shards) {

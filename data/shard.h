@@ -19,7 +19,7 @@ namespace dlm {
 class Shard {
  public:
   // `name` is the place in messages. Any bytes are safe to give.
-  Shard(MappedFile file, std::string name);
+  Shard(MappedFile file, std::string name, bool is_on_disk = false);
 
   const std::string& name() const { return name_; }
   bool holds_pairs() const { return pairs_; }
@@ -35,6 +35,10 @@ class Shard {
   // A text's tokens, less those that frame a document.
   std::vector<Token> bare_text(int64_t text, SpecialTokens special) const;
 
+  // Lets the system take back the pages that have been read. A pass over the shard calls it every
+  // `kPassBytes`.
+  void release() const;
+  static constexpr size_t kPassBytes = size_t{8} << 20;
   // Reads every byte.
   bool matches_checksum() const;
   [[noreturn]] void fail(std::string_view cause) const;
@@ -45,7 +49,7 @@ class Shard {
   const char* index_ = nullptr;
   int64_t vocabulary_ = 0, texts_ = 0, tokens_ = 0;
   uint32_t checksum_ = 0;
-  bool pairs_ = false;
+  bool is_on_disk_, pairs_ = false;
 };
 
 // Throws unless each matches its checksum.

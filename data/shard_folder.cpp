@@ -50,7 +50,7 @@ std::vector<Shard> open_shards(const fs::path& folder, const std::vector<std::st
       throw InputError(
           concat((folder / kManifest).string(), ": \"", name, "\" is not a file of this folder"));
     }
-    const Shard& shard = shards.emplace_back(map_file(folder / name), folder / name);
+    const Shard& shard = shards.emplace_back(map_file(folder / name), folder / name, true);
     if (shard.vocabulary() != opened.tokenizer.size() || shard.holds_pairs() != opened.pairs) {
       throw InputError(concat(shard.name(), ": it was made with another tokenizer or for another folder"));
     }
@@ -137,7 +137,7 @@ ShardSummary write_shard_folder(const DataOptions& options, const std::string& f
 
   ShardProgress state;
   const TrainedTexts inherited;
-  const SplitReader reader(options, given, inherited, notice, [&] {
+  SplitReader reader(options, given, inherited, notice, [&] {
     ++state.records;
     progress(state);
   });

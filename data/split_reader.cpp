@@ -1,7 +1,6 @@
 #include "data/split_reader.h"
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 
 namespace dlm {
@@ -24,15 +23,17 @@ void store(const Record& record, Spool& spool) {
   put("");
 }
 
-void replay(std::string_view bytes, const Survey::Take& take) {
-  const auto next = [&bytes] {
+void replay(Spool& spool, const Survey::Take& take) {
+  const ReadBytes read = spool.reader();
+  int64_t left = spool.size();
+  const auto next = [&] {
     size_t size = 0;
-    std::memcpy(&size, bytes.data(), sizeof size);
-    std::string text(bytes.substr(sizeof size, size));
-    bytes.remove_prefix(sizeof size + size);
+    read(reinterpret_cast<char*>(&size), sizeof size);
+    std::string text(size, 0);
+    left -= static_cast<int64_t>(sizeof size + read(text.data(), size));
     return text;
   };
-  while (!bytes.empty()) {
+  while (left > 0) {
     Record record{next(), {}};
     for (std::string target = next(); !target.empty(); target = next())
       record.targets.push_back(std::move(target));
@@ -52,21 +53,19 @@ SplitReader::SplitReader(const DataOptions& options, const std::optional<Tokeniz
   if (!options.valid.empty()) files_.valid.clear();
   if (survey_.has_work()) {
     const bool has_pipe = std::ranges::any_of(files_.train, is_pipe);
-    Spool spool;
     read_files(files_.train, options_, notice, [&](const Record& record) {
       survey_.add(record);
-      if (has_pipe) store(record, spool);
+      if (has_pipe) store(record, piped_);
       on_record();
     });
-    piped_ = spool.finish();
   }
   tokenizer_ = survey_.finish();
 }
 
-void SplitReader::read(const Survey::Take& train, const Survey::Take& valid) const {
+void SplitReader::read(const Survey::Take& train, const Survey::Take& valid) {
   if (has_valid_files()) read_files(files_.valid, options_, notice_, valid);
   const auto divide = [&](Record record) { survey_.divide(std::move(record), train, valid); };
-  if (!piped_.bytes.empty()) return replay(piped_.bytes, divide);
+  if (piped_.size() > 0) return replay(piped_, divide);
   read_files(files_.train, options_, survey_.has_work() ? Notice() : notice_, divide);
 }
 

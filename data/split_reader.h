@@ -18,14 +18,14 @@ class SplitReader {
   const Tokenizer& tokenizer() const { return tokenizer_; }
   // Whether validation is the files that are named so. If the options name some, it is not read here.
   bool has_valid_files() const { return !files_.valid.empty(); }
-  void read(const Survey::Take& train, const Survey::Take& valid) const;
+  void read(const Survey::Take& train, const Survey::Take& valid);
 
  private:
   ReadOptions options_;
   Notice notice_;
   TrainingFiles files_;
   Survey survey_;
-  MappedFile piped_;
+  Spool piped_;
   Tokenizer tokenizer_;
 };
 

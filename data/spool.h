@@ -21,6 +21,7 @@ class Spool {
   void write(std::string_view bytes);
   int64_t size() const { return size_; }
   MappedFile finish();
+  bool is_on_disk() const { return file_ != nullptr; }
   // In place of finish: reads without mapping, so that memory does not grow.
   ReadBytes reader(int64_t offset = 0);
   int descriptor();  // of the file, to which the bytes then move

@@ -61,7 +61,7 @@ Tokenised tokenise_built_in(const DataOptions& options, std::optional<Tokenizer>
 
 Tokenised tokenise_files(const DataOptions& options, const std::optional<Tokenizer>& tokenizer,
                          const TrainedTexts& inherited, const Notice& notice) {
-  const SplitReader reader(options, tokenizer, inherited, notice);
+  SplitReader reader(options, tokenizer, inherited, notice);
   Encoder train(reader.tokenizer(), holds_pairs(options));
   HeldOutEncoder valid(reader.tokenizer(), holds_pairs(options));
   int64_t trained = 0, held = 0;

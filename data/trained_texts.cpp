@@ -53,7 +53,11 @@ void TrainedTexts::write_hashes(std::span<const Shard> shards, SpecialTokens spe
     keys.clear();
   };
   for (const Shard& shard : shards) {
-    for (int64_t text = 0; text < shard.texts(); ++text) {
+    for (int64_t text = 0, released = 0; text < shard.texts(); ++text) {
+      if ((shard.start(text) - released) * sizeof(Token) > Shard::kPassBytes) {
+        shard.release();
+        released = shard.start(text);
+      }
       const std::vector<uint64_t> hashes = prefix_hashes(shard.bare_text(text, special));
       if (shard.holds_pairs()) {
         const uint64_t target = prefix_hashes(shard.bare_text(++text, special)).back();
@@ -63,6 +67,7 @@ void TrainedTexts::write_hashes(std::span<const Shard> shards, SpecialTokens spe
       }
       if (keys.size() >= kBlockKeys) flush();
     }
+    shard.release();
   }
   flush();
 }

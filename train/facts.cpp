@@ -27,7 +27,7 @@ void add_files(Facts& facts, const char* name, const std::vector<std::string>& p
   for (size_t i = 0; i < paths.size(); ++i) {
     std::error_code unreadable;
     if (fs::is_regular_file(paths[i], unreadable))
-      facts[concat("input.", name, "_", i + 1)] = size_and_hash(map_file(paths[i]).bytes);
+      facts[concat("input.", name, "_", i + 1)] = size_and_hash_of_file(paths[i]);
   }
 }
 

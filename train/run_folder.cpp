@@ -7,12 +7,14 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "data/embeddings/files.h"
 #include "data/files.h"
 #include "data/json_log.h"
 #include "data/safetensors.h"
+#include "data/spool.h"
 
 namespace dlm {
 namespace {
@@ -26,11 +28,23 @@ bool exists(const std::string& path) {
   return fs::exists(path, unreadable);
 }
 
+std::string digest(const ReadBytes& read) {
+  std::string part(size_t{1} << 20, 0);
+  size_t size = 0;
+  uLong checksum = 0;
+  for (size_t count = 0; (count = read(part.data(), part.size())) > 0; size += count)
+    checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(part.data()), count);
+  return fmt::format("{} bytes with CRC-32 {:08x}", size, checksum);
+}
+
 }  // namespace
 
-std::string size_and_hash(std::string_view bytes) {
-  return fmt::format("{} bytes with CRC-32 {:08x}", bytes.size(),
-                     crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+std::string size_and_hash(std::string_view bytes) { return digest(reader_of(bytes)); }
+
+std::string size_and_hash_of_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  return digest(
+      [&](char* into, size_t size) { return file.read(into, static_cast<std::streamsize>(size)).gcount(); });
 }
 
 std::string size_and_hash(const EmbeddingTable& table) {
@@ -126,7 +140,7 @@ void RunFolder::expect_as_started(const std::string& fact, const std::string& fo
 Facts RunFolder::ties() const {
   Facts ties;
   for (const std::string& file : {tokenizer_path(), table_path()}) {
-    if (exists(file)) ties[fs::path(file).filename()] = size_and_hash(map_file(file).bytes);
+    if (exists(file)) ties[fs::path(file).filename()] = size_and_hash_of_file(file);
   }
   return ties;
 }

@@ -8,6 +8,7 @@
 namespace dlm {
 
 std::string size_and_hash(std::string_view bytes);
+std::string size_and_hash_of_file(const std::string& path);
 std::string size_and_hash(const EmbeddingTable& table);
 
 // The files of one run.

@@ -149,7 +149,7 @@ TEST_CASE("the first op that overflows is named, and none in a sound step") {
 
 TEST_CASE("the head and each block are complete, last first, while the backward pass goes on") {
   const Chain chain(1);
-  Trained trained(small_recipe({"train.steps=2", "model.tied=false"}), chain);
+  Trained trained(small_recipe({"train.steps=2", "model.tied=false", "train.micro_batch=0"}), chain);
   Parameters& parameters = trained.trainer.model().parameters();
   const auto gradient = [&](Parameters::Span span) {
     return read<float>(parameters.gradients().col_range(span.first, span.count));
