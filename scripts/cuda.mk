@@ -1,7 +1,7 @@
 # The CUDA back end, built when nvcc can compile a kernel that links with cuBLAS.
 #
 # CUDA=0: leave it out     CUDA=1: fail without it     NVCC=path     CUDA_ARCHS="80 90"
-# make cuda-report   compile for every supported generation, and fail on a register spill
+# make cuda-report   compile for every supported generation, and fail on a register spill or a wrong address space
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 CUDA ?= $(if $(SANITIZE),0)
 CUDA_SOURCES := $(sort $(wildcard engine/cuda/*.cu ops/*/*.cu))
@@ -29,23 +29,27 @@ ifneq ($(and $(CUDA_REQUIRED),$(if $(CUDA_FOUND),,missing)),)
   $(error No working CUDA Toolkit was found: set NVCC=/path/to/nvcc)
 endif
 
-machine_code = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=sm_$(arch))
+# Machine code, and PTX that later GPUs can compile. engine/cuda/discovery.cu counts on both.
+code_for = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=sm_$(arch) \
+                               -gencode arch=compute_$(arch),code=compute_$(arch))
 CUDA_SETTINGS := none
 ifneq ($(and $(CUDA_FOUND),$(if $(filter 0,$(CUDA)),,enabled)),)
-  # Machine code for this machine's GPUs. With none in sight, sm_80 and its PTX, which later GPUs can compile.
+  # For each of this machine's GPUs, the newest generation that it runs and nvcc knows. With none, sm_80.
   ifeq ($(CUDA_ARCHS),)
-    CUDA_ARCHS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
-                    tr -d . | grep -Ex '75|[89][0-9]|[0-9]{3}' | sort -un)
+    CUDA_ARCHS := $(shell for gpu in $$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
+                    tr -d . | grep -Ex '75|[89][0-9]|[0-9]{3}'); do $(NVCC) --list-gpu-arch | tr -d a-z_ | \
+                    awk -v gpu=$$gpu '$$1 <= gpu' | sort -n | tail -1; done | sort -un)
   endif
-  CUDA_TARGETS := $(or $(call machine_code,$(CUDA_ARCHS)),-arch=sm_80)
+  CUDA_TARGETS := $(call code_for,$(or $(CUDA_ARCHS),80))
   CUDA_SETTINGS := $(NVCC) $(CXX) $(CUDA_TARGETS) $(NVCCFLAGS)
   DEVICE_OBJECTS += $(call objects,$(CUDA_SOURCES))
   LIBS += $(CUDA_LIBS)
 endif
 
 # A change of Toolkit or architecture recompiles the kernels. Turning CUDA on or off links again.
+DEVICE_PROGRAMS := $(addprefix $(BUILD)/,dlm unit_tests cuda_tests smoothing_bench)
 $(shell mkdir -p $(BUILD); echo '$(CUDA_SETTINGS)' | cmp -s - $(BUILD)/cuda.settings || \
-  { echo '$(CUDA_SETTINGS)' > $(BUILD)/cuda.settings; rm -f $(BUILD)/dlm $(BUILD)/unit_tests; })
+  { echo '$(CUDA_SETTINGS)' > $(BUILD)/cuda.settings; rm -f $(DEVICE_PROGRAMS); })
 $(BUILD)/cuda.settings: ;
 
 NVCC_COMPILE = $(LAUNCHER) $(NVCC) $(NVCC_FLAGS) $(NVCCFLAGS) -MMD -MP -MF $(@:.o=.d) -c $< -o $@
@@ -64,16 +68,20 @@ $(BUILD)/cuda_tests: $(call objects,tests/main.cpp $(CUDA_TEST_SOURCES)) $(LIBRA
 # The report has objects and a program of its own, so it works beside any build, CUDA=0 included.
 REPORT_ARCHS ?= 75 80 90 120
 REPORT_OBJECTS := $(CUDA_SOURCES:%=$(BUILD)/obj/%.report.o)
+PLANTED_REPORT := $(BUILD)/obj/scripts/cuda_planted.cu.report.o
+# Uncompressed, the PTX can be read out of the objects.
+REPORT_FLAGS := -Xfatbin -compress=false -Xptxas -v
 
 $(BUILD)/report.settings: FORCE
-	@echo '$(NVCC) $(CXX) $(REPORT_ARCHS) $(NVCCFLAGS)' > $@.new; cmp -s $@.new $@ || cp $@.new $@; rm $@.new
+	@echo '$(NVCC) $(CXX) $(REPORT_ARCHS) $(REPORT_FLAGS) $(NVCCFLAGS)' > $@.new; cmp -s $@.new $@ || cp $@.new $@; rm $@.new
 
 # The device's own files hold no kernel worth the name, so one architecture does for them.
 $(filter $(BUILD)/obj/engine/%,$(REPORT_OBJECTS)): private override REPORT_ARCHS := $(firstword $(REPORT_ARCHS))
+$(PLANTED_REPORT): private override REPORT_ARCHS := 90
 $(BUILD)/obj/%.report.o: % $(BUILD)/report.settings
 	@mkdir -p $(@D)
 	@echo "  compile $< (sm $(REPORT_ARCHS))"
-	@$(NVCC_COMPILE) $(call machine_code,$(REPORT_ARCHS)) -Xptxas -v 2>$(@:.o=.log) || { cat $(@:.o=.log); exit 1; }
+	@$(NVCC_COMPILE) $(call code_for,$(REPORT_ARCHS)) $(REPORT_FLAGS) 2>$(@:.o=.log) || { cat $(@:.o=.log); exit 1; }
 
 $(BUILD)/cuda-report/dlm: private LIBS += $(CUDA_LIBS)
 $(BUILD)/cuda-report/dlm: $(CLI_OBJECTS) $(LIBRARY_OBJECTS) $(REPORT_OBJECTS) $(SIMD_OBJECTS)
@@ -81,5 +89,5 @@ $(BUILD)/cuda-report/dlm: $(CLI_OBJECTS) $(LIBRARY_OBJECTS) $(REPORT_OBJECTS) $(
 	@$(LINK)
 
 .PHONY: cuda-report
-cuda-report: $(BUILD)/cuda-report/dlm
-	@python3 scripts/cuda_report.py $< $(REPORT_OBJECTS:.o=.log)
+cuda-report: $(BUILD)/cuda-report/dlm $(PLANTED_REPORT)
+	@python3 -m scripts.cuda_report $< $(PLANTED_REPORT) $(REPORT_OBJECTS)

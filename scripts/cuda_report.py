@@ -1,7 +1,8 @@
-"""Tabulates what ptxas says of each kernel, and checks the program where it can see no GPU.
+"""Tabulates what ptxas says of each kernel, reads its PTX, and checks the program where it can see no GPU.
 
-usage: cuda_report.py PROGRAM LOG...
-Fails on a register spill, or on more static shared memory than every GPU has.
+usage: python -m scripts.cuda_report PROGRAM PLANTED OBJECT...
+Beside each object lies ptxas's log. Fails on a register spill, on more static shared memory than every GPU
+has, and on an address of the wrong space, after it has found those of PLANTED.
 """
 
 import os
@@ -10,6 +11,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+from scripts.ptx_spaces import faults_by_function, modules_in
 
 STATIC_SHARED_LIMIT = 48 << 10
 
@@ -66,6 +69,31 @@ def kernel_problems(kernels: list[Kernel]) -> list[str]:
     return problems
 
 
+def address_faults(objects: list[Path]) -> dict[str, list[str]]:
+    """For each function, over all its architectures."""
+    faults: dict[str, list[str]] = {}
+    for module in (module for path in objects for module in modules_in(path)):
+        for symbol, found in faults_by_function(module).items():
+            faults.setdefault(symbol, []).extend(found)
+    return faults
+
+
+def address_problems(objects: list[Path], kernels: list[Kernel]) -> list[str]:
+    faults = address_faults(objects)
+    faults |= {kernel.symbol: ["its PTX was not found"] for kernel in kernels if kernel.symbol not in faults}
+    names = readable_names(list(faults))
+    return [f"{names[symbol]}: {found[0]}" for symbol, found in faults.items() if found]
+
+
+def problems_with_planted(planted: Path) -> list[str]:
+    faults = address_faults([planted])
+    return [
+        f"the reader of PTX is wrong about the planted {name}"
+        for name in (kernel.symbol for kernel in read_kernels(planted.with_suffix(".log").read_text()))
+        if bool(faults.get(name)) != name.startswith("faulty")
+    ]
+
+
 def problems_without_a_gpu(program: str) -> list[str]:
     def run(*arguments: str) -> subprocess.CompletedProcess[str]:
         hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
@@ -81,11 +109,17 @@ def problems_without_a_gpu(program: str) -> list[str]:
     return problems
 
 
-def main(program: str, *logs: str) -> int:
-    kernels = [kernel for log in logs for kernel in read_kernels(Path(log).read_text())]
-    problems = kernel_problems(kernels) if kernels else ["ptxas reported no kernel"]
-    problems += problems_without_a_gpu(program)
-    print("\n".join(problems) or "No spills, static shared memory fits, and the program starts with no GPU.")
+def main(program: str, planted: str, *files: str) -> int:
+    objects = list(map(Path, files))
+    kernels = [kernel for path in objects for kernel in read_kernels(path.with_suffix(".log").read_text())]
+    if not kernels:
+        sys.exit("ptxas reported no kernel")
+    problems = kernel_problems(kernels) + problems_with_planted(Path(planted))
+    problems += address_problems(objects, kernels) + problems_without_a_gpu(program)
+    passed = (
+        "No spills, shared memory fits, addresses keep to their spaces, and the program starts with no GPU."
+    )
+    print("\n".join(problems) or passed)
     return 1 if problems else 0
 
 

@@ -58,4 +58,4 @@ $(BUILD)/emulate/dlm: $(call emulated,$(NCCL_SOURCE)) $(MPI_OBJECTS)
 PARALLEL_SETTINGS := $(if $(MPI_FOUND),$(MPI_WORDS)) $(and $(NCCL_FOUND),$(CUDA_TARGETS),$(NCCL_LIBS))
 $(shell echo '$(PARALLEL_SETTINGS)' | cmp -s - $(BUILD)/parallel.settings || { \
   echo '$(PARALLEL_SETTINGS)' > $(BUILD)/parallel.settings; \
-  rm -f $(BUILD)/dlm $(BUILD)/emulate/dlm $(call objects,engine/mpi/mpi.cpp); })
+  rm -f $(DEVICE_PROGRAMS) $(EMULATED_PROGRAMS) $(call objects,engine/mpi/mpi.cpp); })
