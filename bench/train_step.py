@@ -1,18 +1,22 @@
 """Times a training step beside the PyTorch twin: the same recipe, shapes and precision, taking turns.
 
 The twin gets its best: rows that need no padding, batches laid out beforehand, a tuned allocator, fused
-AdamW, and whichever of its attentions is fastest, eager or compiled. Our time includes laying out each batch.
+AdamW, and whichever of its attentions is fastest, eager or with the whole loss compiled. Our time includes
+laying out each batch.
 """
 
 import random
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import flex_attention as flex
 
 from bench.harness import (
     Line,
@@ -20,64 +24,82 @@ from bench.harness import (
     Workload,
     fastest,
     full_size,
-    keep_freed_memory,
-    parser_for,
-    print_table,
     rounds,
     seconds_of,
     take_turns,
     tiny,
 )
-from bench.twins import twin_of, use_attention
+from bench.twins import AnyTwin, twin_of, use_attention
 from tests.twin.layout import Layout, Row
 from tests.twin.methods import Twin
-from tests.twin.network import Attention
+from tests.twin.streams import Purpose, Stream
 
 
-def flex_attention() -> Attention:
-    from torch.nn.attention import flex_attention as flex
+def flex_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
+    return flex.flex_attention(q, k, v, block_mask=layout.block_mask)
 
-    masks: dict[int, flex.BlockMask] = {}
 
-    @torch.compiler.disable
-    def block_mask(layout: Layout) -> flex.BlockMask:
-        if id(layout) not in masks:
-            rows, length = layout.padded.shape
-            masks[id(layout)] = flex.create_block_mask(
-                layout.sees, rows, None, length, length, layout.mask.device
-            )
-        return masks[id(layout)]
+def add_block_mask(layout: Layout) -> None:
+    def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return layout.sees(batch, head, query, key)  # FlexAttention would count a method's `self`
 
-    return lambda q, k, v, layout: flex.flex_attention(q, k, v, block_mask=block_mask(layout))
+    rows, length = layout.padded.shape
+    layout.block_mask = flex.create_block_mask(sees, rows, None, length, length, layout.mask.device)
+
+
+def typical_step(twin: AnyTwin, rows: int) -> int:
+    """One at which as many of the rows are self-conditioned as on average."""
+    assert isinstance(twin, Twin)
+    share = twin.clock["self_conditioning"]
+
+    def excess(step: int) -> float:
+        draws = Stream(twin.train["seed"], Purpose.SELF_CONDITIONING, step).uniform(range(rows))
+        return abs(int((draws < share).sum()) - share * rows)
+
+    return min(range(100), key=excess)
 
 
 class TwinTrainer:
-    """Trains on the steps that `dlm profile` times, 1 to `steps`, so it draws the same coins."""
+    """Trains on the steps that `dlm profile` times, 1 to `steps`, so it draws the same coins.
 
-    def __init__(self, workload: Workload, options: Options, steps: int) -> None:
-        self.twin = twin = twin_of(workload, options)
+    Given `micro_batch`, a step repeats one typical micro-batch instead, so that no shape ever changes.
+    """
+
+    def __init__(self, twin: AnyTwin, workload: Workload, steps: int, micro_batch: int = 0) -> None:
+        self.twin = twin
         self.train = twin.train if isinstance(twin, Twin) else twin.recipe["train"]
         self.rate = (twin.network.config if isinstance(twin, Twin) else twin.network.model)["dropout"]
         self.optimizer, self.weights = twin.optimizer(fused=True), list(twin.weights.values())
         self.average = [weight.detach().clone() for weight in self.weights]
         draw, length = random.Random(0), workload.prompt + workload.target
-        texts = (draw.choices(range(workload.vocabulary), k=length) for _ in range(self.train["batch"]))
+        texts = (
+            draw.choices(range(workload.vocabulary), k=length)
+            for _ in range(micro_batch or self.train["batch"])
+        )
         rows = [Row(number, tokens, workload.prompt) for number, tokens in enumerate(texts)]
-        self.batches: list[Any] = [twin.training_batch(rows, step) for step in range(1, steps + 1)]
-        self.tokens = steps * len(rows) * workload.target
-        self.precision, self.eager = self.train["precision"], twin.network.forward
+        numbers = [typical_step(twin, len(rows))] * steps if micro_batch else range(1, steps + 1)
+        self.batches: list[Any] = [twin.training_batch(rows, step) for step in numbers]
+        self.micro_batches = self.train["batch"] // len(rows)
+        self.tokens = steps * self.micro_batches * len(rows) * workload.target
+        self.precision = self.train["precision"]
 
-    def gradients(self, batch: Any) -> None:
-        def dropout(x: torch.Tensor, *_: object) -> torch.Tensor:
-            return F.dropout(x, self.rate)
+    def dropout(self, x: Tensor, *_: object) -> Tensor:
+        return F.dropout(x, self.rate)
 
+    def loss(self, batch: Any) -> Tensor:
+        if isinstance(self.twin, Twin):
+            return torch.stack(list(self.twin.losses(batch, 1, self.dropout).values())).sum()
+        return self.twin.loss(batch, self.dropout)
+
+    def gradients(self, batch: Any, loss: Callable[[Any], Tensor]) -> None:
         self.optimizer.zero_grad()
-        with torch.autocast(self.twin.device, torch.bfloat16, enabled=self.precision == "bf16"):
-            if isinstance(self.twin, Twin):
-                loss = torch.stack(list(self.twin.losses(batch, 1, dropout).values())).sum()
-            else:
-                loss = self.twin.loss(batch, dropout)
-        loss.backward()
+        for _ in range(self.micro_batches):
+            # The schedule's few numbers take second derivatives, which torch.compile cannot.
+            if isinstance(self.twin, Twin) and self.twin.is_clock:
+                batch = replace(batch, levels=self.twin.schedule(batch.layout.times))
+            with torch.autocast(self.twin.device, torch.bfloat16, enabled=self.precision == "bf16"):
+                mean = loss(batch) / self.micro_batches
+            mean.backward()
 
     def update(self) -> None:
         if isinstance(self.twin, Twin):
@@ -88,9 +110,9 @@ class TwinTrainer:
         with torch.no_grad():
             torch._foreach_lerp_(self.average, self.weights, 1 - self.train["ema"])
 
-    def run(self) -> None:
+    def run(self, loss: Callable[[Any], Tensor]) -> None:
         for batch in self.batches:
-            self.gradients(batch)
+            self.gradients(batch, loss)
             self.update()
         if self.twin.device == "cuda":
             torch.cuda.synchronize()
@@ -99,7 +121,7 @@ class TwinTrainer:
         """The most that tensors hold at once, with the leaner attention and no allocator's waste."""
         use_attention(self.twin, fused=True)
         with torch.profiler.profile(profile_memory=True) as profiler:
-            self.gradients(self.batches[0])
+            self.gradients(self.batches[0], self.loss)
         self.update()
         events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
         changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
@@ -108,17 +130,19 @@ class TwinTrainer:
             kept + (0 if isinstance(self.twin, Twin) else self.twin.table.nbytes) + max(accumulate(changes))
         )
 
-    def variant(self, fused: bool, compiled: bool) -> Callable[[], float]:
+    def variant(self, fused: bool, compiled: bool, flexible: bool = False) -> Callable[[], float]:
         """Returns a function that trains for a turn, and gives its tokens a second."""
-        twin, forward = self.twin, torch.compile(self.eager, dynamic=True) if compiled else self.eager
-        flex = flex_attention() if compiled and twin.device == "cuda" else None
+        twin = self.twin
+        loss = torch.compile(self.loss, dynamic=len(self.batches) > 1) if compiled else self.loss
+        for batch in self.batches if flexible else []:
+            for layout in filter(None, (batch.layout, batch.first)):
+                add_block_mask(layout)
 
         def turn() -> float:
             use_attention(twin, fused)
-            if flex and isinstance(twin, Twin):
-                twin.network.attention = flex
-            twin.network.forward = forward  # type: ignore[method-assign]
-            return self.tokens / seconds_of(self.run)
+            if flexible and isinstance(twin, Twin):
+                twin.network.attention = flex_attention
+            return self.tokens / seconds_of(partial(self.run, loss))
 
         if compiled:
             torch.compiler.reset()
@@ -129,14 +153,16 @@ class TwinTrainer:
 def compare(workload: Workload, options: Options, is_full_size: bool) -> Iterator[Line]:
     steps = options.steps or (1 if is_full_size else 12)
     workload = workload.changed(f"train.batch={options.batch}" if options.batch else "")
-    peer = TwinTrainer(workload, options, steps)
+    peer = TwinTrainer(twin_of(workload, options), workload, steps)
     peer_bytes = peer.first_step_bytes()
     peers = {
         f"PyTorch, {kind} attention": peer.variant(kind == "fused", False) for kind in ("plain", "fused")
     }
     if not (options.eager or options.quick):
         try:
-            peers["PyTorch, compiled"] = peer.variant(False, True)
+            peers["PyTorch, compiled"] = peer.variant(
+                False, True, peer.twin.device == "cuda" and not workload.is_smoothie
+            )
         except RuntimeError as error:
             print(f"torch.compile did not run: {str(error).splitlines()[0]}", file=sys.stderr)
     profile = partial(workload.profile, options, "--repeats", steps, *["--no-peaks"] * (not is_full_size))
@@ -170,18 +196,3 @@ def full_clock_step(options: Options) -> Iterator[Line]:
 
 def full_smoothie_step(options: Options) -> Iterator[Line]:
     return compare(full_size("smoothie", options), options, True)
-
-
-def main() -> None:
-    """One ClockDLM step alone, as `make gpu-check` runs it."""
-    parser = parser_for(__doc__)
-    parser.add_argument("--size", choices=["tiny", "full"], default="tiny")
-    options = parser.parse_args()
-    keep_freed_memory()
-    print_table(
-        full_clock_step(options) if options.size == "full" else compare(tiny("clock"), options, False)
-    )
-
-
-if __name__ == "__main__":
-    main()

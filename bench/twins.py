@@ -3,7 +3,6 @@
 import json
 import re
 import tempfile
-import tomllib
 from pathlib import Path
 
 import torch
@@ -13,7 +12,7 @@ from safetensors.torch import load_file
 from bench.harness import Options, Workload, output_of
 from tests.twin import network, smoothie_network
 from tests.twin.methods import Twin
-from tests.twin.run import Run
+from tests.twin.recipe import parse_recipe
 from tests.twin.smoothie import SmoothieTwin
 
 AnyTwin = Twin | SmoothieTwin
@@ -25,9 +24,9 @@ def twin_of(workload: Workload, options: Options) -> AnyTwin:
     torch.set_flush_denormal(True)
     torch.set_num_threads(options.threads)
     settings = dict(setting.split("=") for setting in workload.settings.split())
-    small = "train.batch=1 train.samples=0 data.valid_share=0" + " model.layers=1" * (
-        "model.layers" in settings
-    )
+    own = parse_recipe(output_of(options.dlm, "recipes", workload.recipe))
+    repeats_a_layer = "model.layers" in settings or not workload.is_smoothie
+    small = "train.batch=1 train.samples=0 data.valid_share=0" + " model.layers=1" * repeats_a_layer
     with tempfile.TemporaryDirectory() as scratch:
         data, folder = Path(scratch, "data.jsonl"), Path(scratch, "run")
         data.write_text("".join(json.dumps({"a": f"from {i}", "b": f"on to {i}"}) + "\n" for i in range(400)))
@@ -40,14 +39,14 @@ def twin_of(workload: Workload, options: Options) -> AnyTwin:
             *workload.changed(small).set_flags(),
         ]
         output_of(options.dlm, "train", workload.recipe, "--out", folder, *flags)
-        recipe, weights = Run(folder).recipe, load_file(folder / "model.safetensors")
+        recipe = parse_recipe((folder / "recipe.toml").read_text())
+        weights = load_file(folder / "model.safetensors")
         table = folder / "embeddings.safetensors"
         width = load_file(table)["embeddings"].shape[1] if table.exists() else 0
 
-    own = tomllib.loads(output_of(options.dlm, "recipes", workload.recipe))
     recipe["train"]["batch"] = int(settings.get("train.batch", own["train"]["batch"]))
-    if "model.layers" in settings:
-        recipe["model"]["layers"] = int(settings["model.layers"])
+    if repeats_a_layer:
+        recipe["model"]["layers"] = int(settings.get("model.layers", own["model"]["layers"]))
         for name in [name for name in weights if name.startswith("blocks.0.")]:
             weights |= {re.sub(r"\d+", str(i), name): weights[name] for i in range(recipe["model"]["layers"])}
     tokens, device = torch.arange(workload.vocabulary), options.device.split(":")[0]

@@ -1,6 +1,7 @@
 """Rows of clean tokens and noisy latents, packed for the linear layers and padded for attention."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -64,6 +65,7 @@ class Layout:
         self.packed = self.is_real.flatten().nonzero()[:, 0]
         self.padded_facts = group_of[self.padded], self.position[self.padded], prefix[self.padded]
         batch = torch.arange(len(rows), device=device)[:, None, None]
+        self.block_mask: Any = None  # the same for FlexAttention, where that is used
         self.mask = self.sees(batch, batch, columns[:, None], columns)[:, None]
 
     def sees(

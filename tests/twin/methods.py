@@ -26,6 +26,7 @@ class Noised:
     first_latents: Tensor
     reconstructs: Tensor  # these two for each latent
     is_scored: Tensor
+    levels: tuple[Tensor, Tensor, Tensor] | None = None  # the schedule at its times, if that is known
 
 
 def alpha_and_sigma(gamma: Tensor) -> tuple[Tensor, Tensor]:
@@ -167,7 +168,7 @@ class Twin:
     def terms(self, batch: Noised, dropout: Dropout | None = None, fade: float = 1) -> dict[str, Tensor]:
         """Each term for each token that it applies to."""
         layout = batch.layout
-        gamma, snr_slope, log_slope = self.schedule(layout.times)
+        gamma, snr_slope, log_slope = batch.levels or self.schedule(layout.times)
         e = F.embedding(layout.targets, self.table())
         alpha, sigma = alpha_and_sigma(gamma)
         z, previous = alpha * e + sigma * batch.noise, torch.zeros_like(e)

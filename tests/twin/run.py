@@ -1,24 +1,26 @@
 """A run folder, read with the standard packages alone."""
 
 import json
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file
-from tokenizers import Tokenizer
 
 from tests.twin.layout import Row
 from tests.twin.masked import MaskedTwin
 from tests.twin.methods import Twin
+from tests.twin.recipe import parse_recipe
 from tests.twin.streams import scheduled_row
 
 
 class Run:
     def __init__(self, folder: Path) -> None:
+        from tokenizers import Tokenizer  # here, since the benchmarks do without it
+
         self.folder = folder
-        self.recipe = tomllib.loads((folder / "recipe.toml").read_text())
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+        self.recipe = parse_recipe((folder / "recipe.toml").read_text())
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0 on
         added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
         self.begin, self.separator, self.end = (token["id"] for token in added)
 
