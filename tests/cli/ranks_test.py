@@ -32,10 +32,11 @@ ROOT = Path(__file__).resolve().parents[2]
 TINY = sets(
     "model.layers=2 model.width=32 model.heads=2 data.vocabulary=300 data.valid_share=0.3 train.batch=9"
     " train.micro_batch=2 train.warmup=2 train.log_every=1 train.valid_every=4 train.samples=1"
-    " sample.max_tokens=4 clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
+    " sample.max_tokens=4"
 )
+CLOCK = "clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
 METHODS = {
-    "clock": ["clock-tiny", *sets("model.condition=16 model.tied=false")],
+    "clock": ["clock-tiny", *sets(CLOCK, "model.condition=16 model.tied=false")],
     "ar": ["ar-tiny", *sets("model.network=qwen3 train.precision=fp32")],
     "bd3lm": ["bd3lm-tiny"],
 }

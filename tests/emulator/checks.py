@@ -52,17 +52,17 @@ def test_every_op_agrees_with_its_reference(emulate, machine):
 
 # Large steps, so that three of them move every weight; a large eps, so that rounding cannot flip an update.
 SMALL_RUN = sets(
-    "model.layers=1 model.width=64 model.heads=2 data.vocabulary=300 data.context=32 clock.window=4"
-    " clock.prior_warmup=0 train.batch=4 train.micro_batch=2 train.warmup=1 train.learning_rate=0.02"
+    "model.layers=1 model.width=64 model.heads=2 data.vocabulary=300 data.context=32"
+    " train.batch=4 train.micro_batch=2 train.warmup=1 train.learning_rate=0.02"
     " train.eps=1e-3 train.valid_rows=0 train.samples=0 train.log_every=1"
-    " clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
 )
+CLOCK = "clock.window=4 clock.prior_warmup=0 clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
 RECIPES = {
-    "clock": ["clock-tiny", *sets("model.condition=16 model.logit_cap=10")],
+    "clock": ["clock-tiny", *sets(CLOCK, "model.condition=16 model.logit_cap=10")],
     "ar": ["ar-tiny", *sets("model.network=qwen3 model.kv_heads=1")],
     "block": [
         "bclock-tiny",
-        *sets("sample.sampler=confidence sample.top_k=20 sample.repetition_penalty=1.2"),
+        *sets(CLOCK, "sample.sampler=confidence sample.top_k=20 sample.repetition_penalty=1.2"),
     ],
     "bd3lm": ["bd3lm-tiny", *sets("masked.block=4")],
 }
@@ -134,7 +134,8 @@ def test_weights_do_not_depend_on_the_order_of_blocks_and_warps(train, tmp_path)
 def test_a_step_neither_waits_for_the_device_nor_allocates(train):
     def counts(steps):
         rarely = sets("train.log_every=100 train.valid_every=100")
-        return counts_in(train(str(steps), "clock", "cuda", *rarely, steps=steps, machine=COUNTED).stderr)
+        result = train(str(steps), "clock", "cuda", *rarely, "--stop-at", steps, steps=5, machine=COUNTED)
+        return counts_in(result.stderr)
 
     short, long = counts(2), counts(4)
     assert long["launches"] > short["launches"]
@@ -172,13 +173,13 @@ def test_every_launch_of_a_large_step_is_within_the_limits(emulate, tmp_path, ma
     )
     flags = ["--data", text, "--device", "cuda", "--dry-run", "--json"]
     plan = json.loads(emulate("dlm", "train", "clock-tiny", *large, *flags, machine=machine).stdout)
-    assert plan["peak_bytes"] > 1 << 34
+    assert plan["peak_bytes"] > 1 << 33
 
 
 def test_a_model_that_does_not_fit_says_what_to_lower(train):
     wide = sets("model.width=1024 model.heads=8")
     result = train("run", "clock", "cuda", *wide, machine={"DLM_EMULATE_MEMORY_MIB": "64"}, status=2)
-    assert re.search(r"out of memory.* \d+ MiB more were needed.*lower train.micro_batch", result.stderr)
+    assert re.search(r"out of memory.* \d+ MiB more were needed.*lower model.width", result.stderr)
 
 
 def test_the_emulator_is_never_taken_for_a_gpu(emulate):

@@ -10,10 +10,14 @@ from tests.jobs import children_of, finish, outcome, run, sets, skip_without_mpi
 
 GPUS = {"DLM_EMULATE_GPUS": "3"}
 TINY = sets(
-    "model.layers=2 model.width=16 model.heads=1 model.tied=false clock.window=2 data.vocabulary=270"
+    "model.layers=2 model.width=16 model.heads=1 model.tied=false data.vocabulary=270"
     " train.batch=4 train.micro_batch=1 train.warmup=1 train.valid_every=100 train.valid_rows=2"
-    " train.samples=0 train.precision=fp32 clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"
+    " train.samples=0 train.precision=fp32"
 )
+RECIPES = {
+    "ar-tiny": [],
+    "clock-tiny": sets("clock.window=2 clock.self_conditioning=0.25 train.schedule_learning_rate=0.01"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +32,8 @@ def training(program, tmp_path_factory):
 
     def command(folder, gpus=None, recipe="ar-tiny", steps=2):
         place = ["--device", "cuda", "--threads", 1, *(["--gpus", gpus] if gpus else [])]
-        return [program, "train", recipe, "--data", text, *TINY, "--steps", steps, "--out", folder, *place]
+        model = [recipe, *TINY, *RECIPES[recipe]]
+        return [program, "train", *model, "--data", text, "--steps", steps, "--out", folder, *place]
 
     return command
 
@@ -96,7 +101,8 @@ def test_the_fp32_sum_is_close_but_does_not_repeat(training, alone, tmp_path):
 
 def test_a_step_on_several_gpus_does_not_wait_for_them(training, tmp_path):
     def stalls(steps):
-        _, errors = run(*training(tmp_path / str(steps), 2, steps=steps), **GPUS, DLM_EMULATE_STATISTICS="1")
+        command = [*training(tmp_path / str(steps), 2, steps=5), "--stop-at", steps]
+        _, errors = run(*command, **GPUS, DLM_EMULATE_STATISTICS="1")
         return sorted(re.findall(r"(\d+) stalls", errors))
 
     assert stalls(2) == stalls(4) != []
