@@ -1,7 +1,7 @@
 # make gpu-check    on a machine with a GPU: every check and benchmark, into build/gpu-report.md
 # make gpu-bundle   the same as one folder, for a GPU machine that cannot build it (set CUDA_ARCHS)
 #
-# With EMULATED=1 either one is rehearsed on the emulator.
+# STAGES="ops step" runs only those. With EMULATED=1 either one is rehearsed on the emulator.
 CHECKED_PROGRAMS := $(addprefix $(BUILD)/,$(if $(EMULATED),emulate/dlm emulate/unit_tests,dlm cuda_tests))
 BUNDLE := $(BUILD)/gpu-bundle
 # Every Linux has the first of these, and every CUDA machine has cuBLAS, which is far too large to carry.
@@ -14,12 +14,13 @@ endif
 .PHONY: gpu-check gpu-bundle
 # It downloads nothing, so it takes this machine's Python, with PyTorch if that has it.
 gpu-check: $(CHECKED_PROGRAMS)
-	$(if $(VENV),python3,$(PYTHON)) scripts/gpu_check.py --dlm $< --tests $(word 2,$^) --out $(BUILD)/gpu-report.md
+	$(if $(VENV),python3,$(PYTHON)) scripts/gpu_check.py --dlm $< --tests $(word 2,$^) --out $(BUILD)/gpu-report.md \
+	  $(STAGES)
 
 gpu-bundle: $(CHECKED_PROGRAMS)
 	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/lib
 	strip $< -o $(BUNDLE)/dlm
 	strip $(word 2,$^) -o $(BUNDLE)/cuda_tests
 	@cp -L $$(ldd $^ | awk '$$2 == "=>" { print $$3 }' | grep -Ev '$(NOT_BUNDLED)' | sort -u) $(BUNDLE)/lib
-	@cp --parents scripts/gpu_check.py $$(find bench tests -name '*.py') $(BUNDLE)
+	@cp --parents scripts/gpu_*.py $$(find bench tests -name '*.py') $(BUNDLE)
 	@echo "$$(du -sh $(BUNDLE)): copy it over, and there run python3 gpu-bundle/scripts/gpu_check.py"
