@@ -23,6 +23,8 @@ inline Split held_out(TrainedRun& run, const DataFlags& flags) {
                          ? "this model was trained on pairs: name the columns with --source and --target"
                          : "this model was trained on plain text: leave out --source");
   }
+  if (flags.has_files())
+    expect_known(*split.rows, run.tokenizer, run.model->text().embeddings.get(), data.files.front());
   return split;
 }
 

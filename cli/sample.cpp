@@ -72,6 +72,7 @@ class SampleCommand : public Command {
   // All the lines that have arrived are answered together, before any more are waited for.
   void answer_input() {
     if (input_.empty()) throw InputError("this model rewrites an input: give --prompt TEXT or --input FILE");
+    constexpr int64_t kMostWaiting = 128;  // batches
     const std::string name = input_ == "-" ? "standard input" : input_;
     const ReadOptions& trained = run_.recipe.data.read;
     ReadOptions options{.targets = trained.targets, .header = trained.header, .quoting = trained.quoting};
@@ -87,6 +88,8 @@ class SampleCommand : public Command {
         [&](Record record, bool is_line) {
           if (is_line && column_) throw InputError(concat(name, ": plain text has no column for --source"));
           prompts.push_back(std::move(record.targets.front()));
+          if (input_ == "-" && std::ssize(prompts) >= kMostWaiting * run_.batch)
+            answer();  // a pipe may never pause
         },
         answer);
     answer();

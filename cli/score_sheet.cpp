@@ -24,8 +24,9 @@ void ScoreSheet::add(const std::vector<Score>& scores, const std::vector<Score>&
       const auto other = std::ranges::find(others, score.key, &Score::key);
       if (other == others.end() || score.basis.empty() || other->basis != score.basis) return std::nullopt;
       const int64_t examples = score.statistics.examples();
-      if (examples < kFewestPaired || other->statistics.examples() != examples) return Rival{other->value};
-      return Rival{other->value, paired_bootstrap(score.statistics, other->statistics)};
+      if (examples < kFewestPaired || other->statistics.examples() != examples)
+        return Rival{other->value, other->is_bound};
+      return Rival{other->value, other->is_bound, paired_bootstrap(score.statistics, other->statistics)};
     };
     Entry& entry = entries_.emplace_back(Entry{score, rival_in(copied), rival_in(baseline)});
     if (!score.error && score.statistics.examples() > 1)
@@ -42,6 +43,7 @@ void ScoreSheet::add_to(JsonLine& line) const {
     if (!score.basis.empty()) line.text(key + "_basis", score.basis);
     for (const auto& [name, rival] : {std::pair{"copy", copied}, {"baseline", baseline}}) {
       if (rival) line.number(concat(name, "_", key), rival->value);
+      if (rival && rival->is_bound) line.boolean(concat(name, "_", key, "_is_bound"), true);
       if (!rival || !rival->gain) continue;
       const std::string gain = concat(key, "_over_", name);
       line.number(gain, rival->gain->value)
@@ -62,7 +64,8 @@ std::string ScoreSheet::text(int key_width) const {
                         score.protocol);
     for (const auto& [name, rival] : {std::pair{"copying", copied}, {"baseline", baseline}}) {
       if (!rival) continue;
-      text += fmt::format("{:{}} {:>8}", concat("  ", name), key_width, spelt(score, rival->value));
+      text += fmt::format("{:{}} {:>8}", concat("  ", name), key_width,
+                          (rival->is_bound ? "≤ " : "") + spelt(score, rival->value));
       if (const std::optional<Difference>& gain = rival->gain) {
         text += fmt::format("{:11}difference {}, 95% from {} to {}, p = {:.3f}", "",
                             spelt(score, gain->value, true), spelt(score, gain->low, true),

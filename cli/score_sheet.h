@@ -19,6 +19,7 @@ class ScoreSheet {
  private:
   struct Rival {
     double value;
+    bool is_bound;
     std::optional<Difference> gain;
   };
   struct Entry {

@@ -123,7 +123,7 @@ std::vector<Score> likelihood_scores(const Model& model, const Tokenizer& tokeni
   std::vector<Score> scores{
       {"perplexity", result.value(),
        concat(how, ", over ", result.tokens, " target and end tokens in ", in_rows, is_bound ? drawn : ""),
-       of_tokens, sizes.by_tokens, result.value() * result.standard_error}};
+       of_tokens, sizes.by_tokens, result.value() * result.standard_error, is_bound}};
   if (const std::optional<Perplexity> exact =
           measure_next_token(model, *split.rows, rows, options.batch, ranks)) {
     fields.number("next_token_nats", exact->per_token.total());
@@ -136,7 +136,7 @@ std::vector<Score> likelihood_scores(const Model& model, const Tokenizer& tokeni
     scores.push_back({"bits_per_byte", nats.total() * per_byte,
                       concat(is_bound ? "an upper bound" : "exact", ", over the ", sizes.bytes,
                              " bytes of UTF-8 that those targets decode to"),
-                      of_bytes, sizes.by_bytes, result.standard_error * per_byte});
+                      of_bytes, sizes.by_bytes, result.standard_error * per_byte, is_bound});
   }
   return scores;
 }

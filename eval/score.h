@@ -31,6 +31,7 @@ struct Score {
   std::string basis;
   Statistics statistics;        // empty if the score is no function of sums over examples
   std::optional<double> error;  // its standard error, where that is not the bootstrap's
+  bool is_bound = false;
 };
 
 // From resampling the examples (Koehn, 2004), of which there must be two or more.

@@ -33,26 +33,33 @@ function withError(line, key) {
   return `${isBound ? "≤ " : ""}${figure(line[key])}${error > 0 ? ` ± ${figure(Number(error.toPrecision(2)))}` : ""}`;
 }
 
-// A row for each score and basis, with each run's best beside copying's.
+// A run's best line for a score. A likelihood is the latest of its weights, since the lowest would be a lucky seed's.
+function bestCell(lines, key) {
+  const rivals = key in LIKELIHOODS ? [...new Map(lines.map((line) => [line.weights_hash, line])).values()] : lines;
+  const [line] = rivals.sort((a, b) => (key in LIKELIHOODS ? a[key] - b[key] : b[key] - a[key]));
+  const remarks = line && [rivals.length > 1 && `best of ${rivals.length}`, caveatsOf(line)].filter(Boolean).join("; ");
+  return line && html("span", {}, withError(line, key), remarks && html("div", { class: "soft small remark" }, remarks));
+}
+
+// A table for each test set, with a row for each score and basis, and each run's best beside copying's.
 function bestScores(runs) {
   const recorded = savedLines(runs).filter(({ line }) => line.data_hash);
-  const rows = Object.entries({ ...LIKELIHOODS, ...QUALITIES }).flatMap(([key, name]) => {
-    const usable = recorded.filter(({ line }) => Number.isFinite(line[key]));
-    return distinct(usable.map((one) => basisOf(one, key))).map((basis) => {
-      const alike = usable.filter((one) => basisOf(one, key) === basis), first = alike[0].line;
-      const best = (run) => {
-        const own = alike.filter((one) => one.run === run && !isCopy(one.line)).map(({ line }) => line);
-        const [line] = own.sort((a, b) => (key in LIKELIHOODS ? a[key] - b[key] : b[key] - a[key]));
-        return line && html("div", {}, withError(line, key), own.length > 1 && note(`best of ${own.length}`),
-          caveatsOf(line) && note(caveatsOf(line)));
-      };
-      const copied = alike.map(({ line }) => (isCopy(line) ? line[key] : line[`copy_${key}`])).find(Number.isFinite);
-      return [name, html("div", {}, html("bdi", {}, dataOf(first)), note(variantOf(first, key))), ...runs.map(best), copied];
+  return distinct(recorded.map(({ line }) => line.data_hash)).map((hash) => {
+    const members = recorded.filter(({ line }) => line.data_hash === hash), scored = distinct(members.map(({ run }) => run));
+    const rows = Object.entries({ ...LIKELIHOODS, ...QUALITIES }).flatMap(([key, name]) => {
+      const usable = members.filter(({ line }) => Number.isFinite(line[key]));
+      return distinct(usable.map((one) => basisOf(one, key))).map((basis) => {
+        const alike = usable.filter((one) => basisOf(one, key) === basis);
+        const own = (run) => alike.filter((one) => one.run === run && !isCopy(one.line)).map(({ line }) => line);
+        const copied = alike.map(({ line }) => (isCopy(line) ? line[key] : line[`copy_${key}`])).find(Number.isFinite);
+        return [html("span", {}, name, html("div", { class: "soft small remark" }, variantOf(alike[0].line, key))),
+          ...scored.map((run) => bestCell(own(run), key)), copied];
+      });
     });
+    const width = scored.length + (rows.some((row) => row.at(-1) !== undefined) ? 2 : 1);
+    return rows.length > 0 && card(`The best saved scores: ${dataOf(members[0].line)}`,
+      table(["score", ...scored.map(nameOf), "copying"].slice(0, width), rows.map((row) => row.slice(0, width))));
   });
-  const width = runs.length + (rows.some((row) => row.at(-1) !== undefined) ? 3 : 2);
-  return rows.length > 0 && card("The best saved scores, on equal data and protocols",
-    table(["score", "measured on", ...runs.map(nameOf), "copying"].slice(0, width), rows.map((row) => row.slice(0, width))));
 }
 
 // Runs whose validation figure is of the same thing, and the words that tell such groups apart.
@@ -139,12 +146,12 @@ function quality(runs) {
   // A chart holds one basis. Lines that record none are kept apart by run, and by what their protocols say.
   const chartOf = ({ run, line }, key) => line[`${key}_basis`] ??
     JSON.stringify([run.name, line.scored_bytes, line.loss, String(line.nfe_protocol).match(/\d+/), key === "bleu" && String(line.bleu_protocol).slice(0, 30)]);
-  const charts = present(QUALITIES).flatMap((key) => {
+  const chartsOf = (key) => {
     const usable = lines.filter(({ line }) => Number.isFinite(line[key]) && !isCopy(line));
-    const names = distinct(usable.map((one) => chartOf(one, key)));
-    return names.map((name, i) =>
-      ({ key, members: usable.filter((one) => chartOf(one, key) === name), suffix: names.length > 1 ? ` ${i + 1}` : "" }));
-  });
+    return distinct(usable.map((one) => chartOf(one, key)))
+      .map((name) => ({ key, members: usable.filter((one) => chartOf(one, key) === name) }));
+  };
+  const charted = Object.keys(QUALITIES).filter((key) => chartsOf(key).length > 0);
   // A line joins the settings of one sampler, on the same weights, seed and batch.
   const seriesOf = (cost, { key, members: all }) => runs.flatMap((run) => {
     const usable = all.filter((one) => one.run === run && Number.isFinite(one.line[cost]));
@@ -180,7 +187,8 @@ function quality(runs) {
     const scores = Object.entries({ perplexity: "perplexity", bits_per_byte: "bits a byte", ...QUALITIES });
     const columns = [
       ["run", ({ run }) => nameOf(run)], ["sampler", ({ line }) => line.sampler], ["settings", (one) => settings(one) || undefined],
-      ...["weights", "step", "seed", "batch"].map((key) => [key, ({ line }) => line[key]]),
+      ...["weights", "step", "seed", "batch"]
+        .filter((key) => key === "step" || distinct(members.map(({ line }) => line[key])).length > 1).map((key) => [key, ({ line }) => line[key]]),
       ...scores.flatMap(([key, heading]) => {
         const bases = distinct(members.filter(({ line }) => key in line).map((one) => basisOf(one, key)));
         return bases.map((basis, i) => [bases.length > 1 ? `${heading} ${i + 1}` : heading,
@@ -195,7 +203,7 @@ function quality(runs) {
     return card(title, table(columns.map(([heading]) => heading), members.map((one) => columns.map(([, cell]) => cell(one)))));
   });
   return [
-    charts.length > 0 && chooser(charts, ({ key, suffix }) => QUALITIES[key] + suffix, plots),
+    charted.length > 0 && chooser(charted, (key) => QUALITIES[key], (key) => chartsOf(key).map(plots)),
     tables,
     advice,
   ];

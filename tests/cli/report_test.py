@@ -251,15 +251,15 @@ def test_only_like_is_compared_with_like(dlm, report, copy, pairs_file, tmp_path
     save("-n", 9, "--bleu", "paradetox", *short)
     save("-n", 5, *short)
     page = drawn(report(copy, "--no-replay"), tmp_path).stdout
-    best, rest = page.split(">The best saved scores")[1].split("</table>", 1)
+    best, rest = page.split("<h3>The best saved scores")[1].split("</table>", 1)
     rows = [Parsed(row).texts for row in best.split("<tr>") if ">BLEU<" in row]
-    assert [row[2] for row in rows] == [
+    assert [row[1] for row in rows] == [
         "over words, 9 sources",
         "over characters, 9 sources",
         "over words, 5 sources",
     ]
-    assert float(rows[0][3].split()[0]) == pytest.approx(model, rel=1e-3) and model < copied
-    assert float(rows[0][-1]) == pytest.approx(copied, rel=1e-3) and "seen in training" in rows[0][4]
+    assert float(rows[0][2].split()[0]) == pytest.approx(model, rel=1e-3) and model < copied
+    assert float(rows[0][-1]) == pytest.approx(copied, rel=1e-3) and "seen in training" in rows[0][3]
     assert "99.5" not in best and ">99.5<" in rest
 
 
