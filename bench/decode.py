@@ -145,7 +145,8 @@ def for_sampling(workload: Workload, updates: int = 16) -> Workload:
     """Random weights seldom end a text, so it gets its full length. Smoothie's is its canvas."""
     if workload.is_smoothie:
         return workload.changed(f"sample.steps={SOLVER_STEPS}")
-    return workload.changed(f"sample.temperature=0 sample.updates={updates}", target=TOKENS)
+    steps = f"sample.updates={updates}" * ("clock" in workload.name.lower())
+    return workload.changed(f"sample.temperature=0 {steps}", target=TOKENS)
 
 
 def beside_pytorch(workload: Workload, options: Options, is_full_size: bool) -> Line:

@@ -9,6 +9,7 @@ from bench.harness import Line, Options, Profile, full_size, rounds, take_turns,
 MEMORY_BOUND = {
     "layer_norm": "rows=32768",
     "rms_norm": "rows=32768",
+    "residual_norm": "rows=16384",
     "modulate": "rows=32768",
     "dropout": "rows=32768",
     "rope": "rows=32768",

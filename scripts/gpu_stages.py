@@ -134,7 +134,7 @@ class Checks:
         if again or key not in self.outcomes:
             model = [RECIPE, "--data", made_up_text(self.size, self.scratch), *two_layers(self.size)]
             model += settings(f"train.precision={precision}")
-            folder = self.train(*model, "--stop-at", 4, "--device", device, *flags)
+            folder = self.train(*model, "--steps", 5, "--stop-at", 4, "--device", device, *flags)
             steps = [line for line in objects_in((folder / "metrics.jsonl").read_text()) if "loss" in line]
             self.outcomes[key] = Outcome(
                 [line[name] for line in steps for name in ("loss", "gradient_norm")],
