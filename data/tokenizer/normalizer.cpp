@@ -42,8 +42,12 @@ void space_ideographs(std::u32string& codes) {
       character_set("", "8.0",
                     R"(\x{3400}-\x{4dbf}\x{4e00}-\x{9fff}\x{f900}-\x{faff}\x{20000}-\x{2a6df})"
                     R"(\x{2a700}-\x{2b81f}\x{2b920}-\x{2ceaf}\x{2f800}-\x{2fa1f})");
+  const auto is_ideograph = [](char32_t code) {
+    return code >= 0x3400 && ideographs.contains(static_cast<UChar32>(code));
+  };
+  if (std::ranges::none_of(codes, is_ideograph)) return;
   for (const char32_t code : std::exchange(codes, {})) {
-    if (ideographs.contains(static_cast<UChar32>(code))) {
+    if (is_ideograph(code)) {
       codes.append({U' ', code, U' '});
     } else {
       codes += code;

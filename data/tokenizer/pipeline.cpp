@@ -17,10 +17,11 @@ namespace {
     return std::visit([&](const auto& model) { return model.encode(word, out); }, pipeline.model);
   };
   const auto encode_stretch = [&](std::string_view stretch, Token* out) {
-    for_each_word(stretch, pipeline.words, [&](std::string_view word) {
+    const auto take = [&](std::string_view word) {
       out =
           word.size() == stretch.size() ? encode_word(word, out) : cache.encode({&word, 1}, out, encode_word);
-    });
+    };
+    for_each_word(stretch, pipeline.words, std::cref(take));  // a reference needs no allocation
     return out;
   };
   // One allocation holds the tokens, at most one for each byte, then a copy of the text with the padding that
@@ -32,14 +33,10 @@ namespace {
   std::fill_n(std::copy(text.begin(), text.end(), padded), WordCache::kPadding, 0);
 
   Token* end = buffer.get();
-  std::string_view batch[WordCache::kBatch];
-  size_t waiting = 0;
-  for_each_stretch({padded, text.size()}, pipeline.words, [&](std::string_view stretch) {
-    batch[waiting++] = stretch;
-    if (waiting == WordCache::kBatch)
-      end = cache.encode({batch, std::exchange(waiting, 0)}, end, encode_stretch);
-  });
-  end = cache.encode({batch, waiting}, end, encode_stretch);
+  const auto take = [&](std::span<const std::string_view> stretches) {
+    end = cache.encode(stretches, end, encode_stretch);
+  };
+  for_each_stretch({padded, text.size()}, pipeline.words, std::cref(take));
   tokens.insert(tokens.end(), buffer.get(), end);
 }
 

@@ -36,7 +36,9 @@ struct Candidate {
 std::vector<Word> count_words(std::span<const std::string> texts) {
   std::unordered_map<std::string_view, int64_t> stretches, counts;
   for (const std::string& text : texts) {
-    for_each_stretch(text, kTrainedWords, [&](std::string_view stretch) { ++stretches[stretch]; });
+    for_each_stretch(text, kTrainedWords, [&](std::span<const std::string_view> some) {
+      for (const std::string_view stretch : some) ++stretches[stretch];
+    });
   }
   for (const auto& stretch : stretches) {
     for_each_word(stretch.first, kTrainedWords, [&](std::string_view word) {

@@ -50,6 +50,7 @@ constexpr Composition kNewCompositions[] = {
     {0x16d69, 0x16d63, 0x16d67}, {0x16d6a, 0x16d69, 0x16d67}};
 
 const Range* find_range(std::span<const Range> ranges, char32_t code) {
+  if (code < ranges[0].first) return nullptr;
   const auto range = std::ranges::lower_bound(ranges, code, {}, &Range::last);
   return range != ranges.end() && range->first <= code ? &*range : nullptr;
 }
@@ -82,7 +83,9 @@ uint32_t combining_class(char32_t code) {
 }
 
 void append_decomposition(char32_t code, std::u32string& text) {
-  const auto* entry = std::ranges::lower_bound(kNewCompositions, code, {}, &Composition::code);
+  const auto* entry = code < kNewCompositions[0].code
+                          ? kNewCompositions
+                          : std::ranges::lower_bound(kNewCompositions, code, {}, &Composition::code);
   icu::UnicodeString parts;
   if (entry != std::end(kNewCompositions) && entry->code == code) {
     append_decomposition(entry->first, text);
@@ -107,7 +110,10 @@ UChar32 compose_pair(char32_t first, char32_t second) {
 }  // namespace
 
 void decompose(std::u32string& text) {
-  for (const char32_t code : std::exchange(text, {})) append_decomposition(code, text);
+  std::u32string parts;
+  parts.reserve(text.size() + 4);
+  for (const char32_t code : text) append_decomposition(code, parts);
+  text = std::move(parts);
   for (auto end = text.begin(); end != text.end();) {
     const auto start = std::find_if(end, text.end(), combining_class);
     end = std::find_if_not(start, text.end(), combining_class);
@@ -133,11 +139,14 @@ void compose(std::u32string& text) {
 }
 
 void lower_case(std::u32string& text) {
-  for (const char32_t code : std::exchange(text, {})) {
+  std::u32string lower;
+  lower.reserve(text.size());
+  for (const char32_t code : text) {
     const Range* capitals = find_range(kNewCapitals, code);
-    text += capitals ? capitals->value + code - capitals->first : u_tolower(static_cast<UChar32>(code));
-    if (code == U'\u0130') text += U'\u0307';  // the one capital whose lower case is two characters
+    lower += capitals ? capitals->value + code - capitals->first : u_tolower(static_cast<UChar32>(code));
+    if (code == U'\u0130') lower += U'\u0307';  // the one capital whose lower case is two characters
   }
+  text = std::move(lower);
 }
 
 }  // namespace dlm::tokenizer

@@ -11,6 +11,7 @@
 
 #include "data/tokenizer.h"
 #include "data/tokenizer/pair_table.h"
+#include "data/tokenizer/words.h"
 
 namespace dlm::tokenizer {
 
@@ -20,7 +21,6 @@ class WordCache {
  public:
   static constexpr size_t kMostTokens = 4;  // a hit writes this many, whatever its length
   static constexpr size_t kPadding = 16;    // this many bytes after a word must be readable
-  static constexpr size_t kBatch = 64;      // the most words in a call
 
   // The calling thread's cache, emptied if it last served another owner.
   static WordCache& of_this_thread(uint64_t owner) {
@@ -33,8 +33,8 @@ class WordCache {
   // the waits for memory overlap.
   template <class Encode>
   Token* encode(std::span<const std::string_view> words, Token* out, const Encode& encode_word) {
-    Key keys[kBatch];
-    Line* lines[kBatch];
+    Key keys[kMostStretches];
+    Line* lines[kMostStretches];
     for (size_t i = 0; i < words.size(); ++i) {
       keys[i] = key_of(words[i]);
       lines[i] = &lines_[(keys[i].low + keys[i].high * kSpread) * kGoldenRatio >> (64 - kBits)];

@@ -3,8 +3,6 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <fmt/format.h>
 #include <pcre2.h>
-#include <unicode/uchar.h>
-#include <unicode/utf8.h>
 
 #include <algorithm>
 #include <array>
@@ -33,26 +31,23 @@ constexpr const char* kNewMarks =
 constexpr const char* kNewPunctuation = R"(\x{1b4e}\x{1b4f}\x{1b7f}\x{10d6e}\x{113d4}\x{113d5}\x{113d7})"
                                         R"(\x{113d8}\x{11be1}\x{16d6d}-\x{16d6f}\x{1e5ff})";
 
-// The inside of a character class. PCRE2 tries the ranges in order, so the large scripts come first.
-std::string ranges(const char* known, std::string_view newer = "") {
-  const icu::UnicodeSet set = character_set(known, "15.0", newer);
+// A character class for PCRE2, which tries its ranges in order: the large and early ones are the likeliest.
+std::string class_of(const icu::UnicodeSet& set) {
   std::vector<std::pair<UChar32, UChar32>> all(set.getRangeCount());
   for (int i = 0; i < set.getRangeCount(); ++i) all[i] = {set.getRangeStart(i), set.getRangeEnd(i)};
-  std::ranges::stable_sort(all, {},
-                           [](auto range) { return range.second > 0xffff ? 1 : range.first - range.second; });
+  std::ranges::stable_sort(all, {}, [](auto range) { return (range.first + 1.0) / (range.second + 2.0); });
   std::string listed;
   for (const auto& [first, last] : all) listed += fmt::format(R"(\x{{{:x}}}-\x{{{:x}}})", first, last);
-  return listed;
+  return "[" + listed + "]";
 }
 
-std::string letters() { return ranges("[:L:]", kNewLetters); }
-std::string numbers() { return ranges("[:N:]", kNewNumbers); }
-std::string digits() { return ranges("[:N:]", concat(kNewNumbers, kNewDigits)); }
-std::string spaces() { return ranges("[:White_Space:]"); }
-std::string punctuation() { return ranges("[:P:][[:ASCII:]&[:S:]]", kNewPunctuation); }
-std::string word_characters() {
-  return ranges("[:Alphabetic:][:M:][:Nd:][:Pc:][:Join_Control:]",
-                concat(kNewLetters, kNewNumbers, kNewMarks));
+std::string class_of(std::string_view known, std::string_view newer = "") {
+  return class_of(character_set(known, "15.0", newer));
+}
+
+std::string class_without(std::string_view known, std::string_view newer = "") {
+  return class_of(
+      icu::UnicodeSet(0, 0x10ffff).remove(0xd800, 0xdfff).removeAll(character_set(known, "15.0", newer)));
 }
 
 class Splitter {
@@ -90,21 +85,33 @@ class Splitter {
 };
 
 Splitter splitter_of(WordRule::Digits rule) {
-  return {concat("[", digits(), rule == WordRule::kSingly ? "]" : "]+"), true};
+  return {class_of("[:N:]", concat(kNewNumbers, kNewDigits)) + (rule == WordRule::kSingly ? "" : "+"), true};
 }
 
 Splitter splitter_of(WordRule::Pattern pattern) {
-  const std::string s = spaces();
-  if (pattern == WordRule::kWhitespaceSplit) return {fmt::format("[^{}]+", s), false};
-  if (pattern == WordRule::kWhitespace)
-    return {fmt::format("[{0}]+|[^{0}{1}]+", word_characters(), s), false};
-  if (pattern == WordRule::kBert) return {fmt::format("[^{0}{1}]+|[{1}]", s, punctuation()), false};
+  const std::string space = "[:White_Space:]";
+  if (pattern == WordRule::kWhitespaceSplit) return {class_without(space) + "+", false};
+  if (pattern == WordRule::kWhitespace) {
+    const std::string word = "[:Alphabetic:][:M:][:Nd:][:Pc:][:Join_Control:]",
+                      newer = concat(kNewLetters, kNewNumbers, kNewMarks);
+    return {concat(class_of(word, newer), "+|", class_without(word + space, newer), "+"), false};
+  }
+  if (pattern == WordRule::kBert) {
+    const std::string marks = "[:P:][[:ASCII:]&[:S:]]";
+    return {concat(class_without(marks + space, kNewPunctuation), "+|", class_of(marks, kNewPunctuation)),
+            false};
+  }
   // kGpt2Pattern and kQwenPattern, with their classes spelt out.
-  const char* words = pattern == WordRule::kGpt2
-                          ? R"('s|'t|'re|'ve|'m|'ll|'d| ?[{0}]+| ?[{1}]+| ?[^{2}{0}{1}]+)"
-                          : R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n{0}{1}]?[{0}]+|[{1}])"
-                            R"(| ?[^{2}{0}{1}]+[\r\n]*|[{2}]*[\r\n]+)";
-  return {fmt::format(fmt::runtime(concat(words, "|[{2}]+(?![^{2}])|[{2}]+")), letters(), numbers(), s),
+  const char* words =
+      pattern == WordRule::kGpt2
+          ? R"('s|'t|'re|'ve|'m|'ll|'d| ?{L}+| ?{N}+| ?{other}+|{s}+(?!{S})|{s}+)"
+          : R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|{before}?{L}+|{N}| ?{other}+[\r\n]*|{s}*[\r\n]+|{s}+(?!{S})|{s}+)";
+  const std::string newer = concat(kNewLetters, kNewNumbers);
+  return {fmt::format(fmt::runtime(words), fmt::arg("L", class_of("[:L:]", kNewLetters)),
+                      fmt::arg("N", class_of("[:N:]", kNewNumbers)), fmt::arg("s", class_of(space)),
+                      fmt::arg("S", class_without(space)),
+                      fmt::arg("other", class_without("[:L:][:N:]" + space, newer)),
+                      fmt::arg("before", class_without(R"([:L:][:N:][\r\n])", newer))),
           true};
 }
 
@@ -128,14 +135,6 @@ void for_each_word(std::string_view text, WordRule rule, const std::function<voi
   if (rule.digits == WordRule::kKept) return divide(text);
   (rule.digits == WordRule::kSingly ? compiled<WordRule::kSingly>() : compiled<WordRule::kInRuns>())
       .split(text, divide);
-}
-
-bool ends_in_space(std::string_view text) {
-  const std::string_view tail = text.substr(text.size() - std::min<size_t>(text.size(), U8_MAX_LENGTH));
-  auto at = static_cast<int32_t>(tail.size());
-  UChar32 last = 0;
-  U8_PREV_OR_FFFD(tail.data(), 0, at, last);
-  return u_isUWhiteSpace(last);
 }
 
 }  // namespace dlm::tokenizer

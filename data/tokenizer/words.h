@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string_view>
 
 // Pre-tokenisation: cutting text into the words that no token crosses.
@@ -21,29 +22,10 @@ constexpr WordRule kTrainedWords{WordRule::kSingly, WordRule::kGpt2};
 
 void for_each_word(std::string_view text, WordRule rule, const std::function<void(std::string_view)>& take);
 
-// `text` is not empty.
-bool ends_in_space(std::string_view text);
-
-// Every pattern starts a word at a blank that follows no other white space. The stretches between those
-// places, such as " said,", recur so often that each needs the pattern only once.
-template <class Take>
-void for_each_stretch(std::string_view text, WordRule rule, Take take) {
-  constexpr size_t kBlock = 512;
-  size_t start = 0;
-  for (size_t i = 1; rule.pattern != WordRule::kWhole && i < text.size();) {
-    size_t blanks[kBlock], count = 0;
-    for (const size_t end = std::min(i + kBlock, text.size()); i < end; ++i) {
-      blanks[count] = i;
-      count += text[i] == ' ';  // without a branch, which would be mispredicted at every word
-    }
-    for (size_t k = 0; k < count; ++k) {
-      const std::string_view stretch(&text[start], blanks[k] - start);
-      if (static_cast<signed char>(stretch.back()) <= ' ' && ends_in_space(stretch)) continue;
-      take(stretch);
-      start = blanks[k];
-    }
-  }
-  if (start < text.size()) take(text.substr(start));
-}
+// Cuts `text` where every pattern would. The stretches between, which are mostly words, recur so often that
+// each needs the pattern only once. Gives them a few at a time.
+constexpr size_t kMostStretches = 128;
+void for_each_stretch(std::string_view text, WordRule rule,
+                      const std::function<void(std::span<const std::string_view>)>& take);
 
 }  // namespace dlm::tokenizer

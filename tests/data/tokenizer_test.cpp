@@ -145,14 +145,16 @@ TEST_CASE("a word of a million letters is encoded whole") {
 TEST_CASE("a text's stretches have the words that the whole text has") {
   using tokenizer::WordRule;
   const WordRule rule{GENERATE(WordRule::kKept, WordRule::kSingly, WordRule::kInRuns),
-                      GENERATE(WordRule::kGpt2, WordRule::kQwen, WordRule::kBert, WordRule::kWhitespace)};
-  const Texts parts = {" ", " ", " ",  "    ", "\n",  "\n", "\r", "\t", "'",     "'",
-                       "s", "S", "ll", "re",   "abc", "1",  "!",  "é",  "\u3000"};
+                      GENERATE(WordRule::kGpt2, WordRule::kQwen, WordRule::kBert, WordRule::kWhitespace,
+                               WordRule::kWhitespaceSplit)};
+  const Texts parts = {" ", " ", " ",  "    ", "\n",  "\n", "\r", "\t", "'", "'",
+                       "s", "S", "ll", "re",   "abc", "1",  "_",  "!",  "é", "\u3000"};
   for (const std::string& text : random_texts(200, 400, parts)) {
     std::vector<std::string_view> whole, by_stretch;
     for_each_word(text, rule, [&](std::string_view word) { whole.push_back(word); });
-    for_each_stretch(text, rule, [&](std::string_view stretch) {
-      for_each_word(stretch, rule, [&](std::string_view word) { by_stretch.push_back(word); });
+    for_each_stretch(text, rule, [&](std::span<const std::string_view> stretches) {
+      for (const std::string_view stretch : stretches)
+        for_each_word(stretch, rule, [&](std::string_view word) { by_stretch.push_back(word); });
     });
     INFO(text);
     REQUIRE(by_stretch == whole);
