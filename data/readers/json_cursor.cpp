@@ -121,7 +121,13 @@ void JsonCursor::read(Flat& record, const std::optional<std::string>& key) {
   if (!Json::sax_parse(parser_input_, &flattener, Json::input_format_t::json, false)) {
     const std::string_view before =
         trimmed(text_.substr(0, given_ - std::min<size_t>(given_, egptr() - gptr())));
-    stream_.fail(stream_.line() + std::ranges::count(before, '\n'), flattener.fault);
+    const bool is_foreign =
+        before.size() <= 1 && std::string_view("`/#<").find(first) != std::string_view::npos;
+    stream_.fail(stream_.line() + std::ranges::count(before, '\n'),
+                 is_foreign
+                     ? concat("not valid JSON, which has no comments, fences or markup: a value starts with ",
+                              std::string(1, first))
+                     : flattener.fault);
   }
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
   const bool is_number = is_digit(first) || (first == '-' && text_[1] != 'I');

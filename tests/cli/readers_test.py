@@ -468,11 +468,16 @@ REFUSED = {
         ':2: m.1.role is "system" here and "user" above; choose turns by role',
     ),
     "broken.jsonl": ('{"text": "a"}\n\n{"text": "b}\n{"text": "c"}\n', [], ":3: not valid JSON"),
+    "fenced.json": ('```json\n["a"]\n```', [], ":1: not valid JSON, which has no comments, fences"),
     "open.json": ('[{"text": "a"},\n', [], ":2: not valid JSON: the array is never closed"),
     "header-only.csv": ("in put,output\n", COLUMNS, ": there is no text to read"),
     "deep.jsonl": ('{"a":' * 100_000, [], ":1: the record is over the limit of 64 levels"),
     "long-name.jsonl": (json.dumps({"k" * 2000: "a"}), [], ":1: the record is over the limit of 1024 bytes"),
-    "many.jsonl": ('[{"a":[' + "0," * 2**20 + "0]}]", [], ":1: the record is over the limit of 1048576 values"),
+    "many.jsonl": (
+        '[{"a":[' + "0," * 2**20 + "0]}]",
+        [],
+        ":1: the record is over the limit of 1048576 values",
+    ),
     "columns.csv": ("a," * 5000, [], ":1: the row is over the limit of 4096 columns"),
 }
 
