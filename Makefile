@@ -17,7 +17,7 @@ CXX_IS_CLANG := $(findstring clang,$(shell $(CXX) --version))
 FLAGS := -std=c++20 -I. -I$(BUILD)/generated -fopenmp -ffp-contract=off -fno-math-errno \
          -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(if $(CXX_IS_CLANG),-Wno-pass-failed) \
          $(if $(WERROR),-Werror)
-PROGRAM_LIBS := -lfmt -larchive -lz -licui18n -licuuc -lpcre2-8 -lutf8proc
+PROGRAM_LIBS := -lfmt -larchive -lz -licui18n -licuuc -lpcre2-8
 LIBS := $(PROGRAM_LIBS)
 ifneq ($(DEPS),)
   FLAGS += -isystem $(DEPS)/include

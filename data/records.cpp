@@ -140,13 +140,6 @@ void read_aligned(const std::string& path, const ReadOptions& options, const Not
   reading.finish(path);
 }
 
-void read_records(const std::vector<std::string>& paths, const ReadOptions& options, const Notice& notice,
-                  const std::function<void(Record)>& take) {
-  std::vector<DataFile> files;
-  for (const std::string& path : paths) files.push_back({path});
-  read_files(files, options, notice, take);
-}
-
 void parse_records(std::string_view bytes, const std::string& name, const ReadOptions& options,
                    const Notice& notice, const std::function<void(Record)>& take) {
   Reading reading(options, notice, take);

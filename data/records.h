@@ -42,11 +42,8 @@ void read_files(const std::vector<DataFile>& files, const ReadOptions& options, 
 // The files directly in a zip or tar archive, named as it stores them. Any other file has none.
 std::vector<std::string> archive_members(const std::string& path);
 
-// The same as read_files, for paths.
-void read_records(const std::vector<std::string>& paths, const ReadOptions& options, const Notice& notice,
-                  const std::function<void(Record)>& take);
-
-// The same for a file's uncompressed bytes. `name` gives the extension, and the place in messages.
+// The same as read_files, for a file's uncompressed bytes. `name` gives the extension, and the place in
+// messages.
 void parse_records(std::string_view bytes, const std::string& name, const ReadOptions& options,
                    const Notice& notice, const std::function<void(Record)>& take);
 

@@ -195,7 +195,7 @@ Columns::Columns(const Names& names, bool named, std::span<const Cells> sample, 
                              source_.empty() ? ", and for pairs the input with --source COLUMN" : "", "; ",
                              describe(names, named)));
   }
-  if (names.size() == 1) return;
+  if (names.size() == 1 || (reading.aligned && names[targets_[0][0]] == "text")) return;
   std::string chosen;
   for (const size_t column : targets_[0]) {
     chosen += concat(chosen.empty() ? "" : "+", names[column].empty() ? concat(column + 1) : names[column]);
