@@ -201,8 +201,11 @@ Dialect guess_dialect(std::string_view sample, bool whole, char suggested, bool 
   };
   constexpr size_t kUndividedTitles = 3;
   const Dialect spaced = with_escapes(' ');  // R's default
+  const auto is_regular = [](const Shape& shape) {
+    return shape.width > 1 && shape.regular_rows + 1 >= shape.rows;
+  };
   const bool is_spaced = !fixed && !options.first_release && has_quoted_header(sample, spaced) &&
-                         fits_strictly(sample, whole, spaced) && shape_of(sample, whole, spaced).width > 1;
+                         fits_strictly(sample, whole, spaced) && is_regular(shape_of(sample, whole, spaced));
   Dialect dialect = is_spaced ? spaced : with_escapes(suggested);
   Shape best = shape_of(sample, whole, dialect);
   for (const char delimiter : {'\t', ',', ';', '|'}) {

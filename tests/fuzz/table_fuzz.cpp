@@ -13,7 +13,8 @@ void dlm::check(std::string_view input) {
                                  {.targets = {"1"}, .header = "yes", .quoting = "none"},
                                  {.documents = "paragraph"},
                                  {.documents = "separator"},
-                                 {.documents = "file"}};
+                                 {.documents = "file"},
+                                 {.source = "system+user", .targets = {"assistant"}}};
   const auto pick = [&](const auto& list, size_t i) {
     return list[static_cast<uint8_t>(input[i]) % std::size(list)];
   };

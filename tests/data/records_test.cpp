@@ -1,0 +1,72 @@
+#include "data/records.h"
+
+#include <unistd.h>
+
+#include "engine/error.h"
+#include "tests/catch.h"
+#include "tests/scratch_folder.h"
+
+// tests/cli/readers_test.py has the formats. Here is what `dlm data --print` cannot show.
+namespace dlm {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+Texts records_of(const std::string& name, std::string_view bytes, const ReadOptions& options) {
+  Texts records;
+  parse_records(bytes, name, options, nullptr, [&](const Record& record) {
+    records.push_back(record.source);
+    for (const std::string& target : record.targets) records.back() += "|" + target;
+  });
+  return records;
+}
+
+Texts aligned(const std::string& name, const std::string& bytes, const ReadOptions& options) {
+  const ScratchFolder folder;
+  Texts texts;
+  read_aligned(folder.write(name, bytes), options, nullptr, [&](const Record& record, bool is_line) {
+    texts.push_back(concat(is_line ? "line" : record.source, ":", record.targets.at(0)));
+  });
+  return texts;
+}
+
+TEST_CASE("a run of the first release gets the records that it read") {
+  const ReadOptions text{.first_release = true},
+      pairs{.source = "a", .targets = {"b"}, .first_release = true};
+  CHECK(records_of("t.txt", "a<|endoftext|>b\nc", text) == Texts{"|a<|endoftext|>b", "|c"});
+  CHECK(records_of("t.json", R"({"a": ["p", "q"], "b": ["r", "s"]})", pairs) == Texts{"p q|r|s"});
+  CHECK(records_of("t.csv", "\"a\",\"b\"\n\"p\",NA\n", pairs) == Texts{"p|NA"});
+  CHECK(records_of("t.tsv", "a\tb\n\"p \\\"q\\\" r\"\ts\n", pairs) == Texts{R"("p \"q\" r"|s)"});
+  CHECK(records_of("t.jsonl", R"([{"role": "user", "content": "p"}] [{"role": "system", "content": "q"}])",
+                   {.targets = {"1.content"}, .first_release = true}) == Texts{"|p", "|q"});
+}
+
+TEST_CASE("aligned reading keeps empty rows and exact texts") {
+  const ReadOptions options{.source = "setting", .targets = {"text"}};
+  CHECK(aligned("t", " a\n\n{b\tc", options) == Texts{"line: a", "line:", "line:{b\tc"});
+  CHECK(aligned("t", "{\"text\": \" a \", \"setting\": 2}\n\n{\"text\": \"\"}", options) ==
+        Texts{"2: a ", ":"});
+  CHECK(aligned("t", "id\ttext\n1\t\n\t\n3\tc\n", options) == Texts{":", ":", ":c"});
+  CHECK_THROWS_WITH(aligned("t.jsonl", "{\"text\": \"a\"}\n{\"txet\": \"b\"}", options),
+                    Mentions("t.jsonl:2: this record lacks"));
+}
+
+TEST_CASE("lines from a pipe are taken before more are waited for") {
+  int ends[2];
+  REQUIRE(pipe(ends) == 0);
+  Texts unsent{"o\nthree", "one\ntw"}, events;
+  const auto send_more = [&] {
+    events.emplace_back("wait");
+    if (unsent.empty()) return void(close(ends[1]));
+    CHECK(write(ends[1], unsent.back().data(), unsent.back().size()) > 0);
+    unsent.pop_back();
+  };
+  read_aligned(
+      concat("/dev/fd/", ends[0]), {}, nullptr,
+      [&](const Record& record, bool) { events.push_back(record.targets[0]); }, send_more);
+  close(ends[0]);
+  CHECK(events == Texts{"wait", "one", "wait", "two", "wait", "three"});
+}
+
+}  // namespace
+}  // namespace dlm
