@@ -41,7 +41,7 @@ std::vector<Score> Grader::operator()(const std::vector<std::string>& texts,
 
 std::string Grader::example(size_t i, const std::string& text) const {
   if (sources_.empty()) return text + "\n";
-  const std::string shown = concat(sources_[i], "\n", text, "\n");
+  std::string shown = concat(sources_[i], "\n", text, "\n");
   if (kind_ != kBuiltIn) return shown;
   const std::optional<double> result = evaluate_program(text);
   if (!result) return shown + "is not a valid program\n";

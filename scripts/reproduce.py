@@ -334,7 +334,8 @@ class Reproduction:
         every = [result for by_seed in results for settings in by_seed for result in settings]
         keys = [*self.table["columns"], *(key for key in CAVEATS if any(one.get(key) for one in every))]
         columns = list(dict.fromkeys((key, basis(one, key)) for key in keys for one in every if key in one))
-        names, notes = [], []
+        names: list[str] = []
+        notes: list[str] = []
         for key, measured_on in columns:
             is_split = sum(key == other for other, _ in columns) > 1
             notes += [f"({len(notes) + 1}) {measured_on or 'its data was not recorded'}"] * is_split
