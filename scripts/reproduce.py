@@ -84,12 +84,12 @@ def whole_lines(path: Path) -> list[Result]:
 
 
 def read_plan(path: Path) -> Result:
-    if not path.exists():
-        return {}
+    plan: Result = {}
     with suppress(ValueError, OSError):
-        if isinstance(plan := json.loads(path.read_text()), dict) and {"scale", "budget"} <= plan.keys():
-            return plan
-    refuse(f"{path}: not written by this script; a table needs a new or empty folder")
+        plan = json.loads(path.read_text())
+    if path.exists() and not (isinstance(plan, dict) and {"scale", "budget"} <= plan.keys()):
+        refuse(f"{path}: not written by this script; a table needs a new or empty folder")
+    return plan
 
 
 def json_lines(objects: list[Result]) -> str:
