@@ -57,7 +57,7 @@ void read_json_log(const std::string& path, const Notice& notice,
       throw InputError(concat(path, ":", number, ": ", error.what()));
     }
   }
-  if (torn > 0)
+  if (torn > 0 && notice)
     notice(concat(path, ":", first_torn, ": skipped a torn line", torn > 1 ? concat(", one of ", torn) : ""));
 }
 

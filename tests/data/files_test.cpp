@@ -63,9 +63,8 @@ TEST_CASE("a line that is torn anywhere costs only itself") {
                     last = R"({"step":3,"b":"{"})";
   const auto steps_in = [](const std::string& path) {
     std::vector<int> steps;
-    read_json_log(
-        path, [](const std::string&) {},
-        [&](const nlohmann::json& line, std::string_view) { steps.push_back(line.at("step")); });
+    read_json_log(path, nullptr,
+                  [&](const nlohmann::json& line, std::string_view) { steps.push_back(line.at("step")); });
     return steps;
   };
   for (size_t size = 1; size < torn.size(); ++size) {
