@@ -125,8 +125,8 @@ def test_damage_and_changed_data_are_refused(dlm, run, pairs_file, tmp_path):
 
 def test_validation_files_are_enough_to_evaluate(dlm, pairs_file, tmp_path):
     data = ["--data", shutil.copy(pairs_file, tmp_path), "--valid", pairs_file, "--source", 1, "--target", 2]
-    settings = sets(*SMALL, "data.header=yes", "sample.max_tokens=2")
-    dlm("train", "clock-tiny", *data, *settings, "--steps", 1, "--out", tmp_path / "run")
+    settings = sets(*NETWORK, "data.header=yes", "sample.max_tokens=2")
+    dlm("train", "ar-tiny", *data, *settings, "--steps", 1, "--out", tmp_path / "run")
     (tmp_path / pairs_file.name).unlink()
     logged = lines((tmp_path / "run/metrics.jsonl").read_text())[-1]["valid_nats"]
     assert json.loads(dlm("eval", tmp_path / "run", "--json").stdout)["nats"] == pytest.approx(logged)
@@ -225,16 +225,19 @@ def test_samples_keep_the_order_of_the_input(dlm, run):
     assert dlm(*command, input=text).stdout.count("\n") == 8
 
 
-def test_weights_can_be_chosen(dlm, run):
-    def evaluate(weights):
-        return json.loads(
-            dlm("eval", run, "--json", "--weights", weights, *sets("sample.max_tokens=5")).stdout
-        )
+def test_weights_can_be_chosen(dlm, on_pairs, tmp_path):
+    """The likelihood is exact, and the model soon overfits."""
+    quick = sets(*NETWORK, "train.learning_rate=0.02 train.warmup=1 train.samples=0")
+    dlm("train", "ar-tiny", *on_pairs[2:8], *quick, "--steps", 100, "--out", tmp_path)
 
-    validations = [line for line in lines((run / "metrics.jsonl").read_text()) if "valid_nats" in line]
-    assert evaluate("ema")["nats"] == pytest.approx(validations[-1]["valid_nats"])
-    assert evaluate("best")["nats"] == pytest.approx(min(line["valid_nats"] for line in validations))
-    assert evaluate("raw")["nats"] != evaluate("ema")["nats"]
+    def nats(weights):
+        return json.loads(dlm("eval", tmp_path, "--json", "--weights", weights).stdout)["nats"]
+
+    logged = [
+        line["valid_nats"] for line in jobs.lines_of(tmp_path / "metrics.jsonl") if "valid_nats" in line
+    ]
+    assert nats("ema") == pytest.approx(logged[-1]) != nats("raw")
+    assert nats("best") == pytest.approx(min(logged)) != logged[-1]
 
 
 def test_programs_are_graded_by_their_results(dlm, tmp_path):
