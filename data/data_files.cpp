@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <optional>
+#include <set>
 
 #include "data/embeddings/files.h"
 #include "data/shard_folder.h"
@@ -86,13 +88,21 @@ bool check_card(const fs::path& folder) {
                           " configurations; give the folder of one, such as ", *configurations.begin()));
 }
 
-// A file, or a member of an archive.
+// The split that a member of an archive names, or nothing if it is no data.
+using Kind = std::optional<SplitName>;
+
+Kind kind_of(const std::string& member) {
+  return is_metadata(member) || describes_its_folder(member) ? Kind() : split_named(member);
+}
+
+// A file, or all the members of one kind in an archive, which may have millions.
 struct Entry {
-  std::string path, member;
+  std::string path, member;  // the first
   SplitName split = kNone;
   bool is_given = false;    // by its own path
   bool is_crowded = false;  // among others in its folder or on the command line
   bool is_data = true;
+  int64_t files = 1;
 
   std::string name() const { return member.empty() ? path : concat(path, "/", member); }
 };
@@ -119,8 +129,7 @@ class Listing {
   }
 
   int64_t count(SplitName split) const {
-    return std::ranges::count_if(entries_,
-                                 [&](const Entry& entry) { return entry.is_data && entry.split == split; });
+    return count_if([&](const Entry& entry) { return entry.is_data && entry.split == split; });
   }
 
   // An entry that a folder or an archive holds beside its training split is of no split, and may be their
@@ -131,7 +140,7 @@ class Listing {
     };
     const int64_t held_out = count(kValid) + count(kTest), named = count(kTrain) + held_out;
     const bool is_divided = held_out > 0 && named > held_out;
-    if (is_divided && std::ranges::count_if(entries_, is_loose) > named) {
+    if (is_divided && count_if(is_loose) > named) {
       throw InputError(concat(std::ranges::find_if(entries_, is_loose)->name(),
                               ": most files here have no split's name, and ", first_of(kTrain),
                               " has; move them into folders named train, valid and test"));
@@ -148,12 +157,16 @@ class Listing {
     std::vector<DataFile> files;
     for (auto entry = entries_.begin(); entry != entries_.end();) {
       DataFile file{entry->path, entry->is_crowded && (has_crowd || !knows_splits_)};
+      std::map<Kind, bool> wanted;
       bool is_read = false;
       do {
-        const bool wanted = entry->is_data && is_wanted(*entry);
-        if (!wanted) file.skipped_members.insert(entry->member);
-        is_read |= wanted;
+        is_read |= wanted[kind_of(entry->member)] = entry->is_data && is_wanted(*entry);
       } while (++entry != entries_.end() && !entry->member.empty() && entry->path == file.path);
+      // Only a nested archive has kinds that were not listed. It gives its training split.
+      file.skips = [wanted](const std::string& member) {
+        const Kind kind = kind_of(member);
+        return !(wanted.contains(kind) ? wanted.at(kind) : kind == kTrain);
+      };
       if (is_read) files.push_back(std::move(file));
     }
     return files;
@@ -174,6 +187,12 @@ class Listing {
   }
 
  private:
+  int64_t count_if(const std::function<bool(const Entry&)>& counts) const {
+    int64_t files = 0;
+    for (const Entry& entry : entries_) files += counts(entry) ? entry.files : 0;
+    return files;
+  }
+
   void say(const std::string& first, const std::string& what, int64_t times) const {
     if (notice_) notice_(concat(first, ": ", what, ": ", times, times > 1 ? ", the first here" : ""));
   }
@@ -185,15 +204,22 @@ class Listing {
   void add_file(const std::string& path, const std::string& name, bool is_given, bool is_crowded) {
     std::error_code error;
     const SplitName split = knows_splits_ ? split_named(name) : kNone;
-    const auto members = knows_splits_ && fs::is_regular_file(path, error) ? archive_members(path)
-                                                                           : std::vector<std::string>();
-    if (members.empty()) entries_.push_back({path, "", split, is_given, is_crowded});
-    for (const std::string& member : members) {
-      const SplitName own = split_named(member);
-      const bool is_data = !is_metadata(member) && !describes_its_folder(member);
+    std::map<Kind, Entry> kinds;
+    size_t members = 0;
+    const auto add_member = [&](const std::string& member) {
+      const Kind kind = kind_of(member);
+      ++kinds
+            .try_emplace(kind,
+                         Entry{path, member, kind.value_or(kNone), false, is_crowded, kind.has_value(), 0})
+            .first->second.files;
+      ++members;
+    };
+    if (knows_splits_ && fs::is_regular_file(path, error)) for_each_member(path, add_member);
+    if (members == 0) entries_.push_back({path, "", split, is_given, is_crowded});
+    for (auto& [kind, entry] : kinds) {
       // A name such as train-and-test.zip gives way to the names inside it, unless those are a crowd's.
-      const bool inherits = own == kNone || (split != kNone && members.size() >= kManyFiles);
-      entries_.push_back({path, member, inherits ? split : own, false, is_crowded, is_data});
+      if (entry.split == kNone || (split != kNone && members >= kManyFiles)) entry.split = split;
+      entries_.push_back(entry);
     }
   }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,9 +29,10 @@ struct ReadOptions {
 };
 
 struct DataFile {
-  std::string path;                       // a file, which may be compressed or an archive; a pipe; or "-"
-  bool one_of_many = false;               // it may well be a single document
-  std::set<std::string> skipped_members;  // some of archive_members(path)
+  std::string path;          // a file, which may be compressed or an archive; a pipe; or "-"
+  bool one_of_many = false;  // it may well be a single document
+  // Whether to pass over a member of an archive. One in a nested archive is named outer.zip/inner.txt.
+  std::function<bool(const std::string& member)> skips;
 };
 
 // Streams the records of files in order. Texts are UTF-8, trimmed and never empty.
@@ -40,7 +40,7 @@ void read_files(const std::vector<DataFile>& files, const ReadOptions& options, 
                 const std::function<void(Record)>& take);
 
 // The files directly in a zip or tar archive, named as it stores them. Any other file has none.
-std::vector<std::string> archive_members(const std::string& path);
+void for_each_member(const std::string& path, const std::function<void(const std::string&)>& visit);
 
 // The same as read_files, for a file's uncompressed bytes. `name` gives the extension, and the place in
 // messages.

@@ -216,11 +216,14 @@ struct Walk {
     const std::string member = archive.member();
     if (is_part_of_office_file(member))
       throw InputError(name + ": this is a workbook or an office document: save it as CSV or as text");
-    if (archive.at_folder() || (depth == 0 && file.skipped_members.contains(member))) return false;
+    const std::string path = concat(name, "/", member);
+    const bool unwanted = file.skips && file.skips(path.substr(outer.name.size() + 1));
+    if (archive.at_folder() || (unwanted && depth == 0)) return false;  // whoever chose has told of these
     const char* why = describes_its_archive(member) ? "hidden, README and licence files skipped"
                       : !archive.at_file()          ? "links and special files in archives skipped"
+                      : unwanted                    ? "metadata and other splits in nested archives skipped"
                                                     : nullptr;
-    if (why && skip) skip(concat(name, "/", member), why);
+    if (why && skip) skip(path, why);
     return !why;
   }
 
@@ -267,16 +270,14 @@ void unpack_one(const std::string& path, const VisitInput& visit) {
   if (visits == 0) throw InputError(shown_name(path) + ": this archive holds no file to read");
 }
 
-std::vector<std::string> archive_members(const std::string& path) {
+void for_each_member(const std::string& path, const std::function<void(const std::string&)>& visit) {
   OuterFile outer(path);
   Archive archive(
       path, [&](char* into, size_t size) { return outer.read(into, size); }, outer);
-  std::vector<std::string> members;
   while (archive.next() && !archive.is_raw()) {
-    if (archive.at_file()) members.push_back(archive.member());
+    if (archive.at_file()) visit(archive.member());
     if (!archive.at_folder()) drain(archive.reader());
   }
-  return members;
 }
 
 }  // namespace dlm

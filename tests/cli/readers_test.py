@@ -338,6 +338,13 @@ def test_missing_values_from_r(read, write):
     assert read(write("t.csv", '"","text"\n"1","a b"\n"2",NA\n"3","NA"\n'))[0] == ["a b", "NA"]
 
 
+def test_a_test_split_is_left_out_at_any_depth(read, write):
+    splits = zipped({"d/train.txt": "a\nb", "d/test.txt": "c", "d/dataset_info.json": "{}"})
+    assert read(write("d.zip", splits))[0] == ["a", "b"]
+    records, notices = read(write("d.tar", tar({"d.zip": splits})))
+    assert records == ["a", "b"] and "other splits in nested archives skipped: 2" in notices
+
+
 def test_the_only_file_of_an_archive_is_not_one_of_many(read, write):
     assert read(write("one.zip", zipped({"LICENSE": "x", "a.txt": "a\nb"})))[0] == ["a", "b"]
     assert read(write("two.zip", zipped({"a.txt": "a\nb", "b.txt": "c\nd"})))[0] == ["a\nb", "c\nd"]
