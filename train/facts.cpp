@@ -81,8 +81,12 @@ void expect_agreement(Ranks& ranks, const Facts& facts) {
 }
 
 void expect_same_recipe(const RunFolder& folder, const Recipe& recipe) {
-  const std::string difference = differences(recipe.values(), folder.first_start(),
-                                             [](const std::string& key) { return !may_change(key); });
+  const Facts first = folder.first_start();
+  // A line that was torn as it was written has no end.
+  if (first.empty() && fs::exists(folder.history()) && read_file(folder.history()).ends_with('\n'))
+    throw InputError(folder.history() + ":1: damaged: not a JSON object");
+  const std::string difference =
+      differences(recipe.values(), first, [](const std::string& key) { return !may_change(key); });
   if (!difference.empty())
     throw InputError(concat(folder.path(), ": the recipe is not what this run started with: ", difference));
 }

@@ -51,7 +51,10 @@ def test_another_seed_gives_other_weights(dlm, on_pairs, run, tmp_path):
 def test_ten_steps_and_ten_more_equal_twenty(dlm, on_pairs, run, tmp_path):
     assert "--resume" in dlm(*on_pairs, "--steps", 20, "--stop-at", 10, "--out", tmp_path).stderr
     with (tmp_path / "metrics.jsonl").open("a") as log:  # what a crash after the checkpoint leaves
-        log.write('{"step":12,"valid_nats":99}\n{"step":1')
+        log.write('{"step":11,"lo\n{"step":12,"valid_nats":99}\n{"step":1')
+    with (tmp_path / "history.jsonl").open("a") as log:
+        log.write('{"ranks":1,"bui')
+    dlm("train", "--resume", tmp_path, "--stop-at", 12)
     dlm("train", "--resume", tmp_path, cwd="/")
     assert stored(tmp_path) == stored(run)
 
