@@ -83,7 +83,7 @@ Tensor ClockModel::conditions(const Tensor& level) const {
   if (level_out_.weight == nullptr) return {};
   std::vector<int32_t> rows(1 + level.rows());
   std::iota(rows.begin(), rows.end(), -1);
-  const Tensor features = level ? embedding(level, RowIndex(device_, rows))
+  const Tensor features = level ? take_rows(level, RowIndex(device_, rows))
                                 : zeros(device_, 1, config_.level_features, parameters_.compute_type());
   return level_out_(level_in_(features, {.activation = Activation::kSilu}),
                     {.activation = Activation::kSilu});
@@ -97,6 +97,7 @@ Modulations ClockModel::modulations_at(const std::vector<float>& gammas) const {
   return network_.modulations(conditions(level));
 }
 
+// x_θ: the network's logits, plus the analytic prior of Eqs. 31 and 32.
 ClockModel::Output ClockModel::denoise(const Batch& batch, const Latents& latents, const Tensor& table,
                                        const Pass& pass, float prior_weight) const {
   const auto adaln = [&](const Tensor& level) {
@@ -110,7 +111,7 @@ ClockModel::Output ClockModel::denoise(const Batch& batch, const Latents& latent
   noisy = previous_in_(cast(latents.previous, compute, std::sqrt(static_cast<float>(config_.latent))),
                        {.residual = noisy});
   if (level_out_.weight == nullptr) noisy = level_in_(inputs.level, {.residual = noisy});
-  Tensor x = embedding(noisy, batch.latents, network_.embed(batch));
+  Tensor x = add_rows(network_.embed(batch), noisy, batch.latents);
   noisy = {};
   const Tensor hidden = network_(std::move(x), adaln(inputs.level), batch, pass);
 
@@ -128,6 +129,7 @@ ClockModel::Noised ClockModel::lay_out(const NumberedExample& example, const Str
   return {&example, shift, std::vector<float>(clock_.noisy_rows(example.shape, shift))};
 }
 
+// e = Eᵀx and z ~ N(α·e, σ²I), and then e_θ = Eᵀx_θ (Section 3.5), under the mask of Figure 2.
 ClockModel::Denoised ClockModel::run(const std::vector<Noised>& rows, const Forward& forward,
                                      const Tensor& previous) const {
   std::vector<Segment> segments;
@@ -173,9 +175,17 @@ ClockModel::Denoised ClockModel::run_self_conditioned(const std::vector<Noised>&
     const Tape pause(Tape::kPause);
     const Tensor first =
         run(chosen, {forward.table, forward.noise, {}, forward.prior_weight}, {}).prediction.estimate;
-    previous = embedding(first, RowIndex(device_, estimate_of));
+    previous = take_rows(first, RowIndex(device_, estimate_of));
   }
   return run(rows, forward, previous);
+}
+
+// The paper draws a group's times independently, and sorts them. Ours: a share of the groups has one time for
+// all, which is how early commits leave a window.
+void ClockModel::draw_times(std::span<float> group, const Stream& times, int32_t example, int index) const {
+  const bool shares = times.uniform(example, index, clock_.window()) < config_.shared_time;
+  for (size_t j = 0; j < group.size(); ++j) group[j] = times.uniform(example, index, shares ? 0 : j);
+  std::ranges::sort(group);
 }
 
 std::vector<std::string> ClockModel::loss_terms() const {
@@ -184,9 +194,9 @@ std::vector<std::string> ClockModel::loss_terms() const {
   return terms;
 }
 
-// An even share of the examples pays the reconstruction proxy, with every latent at u = 0. The others pay the
-// diffusion term: a block has one time, and a sliding group has S independent ones, sorted. Under a sliding
-// clock this is not a bound.
+// Training, as in Appendix C.2 (Algorithms 2 and 3). An even share of the examples pays the reconstruction
+// proxy, with every latent at u = 0. The others pay the diffusion term: a block has one time, and a sliding
+// group has S independent ones, sorted. Under a sliding clock this is not a bound.
 void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& totals) const {
   const auto stream = [&step](Purpose purpose) { return random_stream(step.seed, purpose, step.number); };
   const Stream times = stream(Purpose::kTime);
@@ -202,13 +212,8 @@ void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& t
     const bool reconstructs = std::floor((seen + 1) * share) > std::floor(seen * share);
     for (int i = 0; i < row.size(); ++i) {
       const int rank = (i + row.shift) % window;
-      if (!reconstructs && (i == 0 || rank == 0)) {
-        const int index = (i + row.shift) / window;
-        const bool is_level = times.uniform(example.number, index, window) < config_.shared_time;
-        for (size_t j = 0; j < group.size(); ++j)
-          group[j] = times.uniform(example.number, index, is_level ? 0 : j);
-        std::sort(group.begin(), group.end());
-      }
+      if (!reconstructs && (i == 0 || rank == 0))
+        draw_times(group, times, example.number, (i + row.shift) / window);
       row.times[i] = reconstructs ? 0 : group[rank % group.size()];
       const double scored = i < example.shape.target ? 1.0 / step.tokens : 0;
       diffusion.push_back(reconstructs ? 0 : 1 / ((1 - share) * step.tokens));
@@ -234,8 +239,9 @@ void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& t
   }
 }
 
-// Blocks complete at u = 0, and move through u = U, with one uniform U to a group. Under a sliding clock a
-// random shift shows each token at one rank j of the sampler's window, with probability 1/S:
+// The bound of Eq. 10, estimated as in Eqs. 50 to 52. Blocks complete at u = 0, and move through u = U, with
+// one uniform U to a group. Under a sliding clock a random shift shows each token at one rank j of the
+// sampler's window, with probability 1/S:
 //   reconstruction   u = j/S, and S times the cross-entropy at j = 0
 //   diffusion        u = (j + U)/S
 // The prior term counts every latent that the sampler would draw, those behind an end token included.

@@ -7,9 +7,9 @@
 
 namespace dlm {
 
-// Clock Diffusion (Schiff et al.): each position has its own noise time, and a window of latents is denoised
-// beside the clean prefix. Its clock makes it ClockDLM, B-ClockDLM or RePlaid. docs/clock.md has the
-// equations and our choices.
+// Clock Diffusion (Schiff et al., arXiv:2610.00894, whose numbers the comments cite): each position has its
+// own noise time, and a window of latents is denoised beside the clean prefix. Its clock makes it ClockDLM,
+// B-ClockDLM or RePlaid. docs/clock.md has the equations and our choices.
 class ClockModel : public DecoderModel {
  public:
   ClockModel(Device& device, const ModelConfig& config, const TextShape& text);
@@ -55,6 +55,7 @@ class ClockModel : public DecoderModel {
   Noised lay_out(const NumberedExample& example, const Stream& shifts) const;
   Denoised run(const std::vector<Noised>& rows, const Forward& forward, const Tensor& previous) const;
   Denoised run_self_conditioned(const std::vector<Noised>& rows, const Forward& forward) const;
+  void draw_times(std::span<float> group, const Stream& times, int32_t example, int index) const;
   Tensor conditions(const Tensor& level) const;
 
   ClockConfig config_;

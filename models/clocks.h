@@ -7,7 +7,8 @@
 
 namespace dlm {
 
-// When each position is denoised. Token i of L, counted from 0 after the prompt, has the noise time
+// When each position is denoised (Section 3.1, and Eq. 11 for the sliding clock). Token i of L, counted from
+// 0 after the prompt, has the noise time
 //   u_i(t) = clip01(r·t - φ(i)),  φ(i) = (delay(L - 1) - delay(i)) / S,  r = 1 + φ(0)
 // and generation runs t from 1 to 0. The three clocks differ only in `delay`. The masked baselines lay their
 // blocks out by the same rules.

@@ -53,7 +53,7 @@ MaskedModel::MaskedModel(Device& device, const ModelConfig& config, const TextSh
                                 {0, Linear::usual_spread(config.network.width)})) {}
 
 Logits MaskedModel::unmask(const Batch& batch, const Pass& pass) const {
-  return network_.logits(network_(embedding(mask_, batch.masks, network_.embed(batch)), {}, batch, pass));
+  return network_.logits(network_(add_rows(network_.embed(batch), mask_, batch.masks), {}, batch, pass));
 }
 
 MaskedModel::Masked MaskedModel::lay_out(const NumberedExample& example) const {

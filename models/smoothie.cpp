@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "engine/tape.h"
+#include "models/additions/copying_start.h"
 #include "ops/bound/bound.h"
 #include "ops/copy/copy.h"
 #include "ops/loss/loss.h"
@@ -25,28 +26,11 @@ const EmbeddingTable& checked_table(const ModelConfig& config, const TextShape& 
   return *text.embeddings;
 }
 
-// With a copying start, a logit begins as the token's embedding times the two in the residual stream, over
-// sqrt(d). A random head would have to learn each token before it could copy it.
 Linear simplex_head(Parameters& parameters, const ModelConfig& config, const EmbeddingTable& table) {
-  const int width = config.network.width, rows = static_cast<int>(table.rows());
-  if (!config.smoothie.copying_start)
-    return {parameters, "head", width, rows, Linear::usual_spread(width), true};
-  const int copied = std::min(table.width, width);
-  std::vector<float> weights(int64_t{rows} * width);
-  for (int64_t row = 0; row < rows; ++row) {
-    for (const int first : {0, width - copied}) {
-      for (int c = 0; c < copied; ++c)
-        weights[row * width + first + c] +=
-            table.values[row * table.width + c] * Linear::usual_spread(copied);
-    }
-  }
-  Linear head(parameters, "head", width, rows, {.values = std::move(weights)});
-  head.bias = &parameters.declare("head.bias", 1, rows, Group::kVectors, {});
-  return head;
-}
-
-Tensor filled(Device& device, int64_t rows, float value) {
-  return upload(device, std::vector<float>(rows, value));
+  const int width = config.network.width;
+  if (config.smoothie.copying_start)
+    return CopyingStart(parameters, config.network, table.width).head("head", table);
+  return {parameters, "head", width, static_cast<int>(table.rows()), Linear::usual_spread(width), true};
 }
 
 // base + x times its text's `factor` of the move.
@@ -138,20 +122,18 @@ SourceKeys SmoothieModel::encode(const std::vector<std::span<const Token>>& prom
   return network_.encode(estimate_of(entries).embeddings, TextRows(device_, numbers, lengths), pass);
 }
 
+// For Smoothie, D_t = D_0/σ_t² + δ·ε with D_0 of Eq. 2, and then h_t = softmax(D_t)·E (Eq. 3).
 Tensor SmoothieModel::move(const Estimate& clean, const std::vector<Move>& moves,
                            const std::vector<double>& times, const Noise& noise, const TextRows& rows,
                            Tensor* top_entries) const {
   const int64_t count = rows.ids.rows(), width = embeddings_.cols();
   if (process_.kind() == Process::kEmbedding) {
-    constexpr float kPureNoise = 80;  // a γ at which α is nil and σ is 1
-    const Tensor nothing = zeros(device_, count, width);
-    Tensor x =
-        add_scaled(nothing, add_noise(nothing, filled(device_, count, kPureNoise), noise.stream, noise.ids),
-                   moves, &Move::spread, rows);
+    const Tensor epsilon = standard_normal(width, noise.stream, noise.ids);
+    Tensor x = add_scaled(zeros(device_, count, width), epsilon, moves, &Move::spread, rows);
     x = add_scaled(x, clean.embeddings, moves, &Move::weight, rows);
     if (noise.state) {
       x = add_scaled(x, noise.state, moves, &Move::keep, rows);
-      scatter_rows(x, rows.itself, noise.state);
+      overwrite(noise.state, x);
     }
     if (top_entries != nullptr) *top_entries = nearest_tokens(table(), x);
     return x;
@@ -171,16 +153,20 @@ Tensor SmoothieModel::move(const Estimate& clean, const std::vector<Move>& moves
               is_simplex ? clean.entries : Tensor(), noise.stream, noise.ids, noise.state},
              {.mean = true, .token = top_entries != nullptr});
   if (top_entries != nullptr) *top_entries = smoothed.token;
-  if (is_simplex || !config_.rescale_input) return smoothed.mean;
+  return !is_simplex && config_.rescale_input ? rescaled(smoothed.mean, times, rows) : smoothed.mean;
+}
 
+// Ours: h_t less the table's mean, scaled to be a linear estimate of the embedding.
+Tensor SmoothieModel::rescaled(const Tensor& h, const std::vector<double>& times,
+                               const TextRows& rows) const {
+  const int64_t width = h.cols();
   std::vector<float> scales, shifts;
   for (const double t : times) {
     const double gain = process_.input_gain(t);
     scales.insert(scales.end(), width, static_cast<float>(gain - 1));
     for (const double mean : mean_) shifts.push_back(static_cast<float>(-gain * mean));
   }
-  return modulate(smoothed.mean, upload(device_, scales, width), upload(device_, shifts, width),
-                  rows.text.index);
+  return modulate(h, upload(device_, scales, width), upload(device_, shifts, width), rows.text.index);
 }
 
 Logits SmoothieModel::logits(const Tensor& output) const {
@@ -234,7 +220,7 @@ std::vector<float> SmoothieModel::confidences(const Tensor& output, const Estima
   return shares;
 }
 
-// Each example draws its own time, unless `t` is given.
+// The first half of Algorithm 1. Each example draws its own time, unless `t` is given.
 SmoothieModel::Corrupted SmoothieModel::corrupt(Examples examples, const Pass& pass,
                                                 std::optional<double> t) const {
   const auto stream = [&pass](Purpose purpose) { return random_stream(pass.seed, purpose, pass.step); };
@@ -264,7 +250,8 @@ SmoothieModel::Corrupted SmoothieModel::corrupt(Examples examples, const Pass& p
   return batch;
 }
 
-// For a share of the examples, a prediction from the same noisy input. For the others, zeros.
+// Self-conditioning. For a share of the examples, a prediction from the same noisy input. For the others,
+// zeros.
 Tensor SmoothieModel::first_prediction(const Corrupted& batch, const Pass& pass) const {
   const Tape pause(Tape::kPause);
   const Stream coins = random_stream(pass.seed, Purpose::kSelfConditioning, pass.step);
@@ -284,10 +271,10 @@ Tensor SmoothieModel::first_prediction(const Corrupted& batch, const Pass& pass)
     }
   }
   if (taken.empty()) return zeros(device_, batch.noisy.rows(), batch.noisy.cols());
-  const Tensor noisy = embedding(batch.noisy, RowIndex(device_, taken));
+  const Tensor noisy = take_rows(batch.noisy, RowIndex(device_, taken));
   const Tensor output = network_(noisy, times, zeros(device_, noisy.rows(), noisy.cols()), sources,
                                  TextRows(device_, numbers, lengths), {});
-  return embedding(estimate(output, false).embeddings, RowIndex(device_, places));
+  return take_rows(estimate(output, false).embeddings, RowIndex(device_, places));
 }
 
 Tensor SmoothieModel::denoise(const Corrupted& batch, const Pass& pass) const {
@@ -295,14 +282,10 @@ Tensor SmoothieModel::denoise(const Corrupted& batch, const Pass& pass) const {
   return network_(batch.noisy, batch.times, previous, batch.sources, *batch.rows, pass);
 }
 
-// For each row: mean((E[w] - prediction)²), which is the bound's diffusion term at SNR' = -2/d, or Simplex's
+// For each row: L_E (Eq. 8 and Theorem 4.1), as a mean over the embedding's columns, or Simplex's
 // cross-entropy.
 Tensor SmoothieModel::losses(const Tensor& output, const Corrupted& batch) const {
-  if (process_.kind() != Process::kSimplex) {
-    return bound_terms(batch.truth.embeddings, output, filled(device_, output.rows(), -2.f / output.cols()),
-                       zeros(device_, 1, 2))
-        .diffusion;
-  }
+  if (process_.kind() != Process::kSimplex) return mean_squared_error(batch.truth.embeddings, output);
   std::vector<int32_t> targets = batch.entries;
   std::replace(targets.begin(), targets.end(), -1, 0);
   return cross_entropy(logits(output), upload(device_, targets));

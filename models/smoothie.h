@@ -10,8 +10,9 @@
 
 namespace dlm {
 
-// Smoothie (Shabalin et al., 2025) and its two baselines, Embedding and Simplex. Each denoises a whole canvas
-// at once: the target, then end tokens as padding. They differ in their `Process`, and Simplex in its loss.
+// Smoothie (Shabalin et al., arXiv:2505.18853, whose numbers the comments cite) and its two baselines,
+// Embedding and Simplex. Each denoises a whole canvas at once: the target, then end tokens as padding. They
+// differ in their `Process`, and Simplex in its loss.
 class SmoothieModel : public Model {
  public:
   // A guess at every position of some canvases, or the truth.
@@ -76,6 +77,7 @@ class SmoothieModel : public Model {
   Tensor first_prediction(const Corrupted& batch, const SmoothieNetwork::Pass& pass) const;
   Tensor denoise(const Corrupted& batch, const SmoothieNetwork::Pass& pass) const;
   Tensor losses(const Tensor& output, const Corrupted& batch) const;
+  Tensor rescaled(const Tensor& h, const std::vector<double>& times, const TextRows& rows) const;
   Logits logits(const Tensor& output) const;
   const SmoothingTable& table() const;
 

@@ -1,7 +1,8 @@
 #include "models/smoothie_network.h"
 
-#include <numeric>
+#include <optional>
 
+#include "models/additions/copying_start.h"
 #include "ops/copy/copy.h"
 #include "ops/dropout/dropout.h"
 #include "ops/norm/norm.h"
@@ -34,8 +35,6 @@ TextRows::TextRows(Device& device, const std::vector<int32_t>& numbers, const st
   mask = Mask(device, kSeeAll, sequences);
   position = RowIndex(device, places);
   text = RowIndex(device, owners);
-  std::iota(places.begin(), places.end(), 0);
-  itself = RowIndex(device, places);
   ids = upload(device, names, 2);
 }
 
@@ -49,9 +48,9 @@ class SmoothieNetwork::Builder {
         embedding_(embedding),
         width_(network_.width),
         queries_(network_.heads * network_.head_width()),
-        keys_(network_.key_heads() * network_.head_width()),
-        copied_(std::min(embedding_, width_)),
-        noisy_(width_ - copied_) {}
+        keys_(network_.key_heads() * network_.head_width()) {
+    if (smoothie_.copying_start) copying_.emplace(parameters, network_, embedding);
+  }
 
   Linear dense(const std::string& name, int in, int out) const {
     return {parameters_, name, in, out, Linear::usual_spread(in), true};
@@ -59,16 +58,16 @@ class SmoothieNetwork::Builder {
 
   // Between the embeddings' width and the network's. The authors' has no such projections.
   Linear input(const std::string& name, bool is_noisy) const {
-    return projects() ? copier(name, embedding_, width_, {{is_noisy ? noisy_ : 0, copied_, 0}}) : Linear();
+    if (!projects()) return {};
+    return copying_ ? copying_->input(name, is_noisy) : dense(name, embedding_, width_);
   }
   Linear output() const {
-    return projects()
-               ? copier("output", width_, embedding_, {{0, copied_, 0, 0.5}, {0, copied_, noisy_, 0.5}})
-               : Linear();
+    if (!projects()) return {};
+    return copying_ ? copying_->output("output") : dense("output", width_, embedding_);
   }
 
   Linear source_keys(const std::string& name) const {
-    return copier(name, width_, 2 * keys_, {{0, keys_, 0, kMatching, kSharedBias}, {keys_, keys_, 0}});
+    return copying_ ? copying_->source_keys(name) : dense(name, width_, 2 * keys_);
   }
 
   Stack stack(const std::string& name, int layers, bool denoises, bool conditional) {
@@ -80,41 +79,12 @@ class SmoothieNetwork::Builder {
   }
 
  private:
-  // In a copying start, a source's embedding takes the first columns of the residual stream, and the noisy
-  // one the last. Cross-attention matches the two, and passes the source's on. Its queries and keys share a
-  // bias, with which rotary positions turn it to the same place and its neighbours.
-  struct Path {
-    int first_output, count, first_input;
-    float gain = 1, bias = 0;
-    bool gathers = false;
-  };
-  static constexpr float kMatching = 0.7f, kSharedBias = 1;
-
   Norm norm(const std::string& name) const {
     return {&parameters_.declare(name + ".gain", 1, width_, Group::kVectors, {1}),
             &parameters_.declare(name + ".bias", 1, width_, Group::kVectors, {})};
   }
 
   bool projects() const { return embedding_ != width_ || smoothie_.pre_norm; }
-
-  // A dense layer or, with a copying start, a faint one on top of these paths.
-  Linear copier(const std::string& name, int in, int out, const std::vector<Path>& paths) const {
-    if (!smoothie_.copying_start) return dense(name, in, out);
-    Init weights = Linear::faint_weights(in);
-    std::vector<float> biases(out);
-    for (const Path& path : paths) {
-      for (int64_t i = 0; i < path.count; ++i) {
-        // A narrow output gathers, and a wide one repeats.
-        const int64_t row = path.first_output + (path.gathers ? i % copied_ : i);
-        weights.additions.emplace_back(row * in + path.first_input + (path.gathers ? i : i % copied_),
-                                       path.gain);
-        biases[row] = path.bias;
-      }
-    }
-    Linear made(parameters_, name, in, out, weights);
-    made.bias = &parameters_.declare(name + ".bias", 1, out, Group::kVectors, {.values = biases});
-    return made;
-  }
 
   Block block(const std::string& name, bool denoises, bool conditional) {
     Block made{.site = kBranches * blocks_++};
@@ -124,10 +94,9 @@ class SmoothieNetwork::Builder {
     if (denoises) made.time = dense(name + "time", width_, width_);
     if (denoises && smoothie_.self_conditioning > 0) made.previous = dense(name + "previous", width_, width_);
     if (conditional) {
-      made.cross_query =
-          copier(name + "cross_query", width_, queries_, {{0, queries_, noisy_, kMatching, kSharedBias}});
-      made.cross_out = copier(name + "cross_out", queries_, width_,
-                              {{0, queries_, 0, 0.5f * std::min(copied_, queries_) / queries_, 0, true}});
+      const std::string query = name + "cross_query", out = name + "cross_out";
+      made.cross_query = copying_ ? copying_->cross_query(query) : dense(query, width_, queries_);
+      made.cross_out = copying_ ? copying_->cross_out(out) : dense(out, queries_, width_);
       made.cross_norm = norm(name + "cross_norm");
     }
     made.up = dense(name + "up", width_, network_.hidden_width());
@@ -139,7 +108,8 @@ class SmoothieNetwork::Builder {
   Parameters& parameters_;
   NetworkConfig network_;
   SmoothieConfig smoothie_;
-  int embedding_, width_, queries_, keys_, copied_, noisy_;
+  int embedding_, width_, queries_, keys_;
+  std::optional<CopyingStart> copying_;
   uint32_t blocks_ = 0;
 };
 
@@ -205,10 +175,10 @@ Tensor SmoothieNetwork::operator()(const Tensor& noisy, const std::vector<double
     if (layer < config_.layers / 2) {
       skips.push_back(x);
     } else if (config_.layers - layer == std::ssize(skips)) {
-      x = embedding(skips.back(), rows.itself, x);
+      x = sum_of(x, skips.back());
       skips.pop_back();
     }
-    x = embedding(block.time(time), rows.text, x);
+    x = add_rows(x, block.time(time), rows.text);
     if (remembered) x = block.previous(remembered, {.residual = x});
     x = run_block(block, x, rows, pass, crossing.empty() ? Tensor() : sources.blocks[layer], source_mask);
   }
@@ -217,9 +187,9 @@ Tensor SmoothieNetwork::operator()(const Tensor& noisy, const std::vector<double
 }
 
 Tensor SmoothieNetwork::enter(const Stack& stack, const Tensor& embeddings, const TextRows& rows) const {
-  return embedding(
-      *positions_, rows.position,
-      stack.input.weight != nullptr ? stack.input(rounded(embeddings), {.fp32 = true}) : embeddings);
+  const Tensor x =
+      stack.input.weight != nullptr ? stack.input(rounded(embeddings), {.fp32 = true}) : embeddings;
+  return add_rows(x, *positions_, rows.position);
 }
 
 Tensor SmoothieNetwork::leave(const Stack& stack, const Tensor& x) const {

@@ -21,8 +21,8 @@ struct TextRows {
 
   std::vector<Extent> extents;
   Mask mask;
-  RowIndex position, text, itself;  // of each row
-  Tensor ids;                       // the text's number, and the position
+  RowIndex position, text;  // of each row
+  Tensor ids;               // the text's number, and the position
 };
 
 // Each block's cross-attention keys and then values, for every row of some sources.
@@ -31,8 +31,9 @@ struct SourceKeys {
   std::vector<Extent> extents;  // of the source of each text that attends to them
 };
 
-// Smoothie's denoiser: BERT blocks with U-Net skips, each of which adds its own projections of the time and
-// of the encoded last prediction, and attends to the encoded source. The residual stream is fp32.
+// Smoothie's denoiser f_θ (Section 4.5): BERT blocks with U-Net skips, each of which adds its own projections
+// of the time and of the encoded last prediction, and attends to the encoded source. The residual stream is
+// fp32.
 class SmoothieNetwork {
  public:
   // How one forward pass runs.

@@ -30,12 +30,12 @@ class Process {
 
   Kind kind() const { return kind_; }
 
-  // σ_t, for this table's width.
+  // σ_t of Eq. 10, for this table's width.
   double sigma(double t) const { return nominal_sigma(t) * std::sqrt(width_ / kNominalWidth); }
 
-  // q(x_t | x_0) as training draws it.
+  // q(x_t | x_0) as training draws it (Eq. 3).
   Move corruption(double t) const { return marginal(t, kind_ == kSmoothie ? config_.delta : 1); }
-  // The same with the noise δ̃. It is the rebuild solver's step.
+  // The same with the noise δ̃. It is the rebuild solver's step (Eq. 9).
   Move marginal(double t, double delta) const {
     const bool constant = kind_ == kSmoothie && config_.variance == "paper";
     return {0, signal(t), delta * unit() * (constant ? 1 : std::sqrt(1 - retained(t)))};
@@ -54,8 +54,8 @@ class Process {
     return {keep, signal(s) - keep * signal(t), draws ? delta * unit() * std::sqrt(shrink * (1 - ratio)) : 0};
   }
 
-  // Were the rows independent, h_t less the table's mean would be a·E[w] plus noise of variance b. This is
-  // a / (a² + b), which makes it the least-squares estimate of E[w].
+  // Ours. Were the rows independent, h_t less the table's mean would be a·E[w] plus noise of variance b. This
+  // is a / (a² + b), which makes it the least-squares estimate of E[w].
   double input_gain(double t) const {
     const double sharpness = signal(t), own = 1 / (1 + (vocabulary_ - 1) * std::exp(-width_ * sharpness));
     const double a = own + (1 - own) * sharpness;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "models/additions/aligned_start.h"
 #include "ops/norm/norm.h"
 #include "ops/rope/rope.h"
 #include "ops/swiglu/swiglu.h"
@@ -11,27 +12,6 @@ namespace {
 
 constexpr float kLayerNormEps = 1e-5f, kRmsNormEps = 1e-6f;
 constexpr float kQwenSpread = 0.0346f;  // a standard deviation of 0.02
-
-// An aligned network starts with larger embeddings, and with attention that matches rows which are alike and
-// near, and passes them on. A tied head then soon learns to copy the source.
-constexpr float kAlignedEmbedding = 3, kMatching = 0.7f, kPassing = 0.5f;
-
-struct Diagonal {
-  int rows;
-  float gain;
-};
-
-// Faint weights, and on top of them one diagonal below another.
-Linear diagonals(Parameters& parameters, const std::string& name, int in,
-                 const std::vector<Diagonal>& parts) {
-  int out = 0;
-  Init weights = Linear::faint_weights(in);
-  for (const Diagonal& part : parts) {
-    for (int i = 0; i < part.rows; ++i, ++out)
-      weights.additions.emplace_back(int64_t{out} * in + i % in, part.gain);
-  }
-  return {parameters, name, in, out, weights};
-}
 
 // A layer's modulation has six parts, and the last norm's has the first two.
 enum Part { kShift, kScale, kGate, kMlpShift, kMlpScale, kMlpGate };
@@ -69,7 +49,7 @@ Transformer::Transformer(Parameters& parameters, Device& device, const NetworkCo
   };
 
   const int queries = config.heads * d, keys = config.key_heads() * d;
-  const Init embeddings{0, (is_aligned_ ? kAlignedEmbedding : 1) * spread(width)};
+  const Init embeddings{0, (is_aligned_ ? aligned_start::kEmbeddingGain : 1) * spread(width)};
   embedding_ = &parameters.declare("embedding.weight", vocabulary, width, Group::kMatrices, embeddings);
   if (config.aligned) sides_ = &parameters.declare("sides.bias", 2, width, Group::kVectors, embeddings);
   for (int layer = 0; layer < config.layers; ++layer) {
@@ -78,10 +58,9 @@ Transformer::Transformer(Parameters& parameters, Device& device, const NetworkCo
     blocks_.push_back({gain(name + "attention_norm", width), gain(name + "mlp_norm", width),
                        qwen ? gain(name + "q_norm", d) : nullptr, qwen ? gain(name + "k_norm", d) : nullptr,
                        modulation(name + "modulation", 6),
-                       copies ? diagonals(parameters, name + "qkv", width,
-                                          {{queries, kMatching}, {keys, kMatching}, {keys, kPassing}})
+                       copies ? aligned_start::qkv(parameters, name + "qkv", config)
                               : dense(name + "qkv", width, queries + 2 * keys, false),
-                       copies ? diagonals(parameters, name + "out", queries, {{width, kPassing}})
+                       copies ? aligned_start::out(parameters, name + "out", config)
                               : dense(name + "out", queries, width, false),
                        dense(name + "up", width, qwen ? 2 * hidden : hidden, !qwen),
                        dense(name + "down", hidden, width, !qwen)});
@@ -95,7 +74,7 @@ Transformer::Transformer(Parameters& parameters, Device& device, const NetworkCo
 
 Tensor Transformer::embed(const Batch& batch) const {
   const Tensor x = embedding(*embedding_, batch.tokens, DType::kF32);
-  return batch.sides.index ? embedding(*sides_, batch.sides, x) : x;
+  return batch.sides.index ? add_rows(x, *sides_, batch.sides) : x;
 }
 
 // Every bias between two matmuls of the residual stream is added by `residual_norm`, which saves a pass.
@@ -138,8 +117,8 @@ Tensor Transformer::operator()(Tensor x, const Tensor& conditions, const Batch& 
     Tensor h = add_and_norm(std::exchange(mlp, {}), *block.attention_gain, modulation, kShift);
     h = attend(layer, h, batch, pass);
     if (layer + 1 == config_.layers) {  // no later attention reads the other rows
-      h = embedding(h, batch.outputs);
-      x = embedding(x, batch.outputs);
+      h = take_rows(h, batch.outputs);
+      x = take_rows(x, batch.outputs);
       rows = &batch.output_rows;
     }
     h = add_and_norm(branch_of(block.out, h, modulation[kGate], 2 * layer), *block.mlp_gain, modulation,

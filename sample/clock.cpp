@@ -6,9 +6,9 @@
 namespace dlm {
 namespace {
 
-// Each call is one fused forward pass, which caches the newly committed tokens and denoises the window. The
-// rule then commits some of its guesses. A token's Nth call sees it at u = 1/N and spends it; under a full
-// clock one more call reads it out at u = 0.
+// Each call is one fused forward pass (Appendix D, Figure 7), which caches the newly committed tokens and
+// denoises the window. The rule then commits some of its guesses. A token's Nth call sees it at u = 1/N and
+// spends it; under a full clock one more call reads it out at u = 0.
 class RuleSampler : public Sampler {
  public:
   RuleSampler(const ClockModel& model, const SamplerSetup& setup, const CommitRule& rule)
@@ -41,7 +41,7 @@ class RuleSampler : public Sampler {
   Windows windows_;
 };
 
-// Self-speculative decoding. A draft's calls alternate:
+// Self-speculative decoding (Figure 3, Appendix E.2). A draft's calls alternate:
 //   draft    denoise the window. The last clean row gives the next token, exactly, so that is committed
 //   verify   run the other guesses as clean tokens. Commit those that match what the rows before them
 //            predict, and then the first prediction that differs

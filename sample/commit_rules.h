@@ -22,8 +22,8 @@ inline size_t commit_spent(const WindowState& window) {
   return count;
 }
 
-// Cache Grab's: also those whose top probability has reached η. A probability can round to 1, so η = 1 is
-// taken as never.
+// Cache Grab's (Algorithms 4 and 5): also those whose top probability has reached η. A probability can round
+// to 1, so η = 1 is taken as never.
 inline size_t commit_confident(const WindowState& window) {
   size_t count = commit_spent(window);
   while (count < window.ages.size() && window.threshold < 1 &&

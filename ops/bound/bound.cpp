@@ -48,4 +48,10 @@ BoundTerms bound_terms(const Tensor& e, const Tensor& estimate, const Tensor& sn
   return terms;
 }
 
+Tensor mean_squared_error(const Tensor& target, const Tensor& estimate) {
+  Device& device = target.device();
+  const Tensor slope = upload(device, std::vector<float>(target.rows(), -2.f / target.cols()));
+  return bound_terms(target, estimate, slope, zeros(device, 1, 2)).diffusion;
+}
+
 }  // namespace dlm

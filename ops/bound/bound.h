@@ -17,6 +17,9 @@ struct BoundTerms {
 //             dsnr_slope += -|e - estimate|² / 2·ddiffusion,  dγ1 += -α²·(σ² + D·α²) / 2·Σ dprior
 BoundTerms bound_terms(const Tensor& e, const Tensor& estimate, const Tensor& snr_slope, const Tensor& ends);
 
+// mean((target - estimate)²) of each row: the diffusion term at SNR' = -2/D.
+Tensor mean_squared_error(const Tensor& target, const Tensor& estimate);
+
 struct BoundForward {
   static constexpr const char* kName = "bound_terms";
   In e, estimate, snr_slope, ends;

@@ -21,8 +21,14 @@ Case shaped(int64_t rows, int64_t cols, int64_t skipped, bool large = false) {
   return {concat(rows, "x", cols, skipped > 0 ? " strided" : ""), run, large};
 }
 
+void summed(Trial& t) {
+  const Tensor a = t.input("a", 6, 19, DType::kF32);
+  t.output("y", sum_of(a, t.input("b", 6, 19, t.compute())));
+}
+
 std::vector<Case> cases() {
-  return {shaped(1, 1, 0), shaped(5, 37, 3), shaped(300, 128, 0), shaped(2048, 768, 0, true)};
+  return {
+      shaped(1, 1, 0), shaped(5, 37, 3), shaped(300, 128, 0), {"a sum", summed}, shaped(2048, 768, 0, true)};
 }
 
 Case sized(Sizes& sizes) {

@@ -18,12 +18,18 @@ struct RowIndex {
   int32_t largest = -1, distinct = 0;
 };
 
-// Token embeddings, and any other gather of rows. y has the type of `base`, or else the table's.
+// Token embeddings. y has the type of `base`, or else the table's.
 //   forward   y[n] = base[n] + table[index[n]]
 //   backward  dtable[j] += Σ dy[n] over the n with index[n] = j,  dbase += dy
 Tensor embedding(const Tensor& table, const RowIndex& rows, const Tensor& base = {});
 // The same with no base, in a given type.
 Tensor embedding(const Tensor& table, const RowIndex& rows, DType dtype);
+
+// The same op, on activations: x[index[n]], and x[n] + others[index[n]].
+inline Tensor take_rows(const Tensor& x, const RowIndex& rows) { return embedding(x, rows); }
+inline Tensor add_rows(const Tensor& x, const Tensor& others, const RowIndex& rows) {
+  return embedding(others, rows, x);
+}
 
 // target[index[n]] = x[n], for distinct indices. It fills the KV cache, and has no backward.
 void scatter_rows(const Tensor& x, const RowIndex& rows, const Tensor& target);
