@@ -43,8 +43,8 @@ SIMD_FLAGS_avx512 := $(SIMD_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512
 SIMD_FLAGS_avx512_bf16 := $(SIMD_FLAGS_avx512) -mavx512bf16
 
 SIMD_SOURCES := $(sort $(wildcard ops/*/cpu*.cpp))
-LIBRARY_SOURCES := $(filter-out $(SIMD_SOURCES), $(sort $(wildcard engine/*.cpp engine/cpu/*.cpp ops/*/*.cpp \
-                     data/*.cpp data/*/*.cpp models/*.cpp sample/*.cpp eval/*.cpp train/*.cpp)))
+LIBRARY_SOURCES := $(filter-out $(SIMD_SOURCES), $(sort $(wildcard engine/*.cpp engine/*/*.cpp ops/*/*.cpp \
+                     data/*.cpp data/*/*.cpp models/*.cpp models/*/*.cpp sample/*.cpp eval/*.cpp train/*.cpp)))
 CLI_SOURCES := $(sort $(wildcard cli/*.cpp))
 TEST_SOURCES ?= $(sort $(wildcard $(foreach folder,engine ops data models sample eval train,tests/$(folder)/*_test.cpp)))
 

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <exception>
 
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 #include "sample/solvers.h"
 #include "train/profile.h"
 #include "train/trainer.h"

@@ -15,7 +15,7 @@
 #include "cli/terminal.h"
 #include "data/tokenizer/unicode.h"
 #include "engine/error.h"
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 
 namespace dlm {
 namespace {

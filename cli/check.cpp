@@ -7,8 +7,8 @@
 #include "cli/device_flags.h"
 #include "cli/terminal.h"
 #include "data/json_line.h"
-#include "engine/companion.h"
 #include "engine/reference.h"
+#include "engine/tools/companion.h"
 #include "ops/check/roofline.h"
 
 namespace dlm {

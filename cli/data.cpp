@@ -8,7 +8,7 @@
 #include "data/shard_folder.h"
 #include "data/word_problems.h"
 #include "engine/error.h"
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 #include "train/key_scopes.h"
 
 namespace dlm {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "cli/terminal.h"
-#include "engine/companion.h"
+#include "engine/tools/companion.h"
 
 namespace dlm {
 

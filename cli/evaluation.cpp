@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/held_out.h"
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 #include "train/facts.h"
 #include "train/trainer.h"
 

@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "cli/terminal.h"
-#include "engine/launch.h"
-#include "engine/launcher_pause.h"
+#include "engine/ranks/launch.h"
+#include "engine/ranks/launcher_pause.h"
 
 namespace dlm {
 

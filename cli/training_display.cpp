@@ -8,7 +8,7 @@
 
 #include "cli/profile_table.h"
 #include "cli/terminal.h"
-#include "engine/launcher_pause.h"
+#include "engine/ranks/launcher_pause.h"
 
 namespace dlm {
 namespace {

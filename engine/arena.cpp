@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "engine/companion.h"
-#include "engine/profiler.h"
+#include "engine/tools/companion.h"
+#include "engine/tools/profiler.h"
 
 namespace dlm {
 namespace {

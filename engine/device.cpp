@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 
 namespace dlm {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "engine/finite_watch.h"
 #include "engine/tensor.h"
+#include "engine/tools/finite_watch.h"
 
 namespace dlm {
 

@@ -2,10 +2,10 @@
 
 #include <cstring>
 
-#include "engine/companion.h"
-#include "engine/finite_watch.h"
-#include "engine/profiler.h"
-#include "engine/tally.h"
+#include "engine/tools/companion.h"
+#include "engine/tools/finite_watch.h"
+#include "engine/tools/profiler.h"
+#include "engine/tools/tally.h"
 
 namespace dlm {
 

@@ -1,7 +1,7 @@
 #include "engine/replays.h"
 
-#include "engine/companion.h"
-#include "engine/finite_watch.h"
+#include "engine/tools/companion.h"
+#include "engine/tools/finite_watch.h"
 
 namespace dlm {
 

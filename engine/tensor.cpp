@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/finite_watch.h"
-#include "engine/tally.h"
+#include "engine/tools/finite_watch.h"
+#include "engine/tools/tally.h"
 #include "engine/transfer.h"
 
 namespace dlm {

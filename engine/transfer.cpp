@@ -1,6 +1,6 @@
 #include "engine/transfer.h"
 
-#include "engine/tally.h"
+#include "engine/tools/tally.h"
 
 namespace dlm {
 

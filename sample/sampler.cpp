@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "data/stable_hash.h"
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 #include "sample/autoregressive.h"
 #include "sample/clock.h"
 #include "sample/commit_rules.h"

@@ -5,8 +5,8 @@
 MPI ?= $(if $(SANITIZE)$(filter clean gpu-bundle,$(MAKECMDGOALS)),0)
 NCCL ?= $(if $(filter gpu-bundle,$(MAKECMDGOALS)),0)
 MPICC ?= mpicc
-MPI_SOURCES := engine/mpi/mpi.cpp scripts/mpi_probe.cpp
-NCCL_SOURCE := engine/nccl/nccl.cu
+MPI_SOURCES := engine/ranks/mpi/mpi.cpp scripts/mpi_probe.cpp
+NCCL_SOURCE := engine/ranks/nccl/nccl.cu
 
 # 1 if the command $(2), which writes $$probe, succeeds. The probe is kept under a hash of the command, so that
 # only the first make pays for it.
@@ -25,7 +25,7 @@ endif
 ifneq ($(and $(filter 1,$(MPI)),$(if $(MPI_FOUND),,missing)),)
   $(error No working MPI was found: set MPICC=/path/to/mpicc)
 endif
-MPI_OBJECTS := $(if $(MPI_FOUND),$(call objects,engine/mpi/mpi.cpp))
+MPI_OBJECTS := $(if $(MPI_FOUND),$(call objects,engine/ranks/mpi/mpi.cpp))
 $(MPI_OBJECTS): private FLAGS += $(MPI_FLAGS)
 DEVICE_OBJECTS += $(MPI_OBJECTS)
 LIBS += $(if $(MPI_FOUND),$(MPI_LIBS))
@@ -58,4 +58,4 @@ $(BUILD)/emulate/dlm: $(call emulated,$(NCCL_SOURCE)) $(MPI_OBJECTS)
 PARALLEL_SETTINGS := $(if $(MPI_FOUND),$(MPI_WORDS)) $(and $(NCCL_FOUND),$(CUDA_TARGETS),$(NCCL_LIBS))
 $(shell echo '$(PARALLEL_SETTINGS)' | cmp -s - $(BUILD)/parallel.settings || { \
   echo '$(PARALLEL_SETTINGS)' > $(BUILD)/parallel.settings; \
-  rm -f $(DEVICE_PROGRAMS) $(EMULATED_PROGRAMS) $(call objects,engine/mpi/mpi.cpp); })
+  rm -f $(DEVICE_PROGRAMS) $(EMULATED_PROGRAMS) $(call objects,engine/ranks/mpi/mpi.cpp); })

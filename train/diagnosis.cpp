@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "engine/finite_watch.h"
+#include "engine/tools/finite_watch.h"
 #include "ops/adamw/adamw.h"
 
 namespace dlm {

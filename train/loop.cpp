@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <numeric>
 
-#include "engine/finite_watch.h"
-#include "engine/profiler.h"
+#include "engine/tools/finite_watch.h"
+#include "engine/tools/profiler.h"
 #include "train/diagnosis.h"
 #include "train/facts.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 #include "train/trainer.h"
 #include "train/validation.h"
 #include "train/workload.h"

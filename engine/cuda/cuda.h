@@ -8,7 +8,7 @@
 
 #include "engine/cuda/discovery.h"
 #include "engine/kernel_table.h"
-#include "engine/tally.h"
+#include "engine/tools/tally.h"
 
 namespace dlm {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 #include "ops/check/cases.h"
 
 namespace dlm {

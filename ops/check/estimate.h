@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/tally.h"
+#include "engine/tools/tally.h"
 
 // A roofline estimate from counted work. Its rates are assumed, not measured: see docs/cost-model.md.
 namespace dlm {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/device.h"
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 
 // The roofline (Williams et al., 2009): an op takes at least its FLOPs over the peak rate, and at least its
 // bytes over the bandwidth of the nearest memory that can hold them.

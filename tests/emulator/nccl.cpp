@@ -11,7 +11,7 @@
 #include <numeric>
 #include <random>
 
-#include "engine/mailboxes.h"
+#include "engine/ranks/mailboxes.h"
 #include "tests/emulator/capture.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/memory.h"

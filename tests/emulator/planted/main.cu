@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "engine/profiler.h"
+#include "engine/tools/profiler.h"
 #include "tests/emulator/planted/program.h"
 
 namespace dlm::planted {

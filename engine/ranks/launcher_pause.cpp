@@ -1,4 +1,4 @@
-#include "engine/launcher_pause.h"
+#include "engine/ranks/launcher_pause.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>

@@ -1,4 +1,4 @@
-#include "engine/launch.h"
+#include "engine/ranks/launch.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -17,7 +17,7 @@ Ranks& fork_ranks(int count);
 // on its machine. With `needs_gpu` there must be such a device for each rank.
 std::string device_for_rank(const std::string& name, const Ranks& ranks, bool needs_gpu);
 
-// For engine/mpi/, if it is built.
+// For engine/ranks/mpi/, if it is built.
 bool set_mpi_ranks(Ranks* (*make)(int rank, int count));
 
 }  // namespace dlm

@@ -1,4 +1,4 @@
-#include "engine/finite_watch.h"
+#include "engine/tools/finite_watch.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "engine/tally.h"
+#include "engine/tools/tally.h"
 
 #include <algorithm>
 #include <utility>

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "engine/build_facts.h"
-#include "engine/launch.h"
+#include "engine/ranks/launch.h"
 
 namespace dlm {
 namespace {

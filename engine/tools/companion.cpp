@@ -1,4 +1,4 @@
-#include "engine/companion.h"
+#include "engine/tools/companion.h"
 
 #include <algorithm>
 #include <cmath>

@@ -10,8 +10,8 @@
 #include <map>
 #include <mutex>
 
-#include "engine/launch.h"
-#include "engine/mailboxes.h"
+#include "engine/ranks/launch.h"
+#include "engine/ranks/mailboxes.h"
 
 namespace dlm {
 namespace {
