@@ -43,21 +43,17 @@ SIMD_FLAGS_avx512 := $(SIMD_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512
 SIMD_FLAGS_avx512_bf16 := $(SIMD_FLAGS_avx512) -mavx512bf16
 
 SIMD_SOURCES := $(sort $(wildcard ops/*/cpu*.cpp))
-LIBRARY_SOURCES := $(filter-out $(SIMD_SOURCES), $(sort $(wildcard engine/*.cpp engine/*/*.cpp ops/*/*.cpp \
-                     data/*.cpp data/*/*.cpp models/*.cpp models/*/*.cpp sample/*.cpp eval/*.cpp train/*.cpp)))
-CLI_SOURCES := $(sort $(wildcard cli/*.cpp))
-TEST_SOURCES ?= $(sort $(wildcard $(foreach folder,engine ops data models sample eval train,tests/$(folder)/*_test.cpp)))
-
+LIBRARY_FOLDERS := engine ops data models sample eval train
+# The sources of some folders and of the folders directly inside them.
+sources_in = $(sort $(wildcard $(1:%=%/*.cpp) $(1:%=%/*/*.cpp)))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))
-SIMD_OBJECTS := $(foreach level,$(SIMD_LEVELS),$(SIMD_SOURCES:%=$(BUILD)/obj/%.$(level).o))
-LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES))
-CLI_OBJECTS := $(call objects,$(CLI_SOURCES))
-TEST_OBJECTS := $(call objects,tests/main.cpp $(TEST_SOURCES))
-DEVICE_OBJECTS :=
-CATCH_LIBS = $(shell printf '\043include <catch2/catch_session.hpp>\n' | \
-               $(CXX) $(FLAGS) -x c++ -E - >/dev/null 2>&1 && echo -lCatch2)
 
-include $(sort $(wildcard scripts/*.mk))
+SIMD_OBJECTS := $(foreach level,$(SIMD_LEVELS),$(SIMD_SOURCES:%=$(BUILD)/obj/%.$(level).o))
+LIBRARY_OBJECTS := $(call objects,$(filter-out $(SIMD_SOURCES),$(call sources_in,$(LIBRARY_FOLDERS))))
+ENGINE_OBJECTS := $(filter $(BUILD)/obj/engine/% $(BUILD)/obj/ops/%,$(LIBRARY_OBJECTS))
+CLI_OBJECTS := $(call objects,$(call sources_in,cli))
+DEVICE_OBJECTS :=
+include scripts/devices.mk
 
 .PHONY: all clean FORCE
 all: $(BUILD)/dlm $(BUILD)/libdlm.a
@@ -67,20 +63,14 @@ $(BUILD)/dlm: $(LIBRARY_OBJECTS) $(DEVICE_OBJECTS) $(CLI_OBJECTS) $(SIMD_OBJECTS
 
 # The engine and the ops, joined into one object. From an archive of many, a linker would drop the kernels and
 # devices, which register themselves and which nothing names, and would not keep the SIMD levels in order.
-$(BUILD)/libdlm.a: $(filter $(BUILD)/obj/engine/% $(BUILD)/obj/ops/%,$(LIBRARY_OBJECTS)) $(DEVICE_OBJECTS) \
-                   $(SIMD_OBJECTS) $(BUILD)/cuda.settings $(BUILD)/parallel.settings
+$(BUILD)/libdlm.a: $(ENGINE_OBJECTS) $(DEVICE_OBJECTS) $(SIMD_OBJECTS) $(BUILD)/cuda.settings $(BUILD)/parallel.settings
 	@echo "  link    $@"
 	@$(CXX) -r -nostdlib $(filter %.o,$^) -o $(BUILD)/obj/libdlm.o
 	@rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/libdlm.o
-$(BUILD)/parallel.settings: ;
 
-$(BUILD)/unit_tests: LIBS += $(CATCH_LIBS)
-$(BUILD)/unit_tests: $(LIBRARY_OBJECTS) $(DEVICE_OBJECTS) $(TEST_OBJECTS) $(SIMD_OBJECTS)
-	$(LINK)
-
-# Flag parsing and test bodies are never hot, and their libraries are slow to optimise. They are linked
-# after the library, whose optimised copies of inline functions then win.
-$(CLI_OBJECTS) $(TEST_OBJECTS): private OPT := -O0
+# Flag parsing is never hot, and its library is slow to optimise. Unoptimised objects are linked after the
+# library, whose optimised copies of inline functions then win.
+$(CLI_OBJECTS): private OPT := -O0
 
 $(BUILD)/obj/%.cpp.o: %.cpp $(BUILD)/settings
 	@mkdir -p $(@D)
@@ -104,4 +94,45 @@ $(BUILD)/settings: FORCE
 clean:
 	rm -rf $(BUILD)
 
+## Headers that the build writes
+
+GENERATED := $(addprefix $(BUILD)/generated/,version.h commit.h built_in_recipes.h sandbox_runner.h arrow_rows.h)
+
+$(BUILD)/generated/version.h: Makefile
+	@mkdir -p $(@D)
+	@printf '\043define DLM_VERSION "%s"\n' $(VERSION) > $@
+
+# Rewritten only when the commit changes, and included by one small file. A tarball has its commit in .commit.
+COMMIT = $(shell { [ -e .git ] && git describe --always --dirty --abbrev=40 --exclude='*' || cat .commit || \
+                   echo unknown; } 2>/dev/null)
+$(BUILD)/generated/commit.h: FORCE
+	@mkdir -p $(@D)
+	@printf '\043define DLM_COMMIT "%s"\n' $(COMMIT) > $@.new
+	@cmp -s $@.new $@ || cp $@.new $@; rm $@.new
+
+# One {name, text} initialiser for each recipe, so that the program needs no checkout.
+$(BUILD)/generated/built_in_recipes.h: $(sort $(wildcard train/recipes/*.toml))
+	@mkdir -p $(@D)
+	@for file in $^; do \
+	  printf '{"%s", R"toml(' "$$(basename $$file .toml)"; cat $$file; printf ')toml"},\n'; \
+	done > $@
+
+# Python scripts as string literals, for the same reason.
+$(BUILD)/generated/sandbox_runner.h: eval/sandbox_runner.py
+$(BUILD)/generated/arrow_rows.h: data/readers/arrow_rows.py
+$(addprefix $(BUILD)/generated/,sandbox_runner.h arrow_rows.h):
+	@mkdir -p $(@D)
+	@{ printf 'R"python('; cat $^; printf ')python"\n'; } > $@
+
+# The page of `dlm report` as a string literal, with each line "@include FILE" replaced by that file.
+$(BUILD)/generated/report_page.h: cli/report/page.html $(wildcard cli/report/*)
+	@mkdir -p $(@D)
+	@{ printf 'R"page('; \
+	   awk '$$1 == "@include" { while ((getline line < ("$(<D)/" $$2)) > 0) print line; next } 1' $<; \
+	   printf ')page"\n'; } > $@
+
+$(LIBRARY_OBJECTS) $(CLI_OBJECTS): | $(GENERATED)
+$(call objects,cli/report.cpp) $(BUILD)/tidy/cli/report.cpp.ok: $(BUILD)/generated/report_page.h
+
+include scripts/checks.mk scripts/gpu_checks.mk scripts/install.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

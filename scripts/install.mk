@@ -1,3 +1,5 @@
+# Installing and packing.
+#
 # make install | uninstall   PREFIX=/usr/local   DESTDIR=a staging folder
 # make dist                  build/dlm-VERSION.tar.gz
 # make test-install          installs from this tree, that tarball and a git clone, and uses each copy
@@ -18,7 +20,7 @@ uninstall:
 
 DIST := $(BUILD)/dlm-$(VERSION).tar.gz
 dist:
-	@scripts/dist $(DIST)
+	@scripts/dist $(DIST) $(COMMIT)
 
 # With ccache, the two other copies take every object from the cache, unless a source or a flag differs.
 test-install: all dist python

@@ -61,7 +61,8 @@ def test_an_installed_copy_works_when_its_sources_are_gone(fetch, tmp_path):
         return run(prefix / "bin/dlm", *shlex.split(words), cwd=work)
 
     assert dlm("--version").split() == ["dlm", Path(os.environ["DLM_DIST"]).name[4 : -len(".tar.gz")]]
-    assert run("scripts/commit").strip().removesuffix("-dirty") in dlm("info")
+    commit = run("git", "rev-parse", "HEAD") if (ROOT / ".git").exists() else (ROOT / ".commit").read_text()
+    assert commit.strip() in dlm("info")
     (work / "pairs.tsv").write_text("in\tout\n" + "red stone\tstone red\nblue cloud\tcloud blue\n" * 8)
     dlm(
         "train clock-tiny --data pairs.tsv --source in --target out --out run --steps 150 --threads 1"
