@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench.train_step import keep_freed_memory
+from bench.harness import keep_freed_memory
 from tests.twin.smoothing import distance_scores, smoothed
 
 WEIGHT = 1 / 26**2  # 1/σ², halfway through the schedule

@@ -19,7 +19,7 @@ class Run:
 
         self.folder = folder
         self.recipe = parse_recipe((folder / "recipe.toml").read_text())
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0 on
         added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
         self.begin, self.separator, self.end = (token["id"] for token in added)
