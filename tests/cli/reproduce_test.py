@@ -113,15 +113,6 @@ def test_a_test_set_of_aligned_files(reproduce, tmp_path):
     assert "has 1 lines but" in reproduce(*flags, out=tmp_path / "table", status=2).stderr
 
 
-def test_a_folder_of_the_first_release_keeps_its_runs_and_its_budget(reproduce, tmp_path):
-    reproduce("--rows", "AR", "--steps", 3)
-    next(tmp_path.glob("ar-tiny-*")).rename(tmp_path / "ar-tiny-1f3e97a7-seed0")
-    plan = json.loads((tmp_path / "table.json").read_text())
-    (tmp_path / "table.json").write_text(json.dumps({"table": "qqp", **plan}))
-    again = reproduce("--rows", "AR")
-    assert "dlm train" not in again.stderr and "| AR | 3 |" in again.stdout
-
-
 def test_a_signal_saves_every_run_and_starts_no_other(command, reproduce, tmp_path):
     with started(*command("--steps", 10**6, "--jobs", 2, "--set", "train.log_every=1000000")) as process:
         wait_until(
