@@ -50,7 +50,7 @@ test: test-unit test-python
 test-unit: $(BUILD)/unit_tests
 	$(BUILD)/unit_tests
 test-python: $(BUILD)/dlm $(PORT_PROGRAM) python | $(if $(filter test,$(MAKECMDGOALS)),test-unit)
-	DLM_BUILD=$(BUILD) $(PYTHON) -m pytest -q $(PYTEST_FLAGS) $(PYTEST_FILES)
+	DLM_BUILD=$(BUILD) $(PYTHON) -m pytest -q --ignore tests/cli/install_test.py $(PYTEST_FLAGS) $(PYTEST_FILES)
 test-judges: $(JUDGE_VENV)/ready
 	DLM_BUILD=$(BUILD) $(JUDGE_VENV)/bin/python -m pytest -q tests/cli/judge_test.py
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+IS_CHECKOUT = (ROOT / ".git").exists()
 pytestmark = pytest.mark.skipif("DLM_MAKE" not in os.environ, reason="run by make test-install")
 
 
@@ -44,16 +45,15 @@ def unpack(folder):
 
 
 def clone(folder):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this tree is not a git checkout")
     run("git", "clone", "--quiet", ROOT, folder / "clone")
     return folder / "clone"
 
 
-@pytest.mark.parametrize("fetch", [unpack, clone])
+@pytest.mark.parametrize("fetch", [unpack, clone] if IS_CHECKOUT else [unpack])
 def test_an_installed_copy_works_when_its_sources_are_gone(fetch, tmp_path):
     sources, prefix, work = fetch(tmp_path), tmp_path / "a prefix", tmp_path / "work"
     make("install", f"PREFIX={prefix}", "BUILD=build", cwd=sources)
+    commit = run("git", "rev-parse", "HEAD") if IS_CHECKOUT else (sources / ".commit").read_text()
     run("rm", "-rf", sources)
     work.mkdir()
 
@@ -61,7 +61,6 @@ def test_an_installed_copy_works_when_its_sources_are_gone(fetch, tmp_path):
         return run(prefix / "bin/dlm", *shlex.split(words), cwd=work)
 
     assert dlm("--version").split() == ["dlm", Path(os.environ["DLM_DIST"]).name[4 : -len(".tar.gz")]]
-    commit = run("git", "rev-parse", "HEAD") if (ROOT / ".git").exists() else (ROOT / ".commit").read_text()
     assert commit.strip() in dlm("info")
     (work / "pairs.tsv").write_text("in\tout\n" + "red stone\tstone red\nblue cloud\tcloud blue\n" * 8)
     dlm(

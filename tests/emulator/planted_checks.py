@@ -124,20 +124,24 @@ def test_every_planted_fault_is_tried(emulate):
     assert emulate("planted_faults").stdout.split() == sorted(FAULTS)
 
 
-@pytest.mark.parametrize("name", FAULTS)
-def test_a_planted_fault_is_caught_and_its_repair_passes(emulate, name):
-    machine, *messages = FAULTS[name]
-    emulate("planted_faults", name, "fixed", machine=machine)
+def message_of(name):
+    """None for a fault that this build cannot see: some need SANITIZE=1, and some need g++."""
+    _, *messages = FAULTS[name]
     message = messages[-1] if SANITIZED else messages[0]
-    if message is None:
-        pytest.skip("needs SANITIZE=1")
-    if message in (NO_TENSOR, "a pointer to the host's memory", "another GPU's memory") and os.environ.get(
-        "CXX_IS_CLANG"
-    ):
-        pytest.skip("needs g++")
-    result = emulate("planted_faults", name, machine=machine, status=None)
+    needs_gcc = message in (NO_TENSOR, "a pointer to the host's memory", "another GPU's memory")
+    return None if needs_gcc and os.environ.get("CXX_IS_CLANG") else message
+
+
+@pytest.mark.parametrize("name", [name for name in FAULTS if message_of(name)])
+def test_a_planted_fault_is_caught(emulate, name):
+    result = emulate("planted_faults", name, machine=FAULTS[name][0], status=None)
     assert result.returncode != 0
-    assert message in result.stderr
+    assert message_of(name) in result.stderr
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_its_repair_passes(emulate, name):
+    emulate("planted_faults", name, "fixed", machine=FAULTS[name][0])
 
 
 def test_one_order_alone_can_miss_a_barrier(emulate):
