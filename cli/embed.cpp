@@ -1,13 +1,10 @@
 #include <fmt/format.h>
 #include <omp.h>
 
-#include <algorithm>
-#include <filesystem>
-
 #include "cli/data_flags.h"
 #include "cli/terminal.h"
-#include "data/embeddings/prepare.h"
-#include "data/files.h"
+#include "data/embeddings/table_folder.h"
+#include "data/embeddings/token_names.h"
 #include "data/json_line.h"
 #include "data/tokenised.h"
 #include "engine/error.h"
@@ -15,67 +12,6 @@
 
 namespace dlm {
 namespace {
-
-namespace fs = std::filesystem;
-
-constexpr int kLearnedWidth = 128;
-
-std::string text_of(Token token, const Tokenizer& tokenizer) {
-  const SpecialTokens special = tokenizer.special();
-  if (token == special.end) return "<end>";
-  if (token == special.begin) return "<begin>";
-  if (token == special.separator) return "<separator>";
-  const std::string text = tokenizer.decode(std::span(&token, 1));
-  return text.empty() ? concat("<", token, ">") : text;
-}
-
-// The row that spells `word`, preferably after a space, as a byte-level tokenizer has it within a sentence.
-int64_t row_of(const std::string& word, const Embeddings& embeddings) {
-  const auto& [tokenizer, table] = embeddings;
-  const auto find = [&embeddings](const std::string& text) {
-    const std::vector<Token>& tokens = embeddings.table.tokens;
-    return std::ranges::find_if(tokens,
-                                [&](Token token) { return text_of(token, embeddings.tokenizer) == text; }) -
-           tokens.begin();
-  };
-  for (const std::string& text : {" " + word, word}) {
-    if (const int64_t row = find(text); row < table.rows()) return row;
-  }
-  // It may be spelt otherwise, as in lower case. The unknown token would stand for the doubled word too.
-  const std::vector<Token> tokens = tokenizer.encode(" " + word);
-  if (tokens.size() == 1 && tokens != tokenizer.encode(" " + word + word)) {
-    const auto found = std::ranges::find(table.tokens, tokens[0]);
-    if (found != table.tokens.end()) return found - table.tokens.begin();
-  }
-  std::string pieces;
-  for (const Token token : tokens) pieces += concat(" \"", text_of(token, tokenizer), "\"");
-  throw InputError(concat("--neighbours ", word, ": the table has no such row",
-                          tokens.size() > 1 ? "; the tokenizer reads it as" + pieces : ""));
-}
-
-// The table is written last, so a folder that was left half done holds at most a tokenizer beside a partial
-// table.
-void expect_unused(const fs::path& folder) {
-  std::error_code error;
-  if (!fs::exists(folder, error)) return;
-  const bool is_half_done = fs::exists(folder / concat(kTableFile, ".partial"), error);
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    const std::string name = entry.path().filename();
-    if (!is_half_done || !(name.starts_with("tokenizer.json") || name == concat(kTableFile, ".partial")))
-      throw InputError(folder.string() + ": not empty; a table needs a new or empty folder");
-  }
-  if (error) throw InputError(concat(folder.string(), ": cannot hold a table: ", error.message()));
-}
-
-void write_folder(const fs::path& folder, const Embeddings& embeddings) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw InputError(concat(folder.string(), ": cannot create: ", error.message()));
-  expect_unused(folder);
-  const AtomicFile claim(folder / kTableFile);
-  write_file(folder / "tokenizer.json", embeddings.tokenizer.json());
-  save_table(folder / kTableFile, embeddings.table);
-}
 
 class Embed : public Command {
  public:
@@ -107,9 +43,9 @@ class Embed : public Command {
     if (threads_) omp_set_num_threads(static_cast<int>(*threads_));
     if (count_ && words_.empty()) throw InputError("-n goes with --neighbours");
     const Recipe recipe = settings();
-    if (!out_.empty()) expect_unused(out_);
-    const Embeddings embeddings = make(recipe);
-    if (!out_.empty()) write_folder(out_, embeddings);
+    if (!out_.empty()) expect_room_for_table(out_);
+    const Embeddings embeddings = make_embeddings(recipe.data, recipe.embeddings, seed_, print_notice);
+    if (!out_.empty()) write_table_folder(out_, embeddings);
     if (words_.empty()) print_summary(embeddings);
     for (const std::string& word : words_) print_neighbours(word, embeddings);
     if (!out_.empty())
@@ -143,16 +79,6 @@ class Embed : public Command {
     return recipe;
   }
 
-  Embeddings make(const Recipe& recipe) const {
-    std::optional<Embeddings> named = named_table(recipe.data, recipe.embeddings, print_notice);
-    const std::optional<Tokenizer> tokenizer = named ? std::optional(named->tokenizer) : std::nullopt;
-    if (named && recipe.data.files.empty())
-      return {named->tokenizer, prepare_table(*std::move(named), nullptr, recipe.embeddings, seed_)};
-    const Dataset dataset = load_dataset(recipe.data, tokenizer, print_notice);
-    expect_known(*dataset.train, dataset.tokenizer, nullptr, recipe.data.files[0]);
-    return {dataset.tokenizer, table_for(dataset, std::move(named), recipe.embeddings, kLearnedWidth, seed_)};
-  }
-
   void print_summary(const Embeddings& embeddings) const {
     const auto& [tokenizer, table] = embeddings;
     const Separation separation = check_separation(table, tokenizer, print_notice);
@@ -175,10 +101,10 @@ class Embed : public Command {
     const int64_t row = row_of(word, embeddings);
     if (!json_) {
       print_result(concat("cosine  distance²  from \"",
-                          one_line(text_of(embeddings.table.tokens[row], embeddings.tokenizer)), "\""));
+                          one_line(token_name(embeddings.table.tokens[row], embeddings.tokenizer)), "\""));
     }
     for (const Neighbour& neighbour : neighbours_of(embeddings.table, row, count_.value_or(10))) {
-      const std::string text = text_of(neighbour.token, embeddings.tokenizer);
+      const std::string text = token_name(neighbour.token, embeddings.tokenizer);
       print_result(json_ ? JsonLine()
                                .text("word", word)
                                .text("neighbour", text)

@@ -1,17 +1,62 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include "cli/evaluation.h"
+#include "cli/held_out.h"
 #include "cli/metric_flags.h"
-#include "cli/score_sheet.h"
-#include "cli/terminal.h"
-#include "eval/grader.h"
+#include "cli/score_text.h"
+#include "eval/evaluation.h"
 #include "eval/saved_texts.h"
+#include "train/facts.h"
+#include "train/run_data.h"
 
 namespace dlm {
 namespace {
 
 constexpr int64_t kSweptSamples = 100;
 constexpr int kKeyWidth = 21;
+
+std::vector<Writer> writers_of(TrainedRun& run) {
+  std::vector<Writer> writers;
+  for (const TrainedRun::Sampling& sampling : run.samplings) {
+    Recipe recipe = run.recipe;
+    recipe.sample = sampling.config;
+    const auto write = [&run, &sampling](const auto&... request) {
+      run.recipe.sample = sampling.config;
+      run.start_again();
+      run.write(request...);
+    };
+    writers.push_back({sampling.config.sampler, sample_settings(recipe), write});
+  }
+  return writers;
+}
+
+std::string record_line(const Evaluation::ScoredRecord& record, bool is_bound) {
+  const auto& [scored, source, is_seen, is_cut] = record;
+  return fmt::format(
+      "{:8.4f}{}{} {:5} tokens{}{}  {}", scored.nats,
+      is_bound ? fmt::format(" ± {:<7.2g}", scored.error) : "",
+      scored.next_token_nats ? fmt::format(" (next-token {:.4f})", *scored.next_token_nats) : "",
+      scored.tokens, is_seen.value_or(false) ? ", seen in training" : "", is_cut ? ", cut" : "",
+      one_line(source ? concat(*source, "  →  ", scored.text) : scored.text));
+}
+
+std::string record_json(const Evaluation::ScoredRecord& record, bool is_bound) {
+  const auto& [scored, source, is_seen, is_cut] = record;
+  JsonLine line;
+  line.integer("record", scored.record + 1)
+      .number("nats", scored.nats)
+      .number("nats_standard_error", scored.error)
+      .number("total_nats", scored.nats * scored.tokens)
+      .integer("scored_tokens", scored.tokens)
+      .number("perplexity", std::exp(scored.nats))
+      .boolean("perplexity_is_bound", is_bound);
+  if (is_bound) line.integer("draws", scored.draws);
+  if (scored.next_token_nats) line.number("next_token_nats", *scored.next_token_nats);
+  is_seen ? line.boolean("seen_in_training", *is_seen) : line.number("seen_in_training", NAN);
+  if (source) line.boolean("cut", is_cut).text("source", *source);
+  return line.text("text", scored.text).str();
+}
 
 class EvalCommand : public Command {
  public:
@@ -83,21 +128,36 @@ class EvalCommand : public Command {
     if (json_) refuse({"--examples"}, "shows nothing with --json; --outputs keeps the texts");
   }
 
+  Evaluation evaluation_of(TrainedRun& run) const {
+    const RunFolder folder(run.path());
+    Split split = held_out(run, data_flags_);
+    expect_agreement(run.job.ranks(), {{"the number of rows", concat(split.rows->size())},
+                                       {"the data's hash", split.hash},
+                                       {"-n", concat(limit_.value_or(0))},
+                                       {"--error", fmt::format("{}", error_.value_or(0))}});
+    Provenance provenance =
+        provenance_of(folder, run.recipe, *run.device, run.weights(), data_flags_.has_files());
+    provenance.step = run.step;
+    const LikelihoodOptions options{static_cast<uint64_t>(run.seed), static_cast<int>(run.batch), error_};
+    return Evaluation(*run.model, run.tokenizer, std::move(split), trained_texts(folder), provenance,
+                      limit_.value_or(INT64_MAX), options, run.job.ranks());
+  }
+
   void evaluate_each() {
     if (run_.model->measure() == Measure::kLoss)
       throw InputError(concat("--each: the method ", run_.recipe.model.method, " has no likelihood"));
-    DataOptions& data = run_.recipe.data;
-    if (data_flags_.has_files()) data.pack = data.drop_long = false;
-    if ((data.pack && !run_.recipe.run.conditional) || data.drop_long)
-      throw InputError("--each needs --data, since this run packs or drops its records");
-    Evaluation(run_, data_flags_, limit_, error_).print_each(json_);
+    keep_records_apart(run_.recipe, data_flags_.has_files());
+    const bool is_bound = run_.model->measure() == Measure::kBound;
+    evaluation_of(run_).score_records([&](const Evaluation::ScoredRecord& record) {
+      print_result(json_ ? record_json(record, is_bound) : record_line(record, is_bound));
+    });
   }
 
   void evaluate(bool samples) {
-    Evaluation ours(run_, data_flags_, limit_, error_);
+    Evaluation ours = evaluation_of(run_);
     std::optional<Evaluation> theirs;
-    if (other_run_) theirs.emplace(*other_run_, data_flags_, limit_, error_);
-    if (theirs && theirs->provenance.data_hash != ours.provenance.data_hash)
+    if (other_run_) theirs.emplace(evaluation_of(*other_run_));
+    if (theirs && theirs->provenance().data_hash != ours.provenance().data_hash)
       throw InputError(concat("--baseline ", *baseline_path_,
                               ": its test text is not this run's; give both the same with --data"));
     const Grader grader(programs_                        ? Grader::kPython
@@ -105,87 +165,61 @@ class EvalCommand : public Command {
                                                          : Grader::kText,
                         ours.pairs(), metric_options_, program_options_.sandbox);
     if (grader.kind() != Grader::kText) refuse(kMetricFlags, "has no effect on programs");
-    for (Evaluation* one : {&ours, theirs ? &*theirs : nullptr}) {
-      if (one != nullptr && !programs_ && !copy_) one->measure_likelihood();
-      if (one != nullptr && samples) one->write(limit_.value_or(kSweptSamples));
-    }
+    const auto measure = [&](Evaluation& one, TrainedRun& run) {
+      if (!programs_ && !copy_) one.measure_likelihood();
+      if (samples) one.write(run.prompts_of(one.sources()), writers_of(run), limit_.value_or(kSweptSamples));
+    };
+    measure(ours, run_);
+    if (theirs) measure(*theirs, *other_run_);
     if (copy_) ours.copy();
     // Grading may take longer than any rank would wait.
     run_.job.ranks().leave();
     if (!run_.job.ranks().leads()) return;
     if (outputs_) {
       std::string lines;
-      for (int64_t i = 0; i < std::ssize(ours.written); ++i) lines += output_lines(ours.written[i].texts, i);
+      for (int64_t i = 0; i < std::ssize(ours.written()); ++i)
+        lines += output_lines(ours.written()[i].texts, i);
       outputs_->write(lines);
     }
-    for (int64_t i = 0; i < examples_ && i < std::ssize(ours.written.front().texts); ++i)
-      print_result(grader.example(i, ours.written.front().texts[i]));
-    report(ours, theirs, grader);
+    for (int64_t i = 0; i < examples_ && i < std::ssize(ours.written().front().texts); ++i)
+      print_result(grader.example(i, ours.written().front().texts[i]));
+    std::string heading = concat("data: ", one_line(ours.provenance().describe()), "\n");
+    if (theirs) heading += concat("baseline: ", one_line(theirs->provenance().describe()), "\n");
+    report(heading, ours.grade(grader, theirs ? &*theirs : nullptr, baseline_path_.value_or("")));
   }
 
-  void report(const Evaluation& ours, const std::optional<Evaluation>& theirs, const Grader& grader) const {
-    JsonLine common = ours.fields;
-    ours.provenance.add_to(common);
-    std::string text = concat("data: ", one_line(ours.provenance.describe()), "\n");
-    if (theirs) {
-      theirs->provenance.add_to(common.text("baseline", *baseline_path_), "baseline_");
-      text += concat("baseline: ", one_line(theirs->provenance.describe()), "\n");
-    }
-    ScoreSheet likelihood;
-    likelihood.add(ours.likelihood, {}, theirs ? theirs->likelihood : std::vector<Score>());
-    likelihood.add_to(common);
-    text += likelihood.text(kKeyWidth);
-
-    const auto graded = [&](const std::vector<std::string>& texts, std::vector<Verdict>* verdicts = nullptr) {
-      std::vector<Score> scores = grader(texts, verdicts);
-      for (Score& score : scores) ours.provenance.place(score, true);
-      return scores;
-    };
-    const std::vector<Score> copied =
-        grader.kind() == Grader::kText && !copy_ ? graded(grader.sources()) : std::vector<Score>();
-    std::string lines = ours.written.empty() ? common.str() + '\n' : "", verdict_text;
-    std::vector<ScoreSheet> sheets;
-    for (int64_t i = 0; i < std::ssize(ours.written); ++i) {
-      const Evaluation::Written& written = ours.written[i];
-      std::vector<Verdict> verdicts;
-      ScoreSheet& sheet = sheets.emplace_back();
-      sheet.add(written.calls);
-      sheet.add(graded(written.texts, &verdicts), copied,
-                theirs ? graded(theirs->written[i].texts) : std::vector<Score>());
-      sheet.add(written.speed);
-      verdict_text += verdict_lines(verdicts, sweeps_.empty() ? std::nullopt : std::optional(i));
-      JsonLine line = common;
-      line.text("sampler", written.sampler)
-          .integer("batch", run_.batch)
-          .integer("samples", std::ssize(written.texts))
-          .integer("empty_samples", std::ranges::count(written.texts, ""));
-      if (!copy_) line.integer("unended_samples", written.unended).text("sample_settings", written.settings);
+  void report(const std::string& heading, const Evaluation::Results& results) const {
+    const std::vector<Graded>& settings = results.settings;
+    std::string lines = settings.empty() ? results.facts.str() + '\n' : "";
+    for (size_t i = 0; i < settings.size(); ++i) {
+      JsonLine line = settings[i].facts;
       run_.samplings[i].setting.add_to(line);
-      sheet.add_to(line);
+      settings[i].sheet.add_to(line);
       lines += line.str() + '\n';
     }
-    print_part(json_ ? lines
-                     : text + (!sweeps_.empty() ? "\n" + sweep_table(sheets, copied)
-                               : sheets.empty() ? ""
-                                                : sheets.front().text(kKeyWidth)));
-    if (verdicts_) verdicts_->write(verdict_text);
+    const std::string scores = !sweeps_.empty()   ? "\n" + sweep_table(results)
+                               : settings.empty() ? ""
+                                                  : score_lines(settings.front().sheet, kKeyWidth);
+    print_part(json_ ? lines : heading + score_lines(results.likelihood, kKeyWidth) + scores);
+    if (verdicts_) verdicts_->write(verdict_lines(settings, !sweeps_.empty()));
     if (save_) append_lines(run_.path() + "/evaluations.jsonl", lines);
   }
 
   // A score may be undefined for some settings.
-  std::string sweep_table(std::vector<ScoreSheet> sheets, const std::vector<Score>& copied) const {
-    if (!copied.empty()) sheets.emplace_back().add(copied);
+  std::string sweep_table(const Evaluation::Results& results) const {
     std::vector<std::vector<std::string>> rows{run_.samplings.front().setting.keys};
-    for (size_t i = 0; i < sheets.size(); ++i) {
-      rows.push_back(i < run_.samplings.size() ? run_.samplings[i].setting.values
-                                               : std::vector<std::string>{"copying"});
-      for (const auto& [name, cell] : sheets[i].cells()) {
+    const auto add_row = [&rows](const std::vector<std::string>& labels, const ScoreSheet& sheet) {
+      rows.push_back(labels);
+      for (const auto& [name, cell] : score_cells(sheet)) {
         const size_t column = std::ranges::find(rows.front(), name) - rows.front().begin();
         if (column == rows.front().size()) rows.front().push_back(name);
         rows.back().resize(rows.front().size(), "-");
         rows.back()[column] = cell;
       }
-    }
+    };
+    for (size_t i = 0; i < results.settings.size(); ++i)
+      add_row(run_.samplings[i].setting.values, results.settings[i].sheet);
+    if (!results.copying.entries.empty()) add_row({"copying"}, results.copying);
     for (std::vector<std::string>& row : rows) row.resize(rows.front().size(), "-");
     return format_table(rows, sweeps_.size());
   }

@@ -4,23 +4,12 @@
 #include "cli/job.h"
 #include "cli/terminal.h"
 #include "cli/training_display.h"
-#include "data/tokenised.h"
-#include "train/diagnosis.h"
-#include "train/facts.h"
-#include "train/fine_tuning.h"
-#include "train/key_scopes.h"
-#include "train/run_data.h"
+#include "train/run.h"
 
 namespace dlm {
 namespace {
 
-constexpr const char* kInheritedLoss = "init.loss";
-
 double mebibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
-
-bool reads_standard_input(const std::vector<std::string>& paths) {
-  return std::find(paths.begin(), paths.end(), "-") != paths.end();
-}
 
 class TrainCommand : public Command {
  public:
@@ -43,127 +32,49 @@ class TrainCommand : public Command {
   }
 
   int run() override {
-    return job_.run([this] { return run_rank(job_.ranks()); });
+    return job_.run([this] {
+      Run run({.folder = folder(),
+               .origin = origin(),
+               .device = job_.device(),
+               .is_dry = dry_run_,
+               .minutes = minutes_,
+               .stop_at = stop_at_},
+              job_.ranks(), print_notice);
+      if (dry_run_) return print_plan(run.plan());
+      run.start();
+      print_start(run);
+      return train(run);
+    });
   }
 
  private:
-  int run_rank(Ranks& ranks) const {
-    const double started = now();
-    RunFolder folder(resume_.empty() ? out_ : resume_);
-    Recipe recipe = resume_.empty() ? new_recipe(folder) : stored_recipe(folder);
-    if (resume_.empty()) expect_step_within_limits(recipe.train);
-    recipe.check();
-    std::optional<ParentRun> parent;
-    if (resume_.empty() && !recipe.run.init.empty())
-      parent.emplace(recipe.run.init).hand_down(recipe, print_notice);
-    recipe.sample.resolved(recipe.model, false);
-    expect_effect(recipe, {.trains = true, .reads_data = true});
-    expect_work_for(ranks, recipe.train);
-    if (ranks.count() > 1 &&
-        (reads_standard_input(recipe.data.files) || reads_standard_input(recipe.data.valid)))
-      throw InputError("several ranks cannot share standard input; give the data as a file");
-    const std::unique_ptr<Device> device = job_.device().open(recipe.train.precision, dry_run_);
-    if (recipe.train.precision == "auto")
-      recipe.train.precision = compute_type("auto", *device) == DType::kBf16 ? "bf16" : "fp32";
+  const std::string& folder() const { return resume_.empty() ? out_ : resume_; }
 
-    if (lacks_its_data(recipe)) return print_plan(plan_full_rows(recipe, job_.device()));
-
-    const TrainingData data =
-        resume_.empty() ? data_for_new_run(recipe, parent ? &parent->folder() : nullptr, print_notice)
-                        : data_for_resuming(folder, recipe, print_notice);
-    const Dataset& dataset = data.dataset;
-    const TextShape text = recipe.text_shape(dataset.tokenizer, dataset.embeddings);
-    if (parent) {
-      const std::unique_ptr<Device> shapes = job_.device().open(recipe.train.precision, true);
-      parent->expect_fit(recipe, make_model(*shapes, recipe.model, text)->parameters());
-    }
-    Facts facts = facts_of(recipe, *device, dataset);
-    if (!resume_.empty()) expect_same_data(folder, facts, print_notice);
-    expect_agreement(ranks, facts);
-    expect_agreement(
-        ranks, {{"--stop-at", concat(stop_at_)}, {"--minutes", fmt::format("{}", minutes_.value_or(0))}});
-    MemoryPlan plan = plan_memory(recipe, dataset, job_.device());
-    if (dry_run_) return print_plan(plan);
-    if (minutes_) {
-      reserve_memory(*job_.device().open(recipe.train.precision), plan, recipe);
-      recipe.train.steps = steps_until(started + 60 * *minutes_, recipe, dataset, job_.device(), ranks);
-      facts["train.steps"] = concat(recipe.train.steps);
-      plan = plan_memory(recipe, dataset, job_.device());
-    }
-    reserve_memory(*device, plan, recipe);
-    verify(data.shards);
-    Trainer trainer(*device, recipe, text, *dataset.train, ranks);
-    if (writes()) {
-      if (resume_.empty()) {
-        // Every rank then loads this checkpoint, as after a kill, and the parent is never needed again.
-        folder.create(recipe, dataset, [&] {
-          record_texts(folder, data);
-          if (!parent) return;
-          parent->start(trainer, recipe);
-          facts[kInheritedLoss] =
-              fmt::format("{}", loss_on_first_rows(trainer, recipe.train, *dataset.train));
-          save_checkpoint(folder.checkpoint(), trainer, {}, folder.ties());
-        });
-      } else {
-        record_texts(folder, data);
+  std::optional<RunOrigin> origin() const {
+    if (!resume_.empty()) {
+      if (!recipe_name_.empty() || !out_.empty() || !init_.empty() || data_flags_.any() || !valid_.empty() ||
+          steps_ || minutes_ || seed_ || !assignments_.empty()) {
+        throw InputError(
+            "--resume takes the recipe and the data from the run; leave out the flags that would change "
+            "them");
       }
-      record_start(folder, facts, ranks.count());
+      return std::nullopt;
     }
-    ranks.most(0);  // waits for the folder
-    parent.reset();
-    print_notice(fmt::format(
-        "{} parameters, {} tokens in the vocabulary, {} rows; {} steps of {} in {}, {:.1f} MiB at peak; {}{}",
-        plan.parameters, dataset.tokenizer.size(), dataset.train->size(), recipe.train.steps,
-        recipe.train.batch, recipe.train.precision, mebibytes(plan.peak_bytes),
-        ranks.count() > 1 ? concat(ranks.count(), " ranks, each on ") : "", device->description()));
-    return run_loop(trainer, recipe, dataset, folder);
-  }
-
-  bool writes() const { return !dry_run_ && job_.ranks().leads(); }
-
-  // A recipe that names its tokenizer or packs its rows is not meant for the built-in task.
-  bool lacks_its_data(const Recipe& recipe) const {
-    const DataOptions& data = recipe.data;
-    return dry_run_ && resume_.empty() && recipe.run.init.empty() && data.files.empty() &&
-           (!data.tokenizer.empty() || data.pack);
-  }
-
-  Recipe new_recipe(const RunFolder& folder) const {
     if (recipe_name_.empty() && init_.empty())
       throw InputError("give a recipe, such as clock-tiny, or --resume DIR");
     if (out_.empty() && !dry_run_) throw InputError("give --out DIR, a new folder for the run");
     if (steps_ && minutes_) throw InputError("give --steps or --minutes, not both");
     if (minutes_ && !(*minutes_ > 0 && *minutes_ < 1e7))
       throw InputError("--minutes must be a positive number");
-    Recipe recipe = recipe_name_.empty() ? RunFolder(init_).recipe() : Recipe::load(recipe_name_);
-    if (recipe_name_.empty() && data_flags_.has_files()) recipe.data.valid.clear();
-    // Trained weights expect the whole logit prior, so it fades in again only if that is asked of this run.
-    int& warmup = recipe.model.clock.prior_warmup;
-    if (!init_.empty() && (!recipe.given.contains("clock.prior_warmup") ||
-                           warmup == RunFolder(init_).recipe().model.clock.prior_warmup))
-      warmup = 0;
+    return RunOrigin{recipe_name_, init_, data_flags_.has_files(), [this](Recipe& recipe) { apply(recipe); }};
+  }
+
+  void apply(Recipe& recipe) const {
     for (const std::string& assignment : assignments_) recipe.set(assignment);
-    if (!init_.empty()) recipe.run.init = init_;
     data_flags_.apply(recipe);
-    recipe.data.read.first_release = false;
     if (!valid_.empty()) recipe.data.valid = valid_;
     if (steps_) recipe.train.steps = static_cast<int>(*steps_);
     if (seed_) recipe.train.seed = *seed_;
-    recipe.run.conditional = holds_pairs(recipe.data) && !(lacks_its_data(recipe) && recipe.data.pack);
-    if (writes()) folder.expect_unused();
-    return recipe;
-  }
-
-  Recipe stored_recipe(RunFolder& folder) const {
-    if (!recipe_name_.empty() || !out_.empty() || !init_.empty() || data_flags_.any() || !valid_.empty() ||
-        steps_ || minutes_ || seed_ || !assignments_.empty()) {
-      throw InputError(
-          "--resume takes the recipe and the data from the run; leave out the flags that would change them");
-    }
-    Recipe recipe = folder.recipe();
-    expect_same_recipe(folder, recipe);
-    if (writes()) folder.lock();
-    return recipe;
   }
 
   int print_plan(const MemoryPlan& plan) const {
@@ -179,36 +90,40 @@ class TrainCommand : public Command {
     return 0;
   }
 
-  int run_loop(Trainer& trainer, const Recipe& recipe, const Dataset& dataset,
-               const RunFolder& folder) const {
-    Device& device = trainer.model().device();
-    const Overlap overlap = writes() ? trained_texts(folder).overlap(dataset.valid) : Overlap();
-    TrainingDisplay display(trainer.model().measure(), overlap);
+  void print_start(const Run& run) const {
+    const TrainConfig& config = run.recipe().train;
+    const int ranks = job_.ranks().count();
+    print_notice(fmt::format(
+        "{} parameters, {} tokens in the vocabulary, {} rows; {} steps of {} in {}, {:.1f} MiB at peak; {}{}",
+        run.plan().parameters, run.dataset().tokenizer.size(), run.dataset().train->size(), config.steps,
+        config.batch, config.precision, mebibytes(run.plan().peak_bytes),
+        ranks > 1 ? concat(ranks, " ranks, each on ") : "", run.device().description()));
+  }
+
+  int train(Run& run) const {
+    TrainingDisplay display(run.model().measure(), run.overlap());
     Profiler profiler;
     std::optional<ProfilerScope> profiling;
-    if (profile_) profiling.emplace(device, profiler);
+    if (profile_) profiling.emplace(run.device(), profiler);
     const double start = now();
-    const int64_t done = train(trainer, recipe, dataset, overlap, folder, stop_at_, display);
+    const int64_t done = run.train(display), steps = run.recipe().train.steps;
     const double seconds = now() - start;
     if (profile_) print_profile(profiler, seconds);
+    const Cuts& cuts = run.dataset().cuts;
     JsonLine result = JsonLine()
                           .integer("step", done)
-                          .integer("steps", recipe.train.steps)
+                          .integer("steps", steps)
                           .number("seconds", seconds)
-                          .integer("peak_bytes", device.arena().peak())
-                          .integer("sources_cut", dataset.cuts.sources)
-                          .integer("targets_cut", dataset.cuts.targets)
-                          .integer("records_dropped", dataset.cuts.dropped)
-                          .integer("tokens_dropped", dataset.cuts.dropped_tokens);
-    if (done == recipe.train.steps) {
-      expect_no_divergence(trainer, recipe.train, *dataset.train,
-                           std::strtod(folder.first_start()[kInheritedLoss].c_str(), nullptr));
-    }
-    if (json_) print_result(add_overlap(result, overlap).str());
-    print_notice(
-        done < recipe.train.steps
-            ? concat("saved at step ", done, "; to go on: dlm train --resume ", folder.path())
-            : concat("finished ", done, " steps; to see what it writes: dlm sample ", folder.path()));
+                          .integer("peak_bytes", run.device().arena().peak())
+                          .integer("sources_cut", cuts.sources)
+                          .integer("targets_cut", cuts.targets)
+                          .integer("records_dropped", cuts.dropped)
+                          .integer("tokens_dropped", cuts.dropped_tokens);
+    run.finish();
+    if (json_) print_result(add_overlap(result, run.overlap()).str());
+    print_notice(done < steps
+                     ? concat("saved at step ", done, "; to go on: dlm train --resume ", folder())
+                     : concat("finished ", done, " steps; to see what it writes: dlm sample ", folder()));
     const int signal = job_.ranks().most(TrainingDisplay::signal());
     return signal == 0 ? 0 : 128 + signal;
   }

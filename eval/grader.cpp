@@ -49,4 +49,11 @@ std::string Grader::example(size_t i, const std::string& text) const {
                      result == expected_number(answers_[i]) ? "right" : "wrong");
 }
 
+std::string verdict_lines(std::span<const Graded> systems, bool is_swept) {
+  std::string lines;
+  for (int64_t i = 0; i < std::ssize(systems); ++i)
+    lines += verdict_lines(systems[i].verdicts, is_swept ? std::optional(i) : std::nullopt);
+  return lines;
+}
+
 }  // namespace dlm

@@ -3,6 +3,7 @@
 #include "data/records.h"
 #include "eval/metrics.h"
 #include "eval/programs.h"
+#include "eval/score_sheet.h"
 
 namespace dlm {
 
@@ -30,5 +31,15 @@ class Grader {
   std::vector<std::string> sources_, answers_;
   std::vector<std::vector<std::string>> references_;
 };
+
+// The result for the texts of one system, or of one setting of a sweep.
+struct Graded {
+  JsonLine facts;  // what was scored
+  ScoreSheet sheet;
+  std::vector<Verdict> verdicts;
+};
+
+// The lines of a file of verdicts.
+std::string verdict_lines(std::span<const Graded> systems, bool is_swept);
 
 }  // namespace dlm

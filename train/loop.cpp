@@ -160,8 +160,8 @@ class Loop {
 
 }  // namespace
 
-int64_t train(Trainer& trainer, const Recipe& recipe, const Dataset& dataset, const Overlap& overlap,
-              const RunFolder& folder, int64_t stop_at, TrainingObserver& observer) {
+int64_t run_loop(Trainer& trainer, const Recipe& recipe, const Dataset& dataset, const Overlap& overlap,
+                 const RunFolder& folder, int64_t stop_at, TrainingObserver& observer) {
   Loop loop(trainer, recipe, dataset, overlap, folder, observer);
   try {
     return loop.run(stop_at);

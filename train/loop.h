@@ -26,7 +26,7 @@ class TrainingObserver {
 // Trains from the folder's checkpoint, or from the start if it has none, until `stop_at` steps are done or
 // any rank's observer wants to stop. Rank 0 saves, on a timer and at the end. Returns the steps done.
 // `overlap` is the validation split's with training.
-int64_t train(Trainer& trainer, const Recipe& recipe, const Dataset& dataset, const Overlap& overlap,
-              const RunFolder& folder, int64_t stop_at, TrainingObserver& observer);
+int64_t run_loop(Trainer& trainer, const Recipe& recipe, const Dataset& dataset, const Overlap& overlap,
+                 const RunFolder& folder, int64_t stop_at, TrainingObserver& observer);
 
 }  // namespace dlm

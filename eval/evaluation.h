@@ -1,0 +1,81 @@
+#pragma once
+
+#include "eval/grader.h"
+#include "eval/likelihood.h"
+#include "eval/provenance.h"
+#include "sample/prompt.h"
+#include "sample/sampler.h"
+
+namespace dlm {
+
+// One setting of a model's sampler.
+struct Writer {
+  using Take = std::function<void(const Prompt& prompt, const std::string& text, const Sample& sample)>;
+
+  std::string sampler, settings;
+  // Hands over `repeats` texts for each prompt, in order.
+  std::function<void(const std::vector<Prompt>& prompts, int64_t repeats, const Take& take)> write;
+};
+
+// One model on one split. All the ranks measure and write, and any one can then grade.
+class Evaluation {
+ public:
+  // What one setting wrote, and what that cost.
+  struct Written {
+    std::vector<std::string> texts;
+    std::string sampler, settings;
+    int64_t unended = 0;
+    std::vector<Score> calls, speed;
+  };
+
+  struct Results {
+    JsonLine facts;  // that every setting shares, with the likelihood
+    ScoreSheet likelihood, copying;
+    std::vector<Graded> settings;
+  };
+
+  // `trained` is what the model has seen. At most `limit` rows and sources are used.
+  Evaluation(const Model& model, const Tokenizer& tokenizer, Split split, const TrainedTexts& trained,
+             Provenance provenance, int64_t limit, LikelihoodOptions options, Ranks& ranks);
+
+  const Provenance& provenance() const { return provenance_; }
+  std::span<const Record> pairs() const;
+  // The pairs' sources, or for plain text one that is empty.
+  std::vector<std::string> sources() const;
+  const std::vector<Written>& written() const { return written_; }
+
+  void measure_likelihood();
+  // For each writer: a text for each of the sources' prompts, or `samples` plain ones.
+  void write(const std::vector<Prompt>& prompts, std::span<const Writer> writers, int64_t samples);
+  // Has the sources stand in for the model's texts.
+  void copy();
+  // A baseline has measured and written alike.
+  Results grade(const Grader& grader, const Evaluation* baseline, const std::string& baseline_name) const;
+
+  // One target of a record, with what a reader must know of its likelihood.
+  struct ScoredRecord {
+    ScoredText scored;
+    std::optional<std::string> source;
+    std::optional<bool> is_seen;  // in training; absent if that is unknown
+    bool is_cut = false;
+  };
+  void score_records(const std::function<void(const ScoredRecord&)>& take) const;
+
+ private:
+  Written write_with(const Writer& writer, const std::vector<Prompt>& prompts, int64_t repeats) const;
+
+  const Model& model_;
+  const Tokenizer& tokenizer_;
+  Split split_;
+  Overlap overlap_;
+  Provenance provenance_;
+  int64_t limit_;
+  LikelihoodOptions options_;
+  Ranks& ranks_;
+  JsonLine fields_;  // that the likelihood was worked out from
+  std::vector<Score> likelihood_;
+  std::vector<Written> written_;
+  bool copies_ = false;
+};
+
+}  // namespace dlm
