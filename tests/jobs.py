@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import time
+import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -31,6 +32,10 @@ def sets(*texts: str) -> list[str]:
     """A --set for each key=value, of which one text may hold several."""
     assignments = [part for text in texts for part in re.split(r" +(?=\w+\.\w+=)", text.strip()) if part]
     return [word for assignment in assignments for word in ("--set", assignment)]
+
+
+def pairs_in(table: Path) -> list[object]:
+    return ["--data", table, "--source", "source", "--target", "target"]
 
 
 def skip_without_mpi(program: Path) -> None:
@@ -84,8 +89,16 @@ def wait_until(condition: Callable[[], object], process: "subprocess.Popen[str]"
         time.sleep(0.001)
 
 
+def objects_in(text: str) -> list[dict[str, object]]:
+    return [json.loads(line) for line in text.splitlines()]
+
+
 def lines_of(path: Path) -> list[dict[str, object]]:
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    return objects_in(path.read_text())
+
+
+def recipe_of(folder: Path) -> dict[str, object]:
+    return tomllib.loads((folder / "recipe.toml").read_text())
 
 
 def outcome(folder: Path) -> tuple[dict[str, bytes], list[dict[str, object]]]:

@@ -14,7 +14,7 @@ import torch
 from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
-from tests.jobs import outcome, run, sets, skip_without_mpi
+from tests.jobs import objects_in, outcome, pairs_in, run, sets, skip_without_mpi
 
 GLOVE = "the 0.1 0.2 -0.3\ncat 1.5 0 2e-1\ndog 1.25 0.1 0.25\n, -1 0.5 0.5\ncafé 0 -2 1\n"
 RAW = sets("embeddings.standardise=none")
@@ -119,7 +119,7 @@ def test_a_cut_keeps_the_corpus_tokens_and_the_special_ones(embed, model, tmp_pa
 
 def test_neighbours_are_the_greatest_cosines(dlm, model):
     output = dlm("embed", model[0], "--neighbours", "W4", "-n", 3, "--json").stdout
-    found = [json.loads(line) for line in output.splitlines()]
+    found = objects_in(output)
     table = standardised(model[1][:ROWS].numpy())
     cosines = table @ table[6] / np.linalg.norm(table, axis=1) / np.linalg.norm(table[6])
     assert [line["token"] for line in found] == list(np.argsort(-cosines)[1:4])
@@ -166,7 +166,7 @@ def test_a_learned_table_is_the_svd_of_the_positive_pmi(embed, word_tokenizer, t
 
 @pytest.mark.parametrize("learner", ["ppmi", "glove"])
 def test_tokens_that_never_occur_get_rows_of_their_own(embed, pairs_file, learner):
-    table, _ = embed("--data", pairs_file, "--source", "source", "--target", "target", "--learner", learner)
+    table, _ = embed(*pairs_in(pairs_file), "--learner", learner)
     products = table @ table.T / 128
     assert (table.mean(), table.std()) == pytest.approx((0, 1), abs=1e-4)
     assert np.allclose(products.diagonal(), 1, atol=0.02) and np.triu(products, 1).max() < 0.7
@@ -275,7 +275,7 @@ def training(pairs_file):
         "model.layers=2 model.width=32 model.heads=2 train.batch=4 train.micro_batch=2 train.samples=0"
         " train.valid_every=2 train.log_every=1 train.valid_rows=2 data.target_length=24"
     )
-    data = ["--data", pairs_file, "--source", "source", "--target", "target"]
+    data = pairs_in(pairs_file)
     return ["train", "smoothie-tiny", *data, *small, "--steps", 4, "--threads", 1]
 
 

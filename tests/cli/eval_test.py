@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.jobs import lines_of, sets
+from tests.jobs import lines_of, objects_in, pairs_in, sets
 from tests.stories import train
 
 
@@ -19,7 +19,7 @@ def run(dlm, tmp_path_factory):
 
 
 def evaluate(dlm, run, *flags):
-    return [json.loads(line) for line in dlm("eval", run, "-n", 12, "--json", *flags).stdout.splitlines()]
+    return objects_in(dlm("eval", run, "-n", 12, "--json", *flags).stdout)
 
 
 def test_each_row_of_a_sweep_is_what_that_setting_gives_alone(dlm, run):
@@ -76,7 +76,7 @@ def test_outputs_replace_only_earlier_outputs(dlm, run, tmp_path):
 
 
 def test_pairs_are_compared_with_copying_and_with_another_run(dlm, run, pairs_file, tmp_path):
-    data = ["--data", pairs_file, "--source", "source", "--target", "target"]
+    data = pairs_in(pairs_file)
     other = train(dlm, tmp_path, "ar-tiny", 60, *data, *sets("data.valid_share=0.2"))
     [ours], [theirs] = evaluate(dlm, other, *data, "--baseline", run), evaluate(dlm, run, *data)
     [copied] = evaluate(dlm, other, *data, "--copy")
@@ -127,7 +127,7 @@ def test_on_500_prompts_speculation_writes_the_greedy_text(dlm, run):
         f"Sam has {i} crates with {i % 23} beads in each. {'How many? ' * (i % 4)}\n" for i in range(500)
     )
     drafted, plain = (
-        [json.loads(line) for line in dlm("sample", run, "--json", *flags, input=prompts).stdout.splitlines()]
+        objects_in(dlm("sample", run, "--json", *flags, input=prompts).stdout)
         for flags in (["--sampler", "ssd", "--batch", 7], ["--sampler", "ar"])
     )
     assert len(plain) == 500

@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import tomllib
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.jobs import lines_of, outcome, run, sets, skip_without_mpi
+from tests.jobs import lines_of, outcome, pairs_in, recipe_of, run, sets, skip_without_mpi
 
 SMALL = sets(
     "model.layers=2 model.width=32 model.heads=2 data.vocabulary=300 train.batch=4 train.micro_batch=2"
@@ -19,7 +18,7 @@ FROZEN = sets("train.learning_rate=0 train.table_learning_rate=0 train.schedule_
 
 @pytest.fixture(scope="module")
 def on_pairs(pairs_file):
-    return ["--data", pairs_file, "--source", "source", "--target", "target", *SMALL, "--threads", 1]
+    return [*pairs_in(pairs_file), *SMALL, "--threads", 1]
 
 
 @pytest.fixture(scope="module")
@@ -34,10 +33,6 @@ def other_pairs(tmp_path):
     path = tmp_path / "other.tsv"
     path.write_text("source\ttarget\none\tuno\ntwo\tdos\nthree\ttres\n")
     return path
-
-
-def recipe_of(folder):
-    return tomllib.loads((folder / "recipe.toml").read_text())
 
 
 def weights_of(folder, name="model"):
@@ -218,7 +213,7 @@ def test_a_steep_schedule_does_not_overflow_the_exact_sum(dlm, build, other_pair
         "clock.gamma0=-11 clock.prior_warmup=5000",
         "train.batch=8 train.micro_batch=1 train.beta1=0 train.clip=0",
     )
-    data = ["--data", other_pairs, "--source", "source", "--target", "target"]
+    data = pairs_in(other_pairs)
     train = ["train", "clock-tiny", *data, *SMALL, *steep, "--steps", 1, "--threads", 1, "--out"]
     dlm(*train, tmp_path / "exact")
     dlm(*train, tmp_path / "fp32", "--set", "train.exact_sum=false")
@@ -237,7 +232,7 @@ def test_a_network_gradient_past_the_exact_sums_limit_is_named(dlm, other_pairs,
         "clock.gamma0=-16 clock.prior_warmup=1000000 clock.shared_time=0 train.batch=8 train.micro_batch=1",
         "clock.window=8 clock.gamma1=6 model.aligned=false",
     )
-    data = ["--data", other_pairs, "--source", "source", "--target", "target"]
+    data = pairs_in(other_pairs)
     errors = dlm(
         "train", "clock-tiny", *data, *SMALL, *steep, "--steps", 1, "--out", tmp_path / "a", status=1
     ).stderr

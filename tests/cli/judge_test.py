@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from scripts import judge as tool
+from tests.jobs import objects_in
 
 GPT = "distilbert/distilgpt2"
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"  # class 0 is "negative"
@@ -38,7 +39,7 @@ def judge(tmp_path, monkeypatch, capsys):
         capsys.readouterr()
         assert tool.main() == status
         output = capsys.readouterr()
-        return output.err if status else [json.loads(line) for line in output.out.splitlines()][row]
+        return output.err if status else objects_in(output.out)[row]
 
     return run
 

@@ -1,12 +1,11 @@
 """dlm eval's likelihoods, their errors, and the record of what they were measured on."""
 
-import json
 import math
 import statistics
 
 import pytest
 
-from tests.jobs import sets
+from tests.jobs import objects_in, sets
 from tests.stories import SENTENCES, train, write_lines
 
 UNSEEN = ["boat red a sold baker The.", "My aunt sold a nurse."]
@@ -33,7 +32,7 @@ def evaluate(dlm, tmp_path):
         output = dlm(
             "eval", model, "--data", write_lines(tmp_path / name, texts), "--json", "--threads", 1, *flags
         )
-        return [json.loads(line) for line in output.stdout.splitlines()]
+        return objects_in(output.stdout)
 
     return run
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.jobs import sets
+from tests.jobs import lines_of, pairs_in, sets
 
 SMALL = sets(
     "model.layers=1 model.width=32 model.heads=2 data.vocabulary=300 data.context=48 train.batch=4",
@@ -29,7 +29,7 @@ def ported(build):
 @pytest.fixture
 def train(ported, pairs_file, tmp_path):
     def run(device, *flags, recipe="clock-tiny", status=0):
-        data = ["--data", pairs_file, "--source", "source", "--target", "target"]
+        data = pairs_in(pairs_file)
         place = ["--out", tmp_path / device, "--device", device, "--steps", 3]
         return ported("train", recipe, *data, *SMALL, *place, *flags, status=status)
 
@@ -75,7 +75,7 @@ def test_the_example_trains_and_samples_as_the_cpu_does(ported, train, tmp_path,
     assert re.search(r"\d+ calls agree with the CPU .*: copy", notices)
 
     def logged(device):
-        lines = map(json.loads, (tmp_path / device / "metrics.jsonl").read_text().splitlines())
+        lines = lines_of(tmp_path / device / "metrics.jsonl")
         return [line[key] for line in lines if "loss" in line for key in ("loss", "gradient_norm")]
 
     assert len(logged("cpu")) == 6 and logged("example") == pytest.approx(logged("cpu"), rel=1e-4)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.jobs import sets
+from tests.jobs import pairs_in, sets
 
 QUICK = ["--device", "cpu", "--threads", 1, "--repeats", 1]
 SMALL = sets("model.layers=2 model.width=32 model.heads=2 train.batch=3 train.precision=fp32")
@@ -111,7 +111,7 @@ def test_every_tiny_recipe_trains_and_samples_on_random_rows(dlm, profile):
 
 
 def test_data_a_run_and_the_table_of_train(dlm, profile, pairs_file, tmp_path):
-    data = ["--data", pairs_file, "--source", "source", "--target", "target", *SMALL]
+    data = [*pairs_in(pairs_file), *SMALL]
     notices = dlm("train", "ar-tiny", *data, "--out", tmp_path, "--steps", 2, "--profile", *QUICK[:4]).stderr
     assert re.search(r"^attention_backward +8 .*% (FLOPs|bytes)$", notices, re.MULTILINE)
     of_run, of_data = profile(tmp_path), profile("ar-tiny", *data)

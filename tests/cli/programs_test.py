@@ -7,13 +7,11 @@ import sys
 
 import pytest
 
+from tests.jobs import lines_of
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs seccomp")
 
 DEF = "def simple_math_problem():\n    "
-
-
-def read_json_lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 @pytest.fixture
@@ -33,7 +31,7 @@ def grade(run_programs, tmp_path):
 
     def run(programs, *flags, **options):
         result = run_programs(programs, ["So 5 * 425.\n#### 2,125"] * len(programs), *flags, **options)
-        verdicts = read_json_lines(tmp_path / "verdicts.jsonl")
+        verdicts = lines_of(tmp_path / "verdicts.jsonl")
         assert [verdict["program"] for verdict in verdicts] == programs
         share = sum(verdict["verdict"] == "correct" for verdict in verdicts) / len(programs)
         assert json.loads(result.stdout)["pass_at_1"] == pytest.approx(100 * share)
@@ -135,7 +133,7 @@ def test_a_missing_interpreter_is_named(run_programs, tmp_path):
 
 
 def test_recorded_gsm8k_programs_give_their_recorded_results(dlm, real_data, tmp_path):
-    rows = dict(enumerate(read_json_lines(real_data / "gsm8k/test-programs.jsonl"), 1))
+    rows = dict(enumerate(lines_of(real_data / "gsm8k/test-programs.jsonl"), 1))
     for out_of_time in (856, 1104, 1106):  # not worth waiting for
         assert rows.pop(out_of_time)["executed"] is None
     rows[907]["executed"] = None  # sets `ans` to a pair, of which the record keeps the first
@@ -143,6 +141,6 @@ def test_recorded_gsm8k_programs_give_their_recorded_results(dlm, real_data, tmp
     path.write_text("".join(json.dumps(row) + "\n" for row in rows.values()))
     files = ["--hyp", path, "--hyp-field", "generated", "--ref", path, "--target", "answer"]
     dlm("score", "--programs", *files, "--verdicts", verdicts, "--program-seconds", 30)
-    ours = read_json_lines(verdicts)
+    ours = lines_of(verdicts)
     assert [row["result"] for row in ours] == [row["executed"] for row in rows.values()]
     assert sum(row["verdict"] == "correct" for row in ours) == 942

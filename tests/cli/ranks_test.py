@@ -20,6 +20,7 @@ from tests.jobs import (
     finish,
     lines_of,
     outcome,
+    pairs_in,
     run,
     sets,
     skip_without_mpi,
@@ -60,18 +61,10 @@ def on(build):
 def training(pairs_file):
     def arguments(folder, method="clock", steps=8, data=pairs_file):
         length = ["--steps", steps] if steps else []
-        columns = ["--data", data, "--source", "source", "--target", "target"]
+        columns = pairs_in(data)
         return ["train", *METHODS[method], *columns, *TINY, *length, "--out", folder, "--threads", 1]
 
     return arguments
-
-
-@pytest.fixture(scope="module")
-def alone(dlm, training, tmp_path_factory):
-    folders = {method: tmp_path_factory.mktemp(method) for method in METHODS}
-    for method, folder in folders.items():
-        dlm(*training(folder, method))
-    return folders
 
 
 def has_logged(folder):

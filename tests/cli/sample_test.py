@@ -5,7 +5,7 @@ import json
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from tests.jobs import finish, sets, started
+from tests.jobs import finish, objects_in, pairs_in, sets, started
 from tests.stories import SENTENCES, train, write_lines
 
 
@@ -16,7 +16,7 @@ def teller(dlm, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def rewriter(dlm, pairs_file, tmp_path_factory):
-    flags = ["--data", pairs_file, "--source", "source", "--target", "target", *sets("sample.max_tokens=8")]
+    flags = [*pairs_in(pairs_file), *sets("sample.max_tokens=8")]
     return train(dlm, tmp_path_factory.mktemp("rewriter"), "clock-tiny", 20, *flags)
 
 
@@ -24,7 +24,7 @@ def rewriter(dlm, pairs_file, tmp_path_factory):
 def sample(dlm):
     def run(*flags, **options):
         output = dlm("sample", *flags, "--json", "--threads", 1, **options).stdout
-        return [json.loads(line) for line in output.splitlines()]
+        return objects_in(output)
 
     return run
 

@@ -17,6 +17,8 @@ from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.significance import PairedTest
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
+from tests.jobs import objects_in
+
 ROUGES = ["rouge1", "rouge2", "rougeL"]
 PIECES = [
     *"the The cat cats running ran relational dying 3.14 1,000 4-5 x-ray it's U.S. ...".split(),
@@ -213,7 +215,7 @@ def test_a_sweeps_settings_are_scored_apart(dlm, score, tmp_path):
     lines = [{"text": text, "setting": i} for i, texts in enumerate([hypotheses, others]) for text in texts]
     (tmp_path / "outputs.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     files = ["--hyp", tmp_path / "outputs.jsonl", "--ref", write_samples(tmp_path / "r.jsonl", references)]
-    assert [json.loads(line) for line in dlm("score", *files, "--json").stdout.splitlines()] == [
+    assert objects_in(dlm("score", *files, "--json").stdout) == [
         score(texts, [references]) | {"setting": i} for i, texts in enumerate([hypotheses, others])
     ]
 

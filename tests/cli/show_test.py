@@ -17,7 +17,7 @@ from contextlib import contextmanager
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from tests.jobs import sets
+from tests.jobs import objects_in, sets
 
 TINY = ["model.layers=1", "model.width=32", "model.heads=2", "data.context=96", "train.valid_rows=0"]
 HOSTILE = "\x1b]0;x\x07\x9b2J\u202e\u2066\r"
@@ -211,7 +211,7 @@ def test_the_picture_fits_and_leaves_only_the_result(dlm, terminal, bytes_run, c
         assert session.process.wait() == 0
     assert not screen.hidden and screen.wraps
     statuses = [line for line in screen.lines if re.fullmatch(r"\d+ calls, \d+ tokens? \(standard\)", line)]
-    samples = [json.loads(line) for line in dlm("sample", *flags, "--json").stdout.splitlines()]
+    samples = objects_in(dlm("sample", *flags, "--json").stdout)
     assert [[*map(int, re.findall(r"\d+", line))] for line in statuses] == [
         [sample["nfe"], sample["tokens"]] for sample in samples
     ]

@@ -36,14 +36,6 @@ def training(pairs_file):
     return arguments
 
 
-@pytest.fixture(scope="module")
-def alone(dlm, training, tmp_path_factory):
-    folders = {method: tmp_path_factory.mktemp(method) for method in METHODS}
-    for method, folder in folders.items():
-        dlm(*training(folder, method))
-    return folders
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_threads_and_a_stop_change_no_bit(dlm, training, alone, tmp_path, method):
     dlm(*training(tmp_path, method, threads=3), "--stop-at", 4)

@@ -2,12 +2,11 @@
 
 import json
 import shutil
-import tomllib
 import zipfile
 
 import pytest
 
-from tests.jobs import lines_of, outcome, sets
+from tests.jobs import lines_of, outcome, recipe_of, sets
 
 SMALL = sets("model.layers=1 model.width=16 model.heads=2 train.batch=2 train.samples=0 train.valid_rows=2")
 COLUMNS = ["--source", "source", "--target", "target"]
@@ -190,7 +189,7 @@ def test_the_default_lengths_fit_the_pairs_or_the_run_is_refused(dlm, train, tmp
         return [recipe, "--data", table(tmp_path / f"{length}.tsv", rows), *COLUMNS, *SMALL, "--out"]
 
     assert train(*on(300), tmp_path / "fitted")["targets_cut"] == 0
-    assert 303 < tomllib.loads((tmp_path / "fitted/recipe.toml").read_text())["data"]["context"] < 320
+    assert 303 < recipe_of(tmp_path / "fitted")["data"]["context"] < 320
     assert "100% of its pairs do not fit" in dlm("train", *on(2000), tmp_path / "long", status=2).stderr
     chosen = train(*on(2000), tmp_path / "chosen", *sets("data.context=64"))
     assert chosen["targets_cut"] > 30

@@ -16,6 +16,7 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 
 from bench.tokenizer import MODELS
+from tests.jobs import objects_in
 
 QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
@@ -169,7 +170,7 @@ def encode(dlm, tokenizer, texts):
 def decode(dlm, tokenizer, rows):
     lines = "".join(" ".join(map(str, ids)) + "\n" for ids in rows)
     output = dlm("tokenize", "--tokenizer", tokenizer, "--quoted", "--decode", input=lines).stdout
-    return [json.loads(line) for line in output.splitlines()]
+    return objects_in(output)
 
 
 def peer_of(path):

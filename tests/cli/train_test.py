@@ -10,20 +10,15 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests import jobs
-from tests.jobs import sets
+from tests.jobs import lines_of, objects_in, pairs_in, sets
 
 NETWORK = ["model.layers=2", "model.width=64", "train.log_every=5"]
 SMALL = [*NETWORK, "clock.window=8"]
 
 
-def lines(text):
-    return [json.loads(line) for line in text.splitlines()]
-
-
 @pytest.fixture(scope="module")
 def on_pairs(pairs_file):
-    columns = ["--source", "source", "--target", "target"]
-    return ["train", "clock-tiny", "--data", pairs_file, *columns, *sets(*SMALL)]
+    return ["train", "clock-tiny", *pairs_in(pairs_file), *sets(*SMALL)]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +54,7 @@ def test_ten_steps_and_ten_more_equal_twenty(dlm, on_pairs, run, tmp_path):
     assert stored(tmp_path) == stored(run)
 
     def validations(folder):
-        return [line for line in lines((folder / "metrics.jsonl").read_text()) if "valid_nats" in line]
+        return [line for line in lines_of(folder / "metrics.jsonl") if "valid_nats" in line]
 
     assert validations(tmp_path) == validations(run)
     assert len(validations(run)) == 10
@@ -131,7 +126,7 @@ def test_validation_files_are_enough_to_evaluate(dlm, pairs_file, tmp_path):
     settings = sets(*NETWORK, "data.header=yes", "sample.max_tokens=2")
     dlm("train", "ar-tiny", *data, *settings, "--steps", 1, "--out", tmp_path / "run")
     (tmp_path / pairs_file.name).unlink()
-    logged = lines((tmp_path / "run/metrics.jsonl").read_text())[-1]["valid_nats"]
+    logged = lines_of(tmp_path / "run/metrics.jsonl")[-1]["valid_nats"]
     assert json.loads(dlm("eval", tmp_path / "run", "--json").stdout)["nats"] == pytest.approx(logged)
 
 
@@ -220,11 +215,11 @@ def test_samples_keep_the_order_of_the_input(dlm, run):
     prompts = ["red lamp", "", "tiger tiger stone", "\x1b[31mé"]
     command = ["sample", run, "--input", "-", "-n", 2, *sets("sample.temperature=1", "sample.max_tokens=9")]
     text = "\n".join(prompts)
-    samples = lines(dlm(*command, "--json", input=text).stdout)
+    samples = objects_in(dlm(*command, "--json", input=text).stdout)
     assert [sample["prompt"] for sample in samples] == [prompt for prompt in prompts for _ in range(2)]
     assert all(sample["nfe"] == 2 * (sample["tokens"] + sample["ended"] + 7) for sample in samples)
-    assert lines(dlm(*command, "--json", "--batch", 3, input=text).stdout) == samples
-    assert lines(dlm(*command, "--json", "--seed", 1, input=text).stdout) != samples
+    assert objects_in(dlm(*command, "--json", "--batch", 3, input=text).stdout) == samples
+    assert objects_in(dlm(*command, "--json", "--seed", 1, input=text).stdout) != samples
     assert dlm(*command, input=text).stdout.count("\n") == 8
 
 
@@ -261,7 +256,7 @@ def test_plain_text_gets_likelier_as_training_goes_on(dlm, pairs, tmp_path, reci
     own = [*SMALL, "clock.prior_warmup=1"] if recipe == "clock-tiny" else NETWORK
     settings = sets(*own, "train.warmup=5", "data.context=8", "data.valid_share=0.2")
     dlm("train", recipe, "--data", tmp_path / "text.txt", *settings, "--steps", 60, "--out", tmp_path / "run")
-    first = next(line for line in lines((tmp_path / "run/metrics.jsonl").read_text()) if "valid_nats" in line)
+    first = next(line for line in lines_of(tmp_path / "run/metrics.jsonl") if "valid_nats" in line)
     result = json.loads(dlm("eval", tmp_path / "run", "--json").stdout)
     assert result["perplexity"] < first["valid_perplexity"] / 2
     assert result["perplexity_is_bound"] == (recipe == "clock-tiny")
