@@ -83,6 +83,7 @@ std::optional<std::string> Decoder::choose(std::string_view bytes) {
     return std::nullopt;
   }
   if (bytes.find('\0') != std::string_view::npos) return kBinary;
+  // Western languages have their other letters one at a time; other alphabets have them in runs.
   const std::string likeliest = detect(bytes, "", 25);
   const bool western = likeliest.empty() || likeliest == "ISO-8859-1" || likeliest == "windows-1252";
   if (western && in_runs <= lone) {

@@ -77,11 +77,13 @@ void read_json(TextStream& stream, JsonLayout layout, Reading& reading) {
   if (!columns) choose_columns();
 }
 
-bool looks_like_json(std::string_view sample) {
+bool looks_like_json(std::string_view sample, const ReadOptions& options) {
+  const bool may_go_on = sample.size() >= kSampleBytes && !options.first_release;
   sample = trimmed(sample);
   if (sample.starts_with('[') && trimmed(sample.substr(1)).starts_with('{'))
     sample = trimmed(sample.substr(1));
-  return (sample.starts_with('{') || sample.starts_with("[\"")) && first_json_value(sample);
+  return (sample.starts_with('{') || sample.starts_with("[\"")) &&
+         (first_json_value(sample) || (may_go_on && is_cut_off_json(sample)));
 }
 
 bool is_json_with_columns(std::string_view line, const ReadOptions& options) {

@@ -213,4 +213,15 @@ std::optional<Flat> first_json_value(std::string_view text) try {
   return std::nullopt;
 }
 
+bool is_cut_off_json(std::string_view text) {
+  TextStream stream("", reader_of(text));
+  JsonCursor cursor(stream);
+  try {
+    cursor.read();
+  } catch (const InputError&) {
+    return cursor.has_parsed_all();
+  }
+  return false;
+}
+
 }  // namespace dlm

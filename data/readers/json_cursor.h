@@ -37,6 +37,7 @@ class JsonCursor : private std::streambuf {
   // Whether another item follows there. In an object it passes the item's key, and gives it.
   std::optional<std::string> next_item(char closing);
 
+  bool has_parsed_all() const { return given_ == text_.size(); }
   const TextStream& stream() const { return stream_; }
   Spool* copy = nullptr;  // receives the text that is passed
 
@@ -54,5 +55,7 @@ class JsonCursor : private std::streambuf {
 
 // The first value of `text`, or nothing if it is cut off or not valid.
 std::optional<Flat> first_json_value(std::string_view text);
+// Whether `text` is valid as far as it goes, and ends inside its first value.
+bool is_cut_off_json(std::string_view text);
 
 }  // namespace dlm

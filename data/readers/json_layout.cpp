@@ -55,6 +55,8 @@ class FirstObject {
     if (columns && data && columns->kind == '[' && data->kind == '[' && data->item_kind == '[')
       return read_named_rows(*columns, *data, take);
 
+    // If a chosen column is among the keys, they are the columns. If none is, they may number or name the
+    // rows.
     const Member* first = first_of([&](const Member& m) { return chosen_.reaches(m.key); });
     const bool has_plain_values = any([](const Member& m) { return !m.is_container(); });
     if (const Member* list = first ? nullptr : list_of_records(has_plain_values))
@@ -63,6 +65,7 @@ class FirstObject {
       return read_items(0, line_, take);
     if (!first && has_plain_values) return take(as_record());
 
+    // The columns are the members shaped like this one. Any other, if it is not chosen, only describes them.
     const Member model = first ? *first : members_[0];
     const auto differs = [&](const Member& m) { return m.differs_from(model); };
     if (model.kind == '{' && !first && !model.numbered) {
@@ -97,6 +100,7 @@ class FirstObject {
     return member;
   }
 
+  // A chat, a chosen plain value, or a chosen path that leads through what would have to be the rows.
   bool shows_a_record(const Member& member) const {
     if (member.is_chat) return true;
     if (!member.is_container()) return chosen_.reaches(member.key);

@@ -11,7 +11,7 @@ constexpr std::string_view kEndOfText = "<|endoftext|>";
 
 struct Layout {
   int64_t lines = 0, gaps = 0, lines_with_tabs = 0;  // a gap is a run of blank lines between two others
-  int64_t inner_separators = 0;
+  int64_t separators = 0;
   bool has_separator = false;  // at the end of a line
 };
 
@@ -27,7 +27,7 @@ Layout survey(std::string_view sample) {
       layout.lines += 1;
       layout.lines_with_tabs += line.find('\t') != std::string_view::npos;
       for (size_t at = 0; (at = line.find(kEndOfText, at)) != std::string_view::npos; ++at)
-        ++layout.inner_separators;
+        ++layout.separators;
       layout.has_separator |= line.ends_with(kEndOfText);
     }
     after_blank = line.empty();
@@ -43,7 +43,7 @@ std::string guess_division(TextStream& stream, bool one_of_many, Reading& readin
     return division;
   };
   // A rare one inside a line says nothing about where the other documents end.
-  const bool has_inner = layout.inner_separators * 100 > layout.lines && !reading.options().first_release;
+  const bool has_inner = layout.separators * 100 > layout.lines && !reading.options().first_release;
   if (layout.has_separator || has_inner)
     return guess("separator", concat("the text before each ", kEndOfText));
   if (one_of_many && stream.holds_the_rest()) return guess("file", "each file like this one");

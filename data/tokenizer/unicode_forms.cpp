@@ -143,7 +143,8 @@ void lower_case(std::u32string& text) {
   lower.reserve(text.size());
   for (const char32_t code : text) {
     const Range* capitals = find_range(kNewCapitals, code);
-    lower += capitals ? capitals->value + code - capitals->first : u_tolower(static_cast<UChar32>(code));
+    lower += capitals ? capitals->value + code - capitals->first
+                      : static_cast<char32_t>(u_tolower(static_cast<UChar32>(code)));
     if (code == U'\u0130') lower += U'\u0307';  // the one capital whose lower case is two characters
   }
   text = std::move(lower);

@@ -273,6 +273,7 @@ def test_a_lone_record_is_no_table(read, write):
     assert read(path, "--target", "translation.de")[0] == ["b"]
     long = ["x " * 2**20 + "y", "z"]
     assert read(write("t.jsonl", json_lines({"text": text, "n": [1, 2]} for text in long)))[0] == long
+    assert read(write("no-extension", json.dumps({"text": long})))[0] == long
 
 
 @pytest.mark.parametrize("name", ["t.jsonl", "t.parquet"])
