@@ -93,7 +93,7 @@ fuzz:
 	  CXXFLAGS="-fsanitize=fuzzer-no-link -D_GLIBCXX_ASSERTIONS" $(FUZZ_TARGETS:%=run-fuzzer-%)
 
 $(FUZZ_TARGETS:%=$(BUILD)/%_fuzz): $(BUILD)/%_fuzz: $(call objects,tests/fuzz/%_fuzz.cpp tests/fuzz/main.cpp) $(READER_OBJECTS)
-	@$(CXX) -fsanitize=fuzzer $(SANITIZERS) $(LINK_FLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+	@$(CXX) -fopenmp -fsanitize=fuzzer $(SANITIZERS) $(LINK_FLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
 
 # New inputs go to the first folder, so the seeds stay as they are.
 run-fuzzer-%: $(BUILD)/%_fuzz
