@@ -21,8 +21,8 @@ class Sampling {
     model_->parameters().allocate(device, compute_type(recipe.train.precision, device), false);
     model_->parameters().initialise(0);
     const int batch = recipe.train.batch;
-    sampler_ =
-        solver_sampler(*model_, {recipe.sample.resolved(recipe.model, false), 0, batch, workload.text.end});
+    sampler_ = recipe.method().sampling.make(
+        *model_, {recipe.sample.resolved(recipe.model, false), 0, batch, workload.text.end});
     for (int32_t i = 0; i < batch; ++i)
       drafts_.push_back({.number = i, .slot = i, .tokens = {0}, .prompt = 1});
     step_seconds();  // the first step starts from noise alone, and prepares the table
@@ -47,7 +47,7 @@ void compare_steps(const std::vector<std::string>& arguments) {
   const int rounds = std::stoi(arguments[3]);
   Recipe recipe;
   recipe.train.precision = arguments[2];
-  recipe.sample.solver.steps = rounds + 2;  // the last step also decodes, and is not reached
+  recipe.sample.own.of<SolverConfig>().steps = rounds + 2;  // the last step also decodes, and is not reached
   for (size_t i = 4; i < arguments.size(); ++i) recipe.set(arguments[i]);
   Sampling smoothie(*device, recipe, "smoothie"), embedding(*device, recipe, "embedding");
   for (int round = 0; round < rounds; ++round) {

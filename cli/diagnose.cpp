@@ -1,16 +1,16 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "cli/held_out.h"
 #include "data/json_line.h"
-#include "models/smoothie.h"
 
 namespace dlm {
 namespace {
 
 // The target's positions, less any that a short canvas cuts off.
-int64_t written(const Example& example, const SmoothieModel::Probe& probe) {
+int64_t written(const Example& example, const Probe& probe) {
   return std::min<int64_t>(example.shape.target, std::ssize(probe.noisy));
 }
 
@@ -19,7 +19,7 @@ struct Tally {
   double loss = 0;
   int64_t tokens = 0, compared = 0, predicted = 0, visible = 0;
 
-  void add(const Example& example, const SmoothieModel::Probe& probe) {
+  void add(const Example& example, const Probe& probe) {
     loss += probe.loss;
     tokens += example.shape.target;
     for (int i = 0; i < written(example, probe); ++i) {
@@ -46,15 +46,17 @@ class DiagnoseCommand : public Command {
   int run() override {
     return run_.job.run([this] {
       run_.open();
-      const auto* model = dynamic_cast<const SmoothieModel*>(run_.model.get());
-      if (model == nullptr) {
-        throw InputError(
-            concat("dlm diagnose is for Smoothie, Embedding and Simplex, and this run's method is ",
-                   run_.recipe.model.method));
+      if (run_.recipe.method().probe == nullptr) {
+        std::vector<std::string> able;
+        for (const auto& [name, method] : methods()) {
+          if (method.probe != nullptr) able.push_back(name);
+        }
+        throw InputError(fmt::format("dlm diagnose is for the methods {}, and this run's method is {}",
+                                     fmt::join(able, ", "), run_.recipe.model.method));
       }
       const std::vector<NumberedExample> examples = load();
       run_.job.ranks().leave();
-      if (run_.job.ranks().leads()) diagnose(*model, examples);
+      if (run_.job.ranks().leads()) diagnose(*run_.model, examples);
       return 0;
     });
   }
@@ -74,7 +76,7 @@ class DiagnoseCommand : public Command {
     return run_.tokenizer.decode({tokens.begin(), std::ranges::find(tokens, run_.model->text().end)});
   }
 
-  void diagnose(const SmoothieModel& model, Examples examples) const {
+  void diagnose(const Model& model, Examples examples) const {
     const Example& example = examples[shown_ - 1];
     const std::span tokens(example.tokens);
     const std::string source = run_.tokenizer.decode(tokens.first(example.shape.prompt)),
@@ -90,7 +92,7 @@ class DiagnoseCommand : public Command {
       std::string noisy, predicted;
       for (int64_t first = 0; first < std::ssize(examples); first += run_.batch) {
         const Examples batch = examples.subspan(first, std::min(run_.batch, std::ssize(examples) - first));
-        const std::vector<SmoothieModel::Probe> probes = model.probe(batch, t, run_.seed);
+        const std::vector<Probe> probes = run_.recipe.method().probe(model, batch, t, run_.seed);
         for (size_t i = 0; i < probes.size(); ++i) {
           tally.add(batch[i], probes[i]);
           if (&batch[i] != &example) continue;
@@ -118,9 +120,8 @@ class DiagnoseCommand : public Command {
   bool json_ = false;
 };
 
-const bool registered =
-    add_command<DiagnoseCommand>({"diagnose", "Show how well a Smoothie model denoises at each time",
-                                  "dlm diagnose run --times 21 --json"});
+const bool registered = add_command<DiagnoseCommand>(
+    {"diagnose", "Show how well a model denoises at each time", "dlm diagnose run --times 21 --json"});
 
 }  // namespace
 }  // namespace dlm

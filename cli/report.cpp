@@ -90,23 +90,20 @@ std::string validation_basis(const RunFolder& folder, const Recipe& recipe) {
     if (line.contains("input.valid_hash")) text = line["input.valid_hash"].dump();
     if (line.contains("input.embeddings")) table = line["input.embeddings"].dump();
   });
-  if (recipe.model.reads_embeddings()) text += recipe.model.method + table;
+  if (recipe.method().reads_table) text += recipe.model.method + table;
   return fmt::format("{:016x}",
                      stable_hash(concat(text, recipe.train.valid_rows, folder.tokenizer().json())));
 }
 
 // [key, value] in the recipe's own order, without the tables of other methods.
 Json keys_that_apply(Recipe recipe) {
-  const ModelConfig& model = recipe.model;
-  const std::map<std::string, bool> applies{{"clock", model.method == "clock"},
-                                            {"masked", model.is_masked()},
-                                            {"smoothie", model.reads_embeddings()},
-                                            {"embeddings", model.reads_embeddings()}};
+  const KeyNames tables = method_tables();
   const std::map<std::string, std::string> values = recipe.values();
   Json keys;
   for (const RecipeKey& key : keys_of(recipe)) {
-    const auto table = applies.find(key.name.substr(0, key.name.find('.')));
-    if (table == applies.end() || table->second) keys.push_back(Json::array({key.name, values.at(key.name)}));
+    if (is_listed(tables, key.name) && is_another_methods(key.name, recipe)) continue;
+    if (key.name.starts_with("embeddings.") && !recipe.method().reads_table) continue;
+    keys.push_back(Json::array({key.name, values.at(key.name)}));
   }
   return keys;
 }
@@ -120,11 +117,9 @@ std::string quoted_for_shell(const std::string& path) {
 }
 
 std::string evaluation_command(const RunFolder& folder, const Recipe& recipe) {
-  const ModelConfig& model = recipe.model;
-  return concat("dlm eval ", quoted_for_shell(folder.path()), " -n 200 --save",
-                model.reads_embeddings() ? " --sweep steps=5,20,100"
-                : model.method == "ar"   ? ""
-                                         : " --sampler confidence --sweep eta=0.5,0.9,1");
+  const std::string& sweep = recipe.method().sampling.sweep;
+  return concat("dlm eval ", quoted_for_shell(folder.path()), " -n 200 --save", sweep.empty() ? "" : " ",
+                sweep);
 }
 
 // Folders go by their last names, unless two share one.

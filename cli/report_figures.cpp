@@ -5,11 +5,7 @@
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "data/data_files.h"
-#include "data/embeddings/table.h"
 #include "data/word_problems.h"
-#include "models/clock.h"
-#include "models/masked.h"
-#include "models/smoothie_process.h"
 #include "sample/prompt.h"
 #include "train/checkpoint.h"
 #include "train/profile.h"
@@ -24,61 +20,14 @@ bool is_stored(const std::string& path) {
          std::filesystem::is_directory(path, unreadable);
 }
 
-// Next-token prediction is a window of one, and Smoothie's family moves all positions together.
-Clock clock_of(const Model& model) {
-  if (const auto* clock = dynamic_cast<const ClockModel*>(&model)) return clock->clock();
-  if (const auto* masked = dynamic_cast<const MaskedModel*>(&model)) return masked->clock();
-  return {dynamic_cast<const DecoderModel*>(&model) != nullptr ? Clock::kSliding : Clock::kFull, 1,
-          model.text()};
-}
-
-std::string method_of(const ModelConfig& config, const Clock& clock) {
-  if (config.method != "clock" && config.method != "bd3lm") return config.method;
-  const std::string name = config.method == "clock" ? "clock, " + config.clock.kind : config.method;
-  return clock.kind() == Clock::kFull ? name : concat(name, ", S = ", clock.window());
-}
-
-// A row that is long enough to show three windows, and short enough to draw.
-RowShape drawn_row(const Model& model, const Clock& clock) {
-  const int prompt = std::min(4, model.text().context / 2);
-  const int target = clock.kind() == Clock::kFull ? 20 : std::clamp(3 * clock.window(), 16, 64);
-  return {.prompt = prompt, .target = std::min(target, clock.room(prompt))};
-}
-
-Json mask_of(const Model& model, const ModelConfig& config, const Clock& clock) {
-  const RowShape row = drawn_row(model, clock);
-  const auto* clock_model = dynamic_cast<const ClockModel*>(&model);
-  const bool predicts_next = config.method == "ar" || (clock_model && clock_model->predicts_next_token());
-  int prompt = row.prompt, clean = predicts_next ? row.prompt + row.target - 1 : clock.clean_rows(row);
-  const int noisy = config.method == "ar" ? 0 : clock.noisy_rows(row);
-  std::string remark = clock_model && clock.slides() ? "Training also shifts the groups at random." : "";
-  if (config.reads_embeddings()) {
-    prompt = clean = 0;
-    if (model.text().conditional)
-      remark = "The source has its own encoder, which every position reads in full.";
-  }
-  const Sequence sequence{0, clean + noisy, 0, clean + noisy, clean, prompt};
+Json mask_of(const Figures::Attention& mask) {
   Json visible;
-  for (int query = 0; query < sequence.queries; ++query) {
-    const Visible keys = visible_keys(clock.mask_rule(predicts_next), sequence, query);
-    visible.push_back({keys.prefix, keys.begin, keys.end});
-  }
-  return {{"prompt", prompt}, {"clean", clean}, {"noisy", noisy}, {"visible", visible}, {"remark", remark}};
-}
-
-Json ladder_of(const Model& model, const ModelConfig& config, const Clock& clock) {
-  const int length = drawn_row(model, clock).target;
-  const int steps = clock.delay(length - 1) + std::min(clock.window(), length);
-  Json times;
-  for (int step = 0; step <= steps; ++step) {
-    Json& row = times.emplace_back();
-    for (int i = 0; i < length; ++i)
-      row.push_back(std::round(1000 * clock.time(i, length, 1 - static_cast<double>(step) / steps)) / 1000);
-  }
-  return {{"times", times},
-          {"remark", config.is_masked()      ? "Here u is the chance that a token is still masked."
-                     : config.method == "ar" ? "Next-token prediction is a window of one."
-                                             : ""}};
+  for (const Visible& keys : mask.visible) visible.push_back({keys.prefix, keys.begin, keys.end});
+  return {{"prompt", mask.prompt},
+          {"clean", mask.clean},
+          {"noisy", mask.noisy},
+          {"visible", visible},
+          {"remark", mask.remark}};
 }
 
 Json plotted(const std::function<double(double)>& function) {
@@ -89,26 +38,6 @@ Json plotted(const std::function<double(double)>& function) {
     points.push_back({time, rounded(function(time))});
   }
   return points;
-}
-
-Json gammas_of(const ClockModel& model) {
-  return plotted([curve = model.curve()](double u) { return curve.at(u).gamma; });
-}
-
-// Clock's points depend on its weights, and are left to the caller.
-Json schedule_of(const Model& model, const ModelConfig& config) {
-  if (config.method == "clock")
-    return {{"title", "Clock's γ(u), the log of noise over signal"}, {"x", "u"}, {"y", "γ"}};
-  if (!config.reads_embeddings()) return {};
-  const EmbeddingTable& table = *model.text().embeddings;
-  const Process process(config, table.rows(), table.width);
-  const bool smooths = process.kind() == Process::kSmoothie;
-  return {{"title", smooths ? "Smoothie's σ(t), the reach of the smoothing"
-                            : "The baselines' weight of the clean signal"},
-          {"x", "t"},
-          {"y", smooths ? "σ" : "weight"},
-          {"points",
-           plotted([&](double t) { return smooths ? process.sigma(t) : process.corruption(t).weight; })}};
 }
 
 // The source of the first row in the held-out files, or else in the training files, if they are still there.
@@ -171,9 +100,9 @@ std::vector<SampleConfig> samplings_of(const Recipe& recipe) {
   SampleConfig config = recipe.sample;
   if (config.max_tokens == 0 || config.max_tokens > kLongestReplay) config.max_tokens = kLongestReplay;
   std::vector<SampleConfig> samplings{config.resolved(recipe.model, recipe.run.conditional)};
-  if (recipe.model.reads_embeddings()) return samplings;
-  for (const std::string& name : sampler_names()) {
-    if (name == "auto" || name == samplings.front().sampler) continue;
+  if (!recipe.method().sampling.streams) return samplings;
+  for (const std::string& name : recipe.method().sampling.names) {
+    if (name == samplings.front().sampler) continue;
     config.sampler = name;
     try {
       samplings.push_back(config.resolved(recipe.model, recipe.run.conditional));
@@ -260,23 +189,23 @@ Json model_figures(const RunFolder& folder, const ReportOptions& options) {
   const std::unique_ptr<Device> device = options.device.open(recipe.train.precision);
   const std::unique_ptr<Model> model =
       make_model(*device, recipe.model, recipe.text_shape(tokenizer, folder.embeddings()));
-  const Clock clock = clock_of(*model);
-  Json figures = {{"method", method_of(recipe.model, clock)},
+  const auto [title, mask, ladder, schedule] = recipe.method().figures(*model, recipe.model);
+  Json figures = {{"method", title},
                   {"parameters", model->parameters().count()},
                   {"is_bound", model->measure() == Measure::kBound},
-                  {"mask", mask_of(*model, recipe.model, clock)},
-                  {"ladder", ladder_of(*model, recipe.model, clock)}};
+                  {"mask", mask_of(mask)},
+                  {"ladder", {{"times", ladder.times}, {"remark", ladder.remark}}}};
 
   model->parameters().allocate(*device, compute_type(recipe.train.precision, *device), false);
-  const auto* clock_model = dynamic_cast<const ClockModel*>(model.get());
-  Json& schedule = figures["schedule"] = schedule_of(*model, recipe.model);
-  if (clock_model) {
+  Json& curve = figures["schedule"];
+  if (schedule.at) curve = {{"title", schedule.title}, {"x", schedule.x}, {"y", schedule.y}};
+  if (schedule.is_learned) {
     model->parameters().initialise(recipe.train.seed);
-    schedule["initial"] = gammas_of(*clock_model);
+    curve["initial"] = plotted(schedule.at);
   }
   const bool has_weights = is_stored(folder.averaged_weights());
   if (has_weights) load_weights(folder.averaged_weights(), model->parameters());
-  if (has_weights && clock_model) schedule["points"] = gammas_of(*clock_model);
+  if (schedule.at && (has_weights || !schedule.is_learned)) curve["points"] = plotted(schedule.at);
   if (has_weights && !options.no_replay) {
     figures.update(replays_of(*model, tokenizer, recipe, options));
   } else {

@@ -100,8 +100,8 @@ class SampleCommand : public Command {
 
   void write(const std::vector<std::string>& texts) {
     const std::vector<Prompt> prompts = run_.prompts_of(texts, number_ / repeats_);
-    // Smoothie commits nothing before its last step, and watching it costs work.
-    const bool streams = !json_ && run_.job.ranks().count() == 1 && !run_.recipe.model.reads_embeddings();
+    // Watching costs work, which is wasted if nothing is committed before the last call.
+    const bool streams = !json_ && run_.job.ranks().count() == 1 && run_.recipe.method().sampling.streams;
     if (show_ || streams) {
       run_.watch = [&, first = number_](const Draft& draft) {
         if (first + draft.place == number_) follow(prompts[draft.place / repeats_], draft);

@@ -12,9 +12,9 @@ namespace {
 
 constexpr size_t kMostSettings = 10000;
 
-std::string key_named(const std::string& name, bool has_solver) {
+std::string key_named(const std::string& name, const std::string& steps_key) {
   if (name == "eta") return "sample.threshold";
-  if (name == "steps") return steps_key(has_solver);
+  if (name == "steps") return steps_key;
   if (name.find('.') == std::string::npos) return "sample." + name;
   if (!name.starts_with("sample."))
     throw InputError(concat("--sweep ", name, ": only sample.* keys can be swept"));
@@ -46,12 +46,12 @@ void Setting::add_to(JsonLine& line) const {
   for (size_t i = 0; i < keys.size(); ++i) add_value(line, keys[i], values[i]);
 }
 
-std::vector<Setting> expand_sweeps(const std::vector<std::string>& sweeps, bool has_solver) {
+std::vector<Setting> expand_sweeps(const std::vector<std::string>& sweeps, const std::string& steps_key) {
   std::vector<Setting> settings(1);
   for (const std::string& sweep : sweeps) {
     const size_t equals = sweep.find('=');
     if (equals == std::string::npos) throw InputError(concat("--sweep ", sweep, ": expected KEY=A,B,…"));
-    const std::string key = key_named(sweep.substr(0, equals), has_solver);
+    const std::string key = key_named(sweep.substr(0, equals), steps_key);
     if (std::ranges::count(settings.front().keys, key) > 0)
       throw InputError(concat("--sweep: ", key, " is given twice"));
     std::vector<Setting> longer;

@@ -18,13 +18,10 @@ struct Setting {
 // As a number, a boolean or text, whichever it spells.
 void add_value(JsonLine& line, const std::string& key, const std::string& value);
 
-// The key that --steps sets.
-inline std::string steps_key(bool has_solver) { return has_solver ? "sample.steps" : "sample.updates"; }
-
 // Every combination of some `KEY=A,B,…` lists, with the last changing fastest. No lists give one empty
 // setting. A key is one of the [sample] table's, with or without "sample.", or the name of the flag that sets
-// it.
-std::vector<Setting> expand_sweeps(const std::vector<std::string>& sweeps, bool has_solver);
+// it, which for "steps" is `steps_key`.
+std::vector<Setting> expand_sweeps(const std::vector<std::string>& sweeps, const std::string& steps_key);
 
 // Columns as wide as their widest cell. The first `labels` are aligned left, and the rest right.
 std::string format_table(const std::vector<std::vector<std::string>>& rows, size_t labels);

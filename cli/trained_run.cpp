@@ -14,12 +14,12 @@ namespace dlm {
 void TrainedRun::declare(Flags& flags) {
   flags.add("run", path_, "A folder that dlm train wrote", Flags::kRequired);
   flags.add("--weights", weights_, "ema (the default), raw, or best: the average at the best validation");
-  flags.add("--sampler", sampler_,
-            "Clock: standard, confidence, ssd, ar. BD3LM and MDLM: ancestral, first-hitting, confidence. "
-            "Smoothie: rebuild, ddpm, ddim, hybrid");
-  flags.add_count("--steps", steps_, 1, 65536,
-                  "Smoothie's solver steps, or N, the calls that see each token");
-  flags.add("--delta", delta_, "δ̃, the noise of Smoothie's solvers");
+  std::string samplers = "One of the method's own";
+  for (const auto& [name, method] : methods())
+    samplers += fmt::format(". {}: {}", name, fmt::join(method.sampling.names, ", "));
+  flags.add("--sampler", sampler_, samplers);
+  flags.add_count("--steps", steps_, 1, 65536, "A solver's steps, or N, the calls that see each token");
+  flags.add("--delta", delta_, "δ̃, a solver's noise");
   flags.add("--eta", eta_,
             "η, the top probability at which the confidence sampler commits; it makes that the default");
   flags.add_count("--seed", seed, 0, INT64_MAX, "Decides every random number (default: 0)");
@@ -40,7 +40,7 @@ void TrainedRun::open(const Use& use, const std::vector<std::string>& sweeps, co
   if (recipe.train.precision == "bf16") recipe.train.precision = "auto";  // only where it is the faster
   for (const std::string& assignment : assignments_) recipe.set(assignment);
   if (!sampler_.empty()) recipe.set("sample.sampler=" + sampler_, "--sampler");
-  if (steps_) recipe.set(concat(steps_key(recipe.model.reads_embeddings()), "=", *steps_), "--steps");
+  if (steps_) recipe.set(concat(recipe.method().sampling.steps_key, "=", *steps_), "--steps");
   if (delta_) recipe.set(fmt::format("sample.delta={}", *delta_), "--delta");
   if (eta_) recipe.set(fmt::format("sample.threshold={}", *eta_), "--eta");
   if (data.has_files()) data.apply(recipe);
@@ -60,12 +60,13 @@ void TrainedRun::open(const Use& use, const std::vector<std::string>& sweeps, co
 }
 
 void TrainedRun::choose_samplings(const Use& use, const std::vector<std::string>& sweeps) {
+  const Method::Sampling& sampling = recipe.method().sampling;
   std::vector<Recipe> recipes;
-  for (const Setting& setting : expand_sweeps(sweeps, recipe.model.reads_embeddings())) {
+  for (const Setting& setting : expand_sweeps(sweeps, sampling.steps_key)) {
     Recipe& changed = recipes.emplace_back(recipe);
     for (const std::string& assignment : setting.assignments()) changed.set(assignment, "--sweep");
     const bool names_eta = eta_ || std::ranges::count(setting.keys, "sample.threshold") > 0;
-    const bool has_confidence = !recipe.model.reads_embeddings() && recipe.model.method != "ar";
+    const bool has_confidence = std::ranges::count(sampling.names, "confidence") > 0;
     if (names_eta && has_confidence && changed.sample.sampler == "auto")
       changed.sample.sampler = "confidence";
     samplings.push_back({setting, changed.sample.resolved(recipe.model, recipe.run.conditional)});

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "models/clock.h"
+#include "models/decoder.h"
 
 namespace dlm {
 namespace {
@@ -108,10 +108,11 @@ Perplexity measure_rows(const Model& model, const Corpus& corpus, std::span<cons
 
 std::optional<Perplexity> measure_next_token(const Model& model, const Corpus& corpus,
                                              std::span<const int64_t> rows, int batch, Ranks& ranks) {
-  const auto* clock = dynamic_cast<const ClockModel*>(&model);
-  if (clock == nullptr || !clock->predicts_next_token()) return std::nullopt;
-  Draws drawn([clock](Examples examples) { return clock->next_token_likelihoods(examples); }, corpus, rows,
-              {.batch = batch}, ranks);
+  const auto* decoder = dynamic_cast<const DecoderModel*>(&model);
+  if (decoder == nullptr || !decoder->predicts_next_token() || model.measure() == Measure::kExact)
+    return std::nullopt;
+  Draws drawn([decoder](Examples examples) { return decoder->next_token_likelihoods(examples); }, corpus,
+              rows, {.batch = batch}, ranks);
   drawn.draw_until(1);
   return drawn.result(true);
 }

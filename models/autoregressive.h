@@ -14,6 +14,7 @@ class AutoregressiveModel : public DecoderModel {
   std::vector<std::string> loss_terms() const override { return {"next_token"}; }
   std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const override;
   Measure measure() const override { return Measure::kExact; }
+  bool predicts_next_token() const override { return true; }
   int64_t training_rows(const RowShape& shape) const override { return shape.prompt + shape.target; }
 };
 

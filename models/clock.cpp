@@ -53,8 +53,9 @@ struct ClockModel::Denoised {
 };
 
 ClockModel::ClockModel(Device& device, const ModelConfig& config, const TextShape& text)
-    : DecoderModel(device, config.network, text, config.clock.window, condition_width(config.network)),
-      config_(config.clock),
+    : DecoderModel(device, config.network, text, config.own.of<ClockConfig>().window,
+                   condition_width(config.network)),
+      config_(config.own.of<ClockConfig>()),
       clock_(Clock::kind_named(config_.kind), config_.window, text),
       raw_table_(parameters_.declare("table", text.vocabulary, config_.latent, Group::kTable,
                                      {0, std::sqrt(3.f / config_.latent)})),

@@ -7,6 +7,18 @@
 
 namespace dlm {
 
+// The recipe's [clock] table. The defaults are the paper's.
+struct ClockConfig {
+  std::string kind = "sliding";
+  int window = 16, latent = 16, level_features = 256;
+  double gamma0 = -3, gamma1 = 6;
+  double reconstruction_share = 0.125, self_conditioning = 0.25, joint_weight = 0;
+  int prior_warmup = 5000;
+
+  // Ours, and off by default.
+  double shared_time = 0;
+};
+
 // Clock Diffusion (Schiff et al., arXiv:2610.00894, whose numbers the comments cite): each position has its
 // own noise time, and a window of latents is denoised beside the clean prefix. Its clock makes it ClockDLM,
 // B-ClockDLM or RePlaid. docs/clock.md has the equations and our choices.
@@ -18,7 +30,7 @@ class ClockModel : public DecoderModel {
   std::vector<std::string> loss_terms() const override;
   std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const override;
   Measure measure() const override { return Measure::kBound; }
-  bool predicts_next_token() const { return config_.joint_weight > 0; }
+  bool predicts_next_token() const override { return config_.joint_weight > 0; }
   int64_t training_rows(const RowShape& shape) const override {
     return shape.prompt + shape.target + clock_.noisy_rows(shape);
   }

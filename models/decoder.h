@@ -10,6 +10,7 @@ class DecoderModel : public Model {
  public:
   // The adaLN input of a batch with no noisy rows. Absent without adaLN.
   virtual Tensor clean_conditions() const { return {}; }
+  virtual bool predicts_next_token() const { return false; }
   // -log p(target | prompt), exactly, of a model that was trained to predict the next token.
   std::vector<Likelihood> next_token_likelihoods(Examples examples) const;
   const Transformer& network() const { return network_; }

@@ -45,10 +45,10 @@ struct MaskedModel::Masked {
   }
 };
 
-MaskedModel::MaskedModel(Device& device, const ModelConfig& config, const TextShape& text)
+MaskedModel::MaskedModel(Device& device, const ModelConfig& config, const TextShape& text, Clock::Kind kind)
     : DecoderModel(device, config.network, text, 0, 0),
-      config_(config.masked),
-      clock_(config.method == "mdlm" ? Clock::kFull : Clock::kBlock, config_.block, text),
+      config_(config.own.of<MaskedConfig>()),
+      clock_(kind, config_.block, text),
       mask_(parameters_.declare("mask.bias", 1, config.network.width, Group::kVectors,
                                 {0, Linear::usual_spread(config.network.width)})) {}
 

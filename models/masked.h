@@ -5,13 +5,21 @@
 
 namespace dlm {
 
+// The recipe's [masked] table.
+struct MaskedConfig {
+  int block = 16;
+  double least_rate = 0.001, most_rate = 1;
+  bool weighted = true;
+};
+
 // BD3LM (Arriola et al., 2025): block after block, tokens are masked with probability t and predicted from
 // the rest of their block and the clean blocks before it. MDLM (Sahoo et al., 2024) is the case of one block.
 //   -log p(x) ≤ Σ_blocks E_t[ Σ_masked cross-entropy / t ]
 // The network has no time input, and the mask is a vector of its own, so it can never be predicted.
 class MaskedModel : public DecoderModel {
  public:
-  MaskedModel(Device& device, const ModelConfig& config, const TextShape& text);
+  // A block clock makes it BD3LM, and a full one MDLM.
+  MaskedModel(Device& device, const ModelConfig& config, const TextShape& text, Clock::Kind kind);
 
   void add_losses(Examples examples, const Step& step, const Tensor& totals) const override;
   std::vector<std::string> loss_terms() const override { return {"masked"}; }

@@ -34,6 +34,12 @@ struct Likelihood {
 // term.
 enum class Measure { kExact, kBound, kLoss };
 
+// What a denoiser makes of one example at one noise time.
+struct Probe {
+  double loss = 0;                      // summed over its positions
+  std::vector<Token> noisy, predicted;  // the state's top tokens, and the network's
+};
+
 // What the data decides about a model.
 struct TextShape {
   int vocabulary, context;
@@ -70,8 +76,5 @@ class Model {
   TextShape text_;
   Parameters parameters_;
 };
-
-// The parameters are declared, and not yet allocated.
-std::unique_ptr<Model> make_model(Device& device, const ModelConfig& config, const TextShape& text);
 
 }  // namespace dlm

@@ -17,18 +17,12 @@ using Pass = SmoothieNetwork::Pass;
 
 const EmbeddingTable& checked_table(const ModelConfig& config, const TextShape& text) {
   expect(text.embeddings != nullptr, "the method ", config.method, " needs a table of embeddings");
-  if (config.network.is_qwen())
-    throw InputError(concat("recipe: model.network = qwen3 does not go with the method ", config.method));
-  if (config.smoothie.sigma_min >= config.smoothie.sigma_max)
-    throw InputError("recipe: smoothie.sigma_min must be below smoothie.sigma_max");
-  if (config.smoothie.simplex_first >= config.smoothie.simplex_last)
-    throw InputError("recipe: smoothie.simplex_first must be below smoothie.simplex_last");
   return *text.embeddings;
 }
 
 Linear simplex_head(Parameters& parameters, const ModelConfig& config, const EmbeddingTable& table) {
   const int width = config.network.width;
-  if (config.smoothie.copying_start)
+  if (config.own.of<SmoothieConfig>().copying_start)
     return CopyingStart(parameters, config.network, table.width).head("head", table);
   return {parameters, "head", width, static_cast<int>(table.rows()), Linear::usual_spread(width), true};
 }
@@ -54,10 +48,11 @@ struct SmoothieModel::Corrupted {
   Tensor noisy, top_entries;
 };
 
-SmoothieModel::SmoothieModel(Device& device, const ModelConfig& config, const TextShape& text)
+SmoothieModel::SmoothieModel(Device& device, const ModelConfig& config, const TextShape& text,
+                             Process::Kind kind)
     : Model(device, text),
-      config_(config.smoothie),
-      process_(config, checked_table(config, text).rows(), checked_table(config, text).width),
+      config_(config.own.of<SmoothieConfig>()),
+      process_(kind, config_, checked_table(config, text).rows(), checked_table(config, text).width),
       network_(parameters_, device, config, text.embeddings->width, text.context, text.conditional,
                process_.kind() != Process::kSimplex),
       embeddings_(upload(device, text.embeddings->values, text.embeddings->width)),
@@ -310,7 +305,7 @@ std::vector<Likelihood> SmoothieModel::likelihoods(Examples examples, uint64_t s
   return results;
 }
 
-std::vector<SmoothieModel::Probe> SmoothieModel::probe(Examples examples, double t, uint64_t seed) const {
+std::vector<Probe> SmoothieModel::probe(Examples examples, double t, uint64_t seed) const {
   const Corrupted batch = corrupt(examples, {false, seed}, t);
   const Tensor output =
       network_(batch.noisy, batch.times, zeros(device_, batch.noisy.rows(), batch.noisy.cols()),
@@ -328,10 +323,6 @@ std::vector<SmoothieModel::Probe> SmoothieModel::probe(Examples examples, double
     }
   }
   return probes;
-}
-
-std::unique_ptr<Model> make_smoothie_model(Device& device, const ModelConfig& config, const TextShape& text) {
-  return std::make_unique<SmoothieModel>(device, config, text);
 }
 
 }  // namespace dlm

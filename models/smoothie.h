@@ -26,13 +26,8 @@ class SmoothieModel : public Model {
     Tensor ids;    // as in `Scores`
     Tensor state;  // fp32 [N, state_width()], updated in place
   };
-  // What `probe` finds in one example's canvas.
-  struct Probe {
-    double loss = 0;                      // summed over it
-    std::vector<Token> noisy, predicted;  // the state's top tokens, and the network's
-  };
 
-  SmoothieModel(Device& device, const ModelConfig& config, const TextShape& text);
+  SmoothieModel(Device& device, const ModelConfig& config, const TextShape& text, Process::Kind kind);
 
   void add_losses(Examples examples, const Step& step, const Tensor& totals) const override;
   std::vector<std::string> loss_terms() const override { return {"denoising"}; }
@@ -89,7 +84,5 @@ class SmoothieModel : public Model {
   std::vector<double> mean_;
   mutable SmoothingTable table_;  // made at first use, when the compute type is known
 };
-
-std::unique_ptr<Model> make_smoothie_model(Device& device, const ModelConfig& config, const TextShape& text);
 
 }  // namespace dlm

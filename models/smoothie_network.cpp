@@ -44,7 +44,7 @@ class SmoothieNetwork::Builder {
   Builder(Parameters& parameters, const ModelConfig& config, int embedding)
       : parameters_(parameters),
         network_(config.network),
-        smoothie_(config.smoothie),
+        smoothie_(config.own.of<SmoothieConfig>()),
         embedding_(embedding),
         width_(network_.width),
         queries_(network_.heads * network_.head_width()),
@@ -118,12 +118,13 @@ SmoothieNetwork::SmoothieNetwork(Parameters& parameters, Device& device, const M
     : parameters_(parameters),
       device_(device),
       config_(config.network),
-      pre_norm_(config.smoothie.pre_norm),
+      pre_norm_(config.own.of<SmoothieConfig>().pre_norm),
       // Beside rotary positions, the learned ones start faint.
-      positions_(&parameters.declare("positions.weight", positions, config_.width, Group::kMatrices,
-                                     {0, config.smoothie.rotary ? kUnitSpread / 10 : kUnitSpread})),
-      self_conditioned_(config.smoothie.self_conditioning > 0) {
-  const SmoothieConfig& smoothie = config.smoothie;
+      positions_(
+          &parameters.declare("positions.weight", positions, config_.width, Group::kMatrices,
+                              {0, config.own.of<SmoothieConfig>().rotary ? kUnitSpread / 10 : kUnitSpread})),
+      self_conditioned_(config.own.of<SmoothieConfig>().self_conditioning > 0) {
+  const auto smoothie = config.own.of<SmoothieConfig>();
   const int width = config_.width;
   if (smoothie.rotary) angles_ = rope_table(device, positions, config_.head_width(), config_.rope_base);
   Builder build(parameters, config, embedding);

@@ -4,6 +4,7 @@
 
 #include "models/config.h"
 #include "models/linear.h"
+#include "models/smoothie_config.h"
 #include "ops/attention/attention.h"
 #include "ops/embedding/embedding.h"
 

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 
-#include "models/config.h"
+#include "models/smoothie_config.h"
 
 namespace dlm {
 
@@ -20,11 +21,9 @@ class Process {
  public:
   enum Kind { kSmoothie, kEmbedding, kSimplex };
 
-  Process(const ModelConfig& config, int64_t vocabulary, int width)
-      : config_(config.smoothie),
-        kind_(config.method == "smoothie"    ? kSmoothie
-              : config.method == "embedding" ? kEmbedding
-                                             : kSimplex),
+  Process(Kind kind, SmoothieConfig config, int64_t vocabulary, int width)
+      : config_(std::move(config)),
+        kind_(kind),
         vocabulary_(static_cast<double>(vocabulary)),
         width_(width) {}
 

@@ -69,4 +69,30 @@ Chosen Chooser::chosen() const {
           results_.values<float>(choice_.estimate)};
 }
 
+KeyNames decoder_keys_and(KeyNames more) {
+  more.insert(more.end(),
+              {"model.logit_cap", "model.tied", "model.aligned", "sample.temperature", "sample.top_k",
+               "sample.top_p", "sample.repetition_penalty", "sample.penalise_prompt", "sample.length_penalty",
+               "sample.length_penalty_start", "sample.min_tokens"});
+  return more;
+}
+
+void resolve_choice(SampleConfig& config, bool conditional) {
+  if (config.temperature < 0) config.temperature = conditional ? 0 : 1;
+  if (config.estimate == "auto") config.estimate = config.temperature == 0 ? "token" : "soft";
+  if (config.estimate == "token" && config.temperature > 0)
+    throw InputError("sample.estimate = token needs sample.temperature = 0");
+}
+
+Scopes with_choice_scopes(Scopes scopes, const SampleConfig& resolved, bool reads_mean) {
+  scopes.push_back({{"sample.top_k", "sample.top_p"},
+                    resolved.temperature > 0 || reads_mean,
+                    "sample.temperature is 0, which takes the top token"});
+  scopes.push_back(
+      {{"sample.penalise_prompt"}, resolved.repetition_penalty != 1, "sample.repetition_penalty is 1"});
+  scopes.push_back(
+      {{"sample.length_penalty_start"}, resolved.length_penalty != 1, "sample.length_penalty is 1"});
+  return scopes;
+}
+
 }  // namespace dlm

@@ -4,6 +4,7 @@
 
 #include "ops/pick/pick.h"
 #include "sample/calls.h"
+#include "sample/keys.h"
 #include "sample/sampler.h"
 
 namespace dlm {
@@ -36,5 +37,12 @@ class Chooser {
   std::optional<Filters> filters_;
   Choice choice_;
 };
+
+// For the record of a method that is a `DecoderModel` and samples through a chooser: the shared keys that it
+// reads, their automatic values, and when they have no effect. With `reads_mean`, the sampler uses the whole
+// filtered distribution, and not just a draw.
+KeyNames decoder_keys_and(KeyNames more);
+void resolve_choice(SampleConfig& config, bool conditional);
+Scopes with_choice_scopes(Scopes scopes, const SampleConfig& resolved, bool reads_mean = false);
 
 }  // namespace dlm

@@ -1,8 +1,5 @@
 #include "sample/sampler.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -10,33 +7,12 @@
 
 #include "data/stable_hash.h"
 #include "engine/tools/profiler.h"
-#include "sample/autoregressive.h"
-#include "sample/clock.h"
-#include "sample/commit_rules.h"
-#include "sample/masked.h"
-#include "sample/solvers.h"
+#include "sample/method.h"
 
 namespace dlm {
 namespace {
 
 using Take = std::function<void(int64_t, const Sample&)>;
-
-std::unique_ptr<Sampler> make_sampler(const Model& model, const SamplerSetup& setup) {
-  const auto* decoder = dynamic_cast<const DecoderModel*>(&model);
-  if (decoder == nullptr) return solver_sampler(model, setup);
-  if (setup.config.sampler == "ar") return autoregressive_sampler(*decoder, setup);
-  if (const auto* masked = dynamic_cast<const MaskedModel*>(&model)) return masked_sampler(*masked, setup);
-  return clock_sampler(dynamic_cast<const ClockModel&>(model), setup);
-}
-
-std::vector<std::string> samplers_of(const ModelConfig& model) {
-  if (model.is_masked()) return {"first-hitting", "ancestral", "confidence"};
-  if (model.method == "ar") return {"ar"};
-  std::vector<std::string> names;
-  for (const CommitRule& rule : kCommitRules) names.emplace_back(rule.name);
-  names.insert(names.end(), {"ssd", "ar"});
-  return names;
-}
 
 std::optional<Sample> if_finished(const Draft& draft, Token end) {
   const int limit = draft.limit;
@@ -52,8 +28,8 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   if (share.count == 0) return;
   const int slots = static_cast<int>(std::min<int64_t>(request.batch, share.count)),
             context = model.text().context;
-  const std::unique_ptr<Sampler> sampler =
-      make_sampler(model, {config, request.seed, slots, request.end, static_cast<bool>(request.watch)});
+  const std::unique_ptr<Sampler> sampler = config.method->sampling.make(
+      model, {config, request.seed, slots, request.end, static_cast<bool>(request.watch)});
   std::vector<Draft> drafts;
   std::map<int64_t, Sample> waiting;
   const int64_t end = share.first + share.count;
@@ -100,38 +76,6 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
 
 }  // namespace
 
-std::vector<std::string> sampler_names() {
-  std::vector<std::string> names = samplers_of({});
-  names.insert(names.begin(), "auto");
-  names.insert(names.end(), {"first-hitting", "ancestral"});
-  names.insert(names.end(), kSolverNames.begin(), kSolverNames.end());
-  return names;
-}
-
-SampleConfig SampleConfig::resolved(const ModelConfig& model, bool conditional) const {
-  SampleConfig chosen = *this;
-  if (model.reads_embeddings()) {
-    resolve_solver(chosen, model, conditional);
-    return chosen;
-  }
-  const std::vector<std::string> fitting = samplers_of(model);
-  if (sampler == "auto") chosen.sampler = model.is_masked() && conditional ? "confidence" : fitting.front();
-  if (std::ranges::count(fitting, chosen.sampler) == 0) {
-    throw InputError(fmt::format("the sampler {} does not fit the method {}, which has {}", sampler,
-                                 model.method, fmt::join(fitting, ", ")));
-  }
-  if ((sampler == "ar" || sampler == "ssd") && model.method == "clock" && model.clock.joint_weight == 0) {
-    throw InputError(concat("the sampler ", sampler,
-                            " needs a jointly trained model, and this one has clock.joint_weight = 0"));
-  }
-  if (temperature < 0) chosen.temperature = conditional ? 0 : 1;
-  if (estimate == "auto") chosen.estimate = chosen.temperature == 0 ? "token" : "soft";
-  if (chosen.estimate == "token" && chosen.temperature > 0)
-    throw InputError("sample.estimate = token needs sample.temperature = 0");
-  if (updates == 0) chosen.updates = model.is_masked() ? model.masked.block : model.clock.window;
-  return chosen;
-}
-
 Segment Draft::take_uncached() {
   const Segment segment{.example = number,
                         .clean = std::span(tokens).subspan(cached),
@@ -150,6 +94,7 @@ int32_t NoiseNumbers::next(std::span<const Token> prompt) {
 
 void generate(const Model& model, const SampleConfig& config, const SampleRequest& request, const Take& take,
               Ranks& ranks) {
+  expect(config.method != nullptr, "the sample settings are not resolved");
   NoiseNumbers own;
   NoiseNumbers& numbers = request.numbers != nullptr ? *request.numbers : own;
   if (ranks.count() == 1) return generate_share(model, config, request, {0, request.count}, numbers, take);

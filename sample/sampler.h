@@ -7,28 +7,30 @@
 #include "engine/ranks.h"
 #include "models/batch.h"
 #include "models/model.h"
-#include "sample/solver_config.h"
 
 namespace dlm {
+
+struct Method;
 
 // The recipe's [sample] table. `dlm recipes --keys` describes each key.
 struct SampleConfig {
   std::string sampler = "auto", estimate = "auto";
   int updates = 0, max_tokens = 0;
-  double temperature = -1, noise_temperature = 1, greedy_noise = 1;
-  double threshold = 0.9;
-  bool stagger = true;
+  double temperature = -1, noise_temperature = 1, threshold = 0.9;
   int top_k = 0, min_tokens = 0, length_penalty_start = 0;
   double top_p = 1, repetition_penalty = 1, length_penalty = 1;
   bool penalise_prompt = false;
-  SolverConfig solver;
+
+  // Ours, not the papers'.
+  double greedy_noise = 1;
+  bool stagger = true;
+
+  OwnSettings own;                 // the keys that methods add
+  const Method* method = nullptr;  // once resolved
 
   // With every automatic choice made for this model.
   SampleConfig resolved(const ModelConfig& model, bool conditional) const;
 };
-
-// What sample.sampler may be.
-std::vector<std::string> sampler_names();
 
 // What a sampler believes about a position that it has not committed.
 struct Guess {

@@ -1,22 +1,22 @@
 #include "sample/solvers.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "models/smoothie.h"
+#include "sample/solver_additions.h"
 
 namespace dlm {
 namespace {
 
-// Each call moves every draft's state one step down in time, and predicts its whole canvas from that. The
-// last step commits the nearest tokens. An unconditional model's prompt replaces its part of each prediction.
+// Smoothie's Algorithm 2. Each call moves every draft's state one step down in time, and predicts its whole
+// canvas from that. The last step commits the nearest tokens. An unconditional model's prompt replaces its
+// part of each prediction.
 class SolverSampler : public Sampler {
  public:
   SolverSampler(const SmoothieModel& model, const SamplerSetup& setup)
       : model_(model),
         device_(model.device()),
         setup_(setup),
-        config_(setup.config.solver),
+        config_(setup.config.own.of<SolverConfig>()),
         slots_(setup.slots),
         source_room_(model.text().context) {
     const TextShape& text = model.text();
@@ -49,10 +49,7 @@ class SolverSampler : public Sampler {
     const Tensor previous = config_.feed_back ? goal_ : zeros(device_, goal_.rows(), goal_.cols());
     const Tensor output = model_.network()(noisy, times, previous, sources_, *rows_, {});
 
-    const SmoothieModel::Estimate estimate =
-        is_simplex() && config_.end_probability > 0
-            ? model_.estimate_ending_late(output, config_.end_probability)
-            : model_.estimate(sharpened(output), decodes);
+    const SmoothieModel::Estimate estimate = adjusted_estimate(model_, config_, setup_.end, output, decodes);
     if (decodes) entries_ = read<int32_t>(estimate.entries);
     const std::vector<float> confidences =
         setup_.watched ? model_.confidences(output, estimate) : std::vector<float>();
@@ -72,6 +69,8 @@ class SolverSampler : public Sampler {
   int prefix(const Draft& draft) const { return model_.text().conditional ? 0 : draft.prompt - 1; }
   double time(int step) const { return 1 - static_cast<double>(step) / config_.steps; }
 
+  // "rebuild" is Eq. 9: D_s = D_0(ê_t)/σ_s² + δ̃·ε, which forgets D_t. DDPM and DDIM keep a part of it, under
+  // the variance of Eq. 11.
   Move move_to(int step) const {
     if (step == 0) return model_.process().start(config_.delta);
     if (step == 1 && model_.process().starts_short())
@@ -80,28 +79,6 @@ class SolverSampler : public Sampler {
     const bool draws = name == "ddpm" || (name == "hybrid" && step <= config_.ddpm_share * config_.steps);
     const Solver solver = draws ? Solver::kDdpm : name == "ddim" ? Solver::kDdim : Solver::kRebuild;
     return model_.process().step(solver, time(step - 1), time(step), config_.delta);
-  }
-
-  // An unsure prediction is a short mean of many embeddings, in which the end token's is often the largest
-  // part. Fed back, it would move the end forward at every step. So the end is decided first, and what
-  // remains may be brought to the length that training showed.
-  Tensor sharpened(const Tensor& output) const {
-    if (is_simplex() || (config_.end_threshold == 0 && config_.strength == 0)) return output;
-    const int64_t width = output.cols();
-    const float* end = &model_.text().embeddings->values[model_.entry_of(setup_.end) * width];
-    const auto dot = [width](const float* a, const float* b) {
-      return std::inner_product(a, a + width, b, 1e-20);
-    };
-    const double end_square = dot(end, end);
-    std::vector<float> values = read<float>(output);
-    for (float* row = values.data(); row < values.data() + values.size(); row += width) {
-      const double share = dot(row, end) / end_square;
-      for (int64_t c = 0; config_.end_threshold > 0 && c < width; ++c)
-        row[c] = share > config_.end_threshold ? end[c] : row[c] - share * end[c];
-      const double scale = config_.strength > 0 ? config_.strength * std::sqrt(width / dot(row, row)) : 1;
-      for (int64_t c = 0; c < width; ++c) row[c] *= scale;
-    }
-    return upload(device_, values, width);
   }
 
   // Gives each new draft a canvas, and keeps its source's keys and values.
@@ -205,19 +182,8 @@ class SolverSampler : public Sampler {
 
 }  // namespace
 
-void resolve_solver(SampleConfig& config, const ModelConfig& model, bool conditional) {
-  if (config.sampler == "auto") config.sampler = "rebuild";
-  const std::string& name = config.sampler;
-  if (std::ranges::count(kSolverNames, name) == 0) {
-    throw InputError(concat("the sampler ", name, " does not go with the method ", model.method,
-                            "; choose rebuild, ddpm, ddim or hybrid"));
-  }
-  if (config.solver.delta < 0) config.solver.delta = conditional ? 0.1 : 1;
-  if (config.estimate == "auto") config.estimate = "soft";
-}
-
-std::unique_ptr<Sampler> solver_sampler(const Model& model, const SamplerSetup& setup) {
-  return std::make_unique<SolverSampler>(dynamic_cast<const SmoothieModel&>(model), setup);
+std::unique_ptr<Sampler> solver_sampler(const SmoothieModel& model, const SamplerSetup& setup) {
+  return std::make_unique<SolverSampler>(model, setup);
 }
 
 }  // namespace dlm

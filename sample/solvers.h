@@ -1,16 +1,21 @@
 #pragma once
 
-#include <array>
-
+#include "models/smoothie.h"
 #include "sample/sampler.h"
 
 namespace dlm {
 
-inline constexpr std::array kSolverNames{"rebuild", "ddpm", "ddim", "hybrid"};
+// The keys of the recipe's [sample] table that Smoothie's solvers read.
+struct SolverConfig {
+  int steps = 100;
+  double delta = -1, ddpm_share = 0.4;
+  bool feed_back = true;
 
-// Makes the automatic choices for a Smoothie, Embedding or Simplex model, and refuses what it cannot do.
-void resolve_solver(SampleConfig& config, const ModelConfig& model, bool conditional);
+  // Ours, and off by default: solver_additions.h.
+  double end_threshold = 0, end_probability = 0, strength = 0;
+};
 
-std::unique_ptr<Sampler> solver_sampler(const Model& model, const SamplerSetup& setup);
+// "rebuild", "ddpm", "ddim" or "hybrid". docs/smoothie.md describes them.
+std::unique_ptr<Sampler> solver_sampler(const SmoothieModel& model, const SamplerSetup& setup);
 
 }  // namespace dlm

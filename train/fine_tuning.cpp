@@ -9,7 +9,10 @@
 namespace dlm {
 namespace {
 
-using Keys = std::initializer_list<std::string_view>;
+KeyNames joined(KeyNames first, const KeyNames& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
 
 // With the sizes that 0 stands for.
 std::map<std::string, std::string> values_of(Recipe recipe) {
@@ -21,21 +24,16 @@ std::map<std::string, std::string> values_of(Recipe recipe) {
 }
 
 // "KEY is A, not B" for each key that differs and begins with one of `prefixes`, in the order of those.
-std::vector<std::string> differences(const Recipe& child, const Recipe& parent, Keys prefixes) {
+std::vector<std::string> differences(const Recipe& child, const Recipe& parent, const KeyNames& prefixes) {
   const auto wanted = values_of(child), stored = values_of(parent);
   std::vector<std::string> found;
-  for (const std::string_view prefix : prefixes) {
+  for (const std::string& prefix : prefixes) {
     for (const auto& [key, value] : stored) {
       if (key.starts_with(prefix) && wanted.at(key) != value)
         found.push_back(concat(key, " is ", value, ", not ", wanted.at(key)));
     }
   }
   return found;
-}
-
-bool share_a_network(const ModelConfig& a, const ModelConfig& b) {
-  return a.method == b.method || (a.is_masked() && b.is_masked()) ||
-         (a.reads_embeddings() && b.reads_embeddings());
 }
 
 // Learned positions follow the context: a shorter one drops rows, and a longer one adds fresh ones.
@@ -46,26 +44,37 @@ bool fits(const StoredTensor& stored, const Parameters::Entry& entry) {
 
 }  // namespace
 
+void skip_fade_ins(Recipe& recipe, const Recipe& parent) {
+  const auto given = recipe.given;
+  for (const auto& [name, method] : methods()) {
+    for (const std::string& key : method.start.fade_ins) {
+      if (!given.contains(key) || differences(recipe, parent, {key}).empty()) recipe.set(key + "=0");
+    }
+  }
+  recipe.given = given;
+}
+
 ParentRun::ParentRun(const std::string& path)
     : folder_(path), recipe_(folder_.recipe()), weights_(folder_.weights("ema")) {
   weights_.check_seal();
 }
 
 void ParentRun::hand_down(Recipe& recipe, const Notice& notice) const {
-  const std::vector<std::string> other_shape =
-      share_a_network(recipe.model, recipe_.model)
-          ? differences(recipe, recipe_,
-                        {"model.network", "model.layers", "model.width", "model.heads", "model.kv_heads",
-                         "model.head_size", "model.hidden", "smoothie.pre_norm", "smoothie.rotary"})
-          : differences(recipe, recipe_, {"model.method"});
+  const Method::Start& start = recipe.method().start;
+  const KeyNames network{"model.network",  "model.layers",    "model.width", "model.heads",
+                         "model.kv_heads", "model.head_size", "model.hidden"};
+  const bool is_kin = std::ranges::count(start.methods, recipe_.model.method) > 0;
+  const std::vector<std::string> other_shape = differences(
+      recipe, recipe_, joined(is_kin ? network : joined({"model.method"}, network), start.matching));
   if (!other_shape.empty()) {
     throw InputError(concat("--init ", folder_.path(), ": another network: its ", other_shape.front(),
                             "; with no recipe given, the run's own is used"));
   }
+  const KeyNames handed_down =
+      joined({"model.aligned", "data.tokenizer", "data.vocabulary", "embeddings."}, start.inherited);
   for (const auto& [key, place] : recipe.given) {
-    const Keys handed_down{"model.aligned", "data.tokenizer", "data.vocabulary",
-                           "embeddings.",   "clock.gamma",    "smoothie.copying_start"};
-    if (std::ranges::none_of(handed_down, [&name = key](auto prefix) { return name.starts_with(prefix); }))
+    if (std::ranges::none_of(handed_down,
+                             [&name = key](const auto& prefix) { return name.starts_with(prefix); }))
       continue;
     for (const std::string& difference : differences(recipe, recipe_, {key}))
       throw InputError(concat(place, ": ", key, " has no effect, since it comes from ", folder_.path(),
@@ -78,7 +87,7 @@ void ParentRun::hand_down(Recipe& recipe, const Notice& notice) const {
   const auto overruled = differences(recipe, recipe_, {"data.tokenizer", "data.vocabulary", "embeddings."});
   if (!overruled.empty()) {
     notice(fmt::format("the tokenizer{} from {}, so {}",
-                       recipe.model.reads_embeddings() ? " and the table come" : " comes", folder_.path(),
+                       recipe.method().reads_table ? " and the table come" : " comes", folder_.path(),
                        fmt::join(overruled, "; ")));
   }
   recipe.data.tokenizer = recipe_.data.tokenizer;
@@ -88,10 +97,9 @@ void ParentRun::hand_down(Recipe& recipe, const Notice& notice) const {
 
 void ParentRun::expect_fit(const Recipe& recipe, const Parameters& parameters) const {
   const auto refuse = [&](const std::string& name, const std::string& fault) {
-    const auto causes =
-        differences(recipe, recipe_,
-                    {"model.method", "model.condition", "model.tied", "clock.latent", "clock.level_features",
-                     "smoothie.encoder_layers", "smoothie.self_conditioning", "run.conditional"});
+    const KeyNames shaping =
+        joined({"model.method", "model.condition", "model.tied"}, recipe.method().start.shaping);
+    const auto causes = differences(recipe, recipe_, joined(shaping, {"run.conditional"}));
     return InputError(fmt::format("--init {}: another network: tensor {} {}{}{}", folder_.path(),
                                   name.substr(0, 200), fault, causes.empty() ? "" : "; its ",
                                   fmt::join(causes, "; its ")));

@@ -6,6 +6,10 @@
 
 namespace dlm {
 
+// Trained weights expect in full what a method fades in. So it fades in again only if the recipe's writer
+// chose other steps for that than the parent had.
+void skip_fade_ins(Recipe& recipe, const Recipe& parent);
+
 // The run that a new one starts from (--init).
 class ParentRun {
  public:

@@ -18,6 +18,10 @@ namespace {
 
 constexpr size_t kLargestRecipe = 16 << 20;
 
+// Keys that are gone, and the value that each now has. They only steered the making of a run's table, which
+// its folder holds, so a stored run is whole whatever it says of them.
+const std::map<std::string, int> kRetired{{"embeddings.window", 2}, {"embeddings.rare_count", 4}};
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -35,6 +39,9 @@ std::string_view last_part(std::string_view name) { return name.substr(name.rfin
 
 // The nearest key goes by the last part first, since a key is as often in the wrong table as misspelt.
 RecipeKey find_key(const std::vector<RecipeKey>& keys, const std::string& name, const std::string& place) {
+  if (kRetired.contains(name))
+    throw InputError(
+        concat(place, ": ", name, " is retired, and is always ", kRetired.at(name), "; leave it out"));
   const auto distance = [&name](const RecipeKey& key) {
     return edit_distance(last_part(name), last_part(key.name)) * 2 + edit_distance(name, key.name);
   };
@@ -86,12 +93,13 @@ std::string place_of(const std::string& origin, const toml::source_region& sourc
 }
 
 void assign_all(Recipe& recipe, const toml::table& table, const std::string& prefix,
-                const std::string& origin) {
+                const std::string& origin, bool is_stored) {
   const std::vector<RecipeKey> keys = keys_of(recipe);
   for (const auto& [label, node] : table) {
     const std::string name = concat(prefix, label.str()), place = place_of(origin, node.source());
+    if (kRetired.contains(name) && (is_stored || node.value<double>() == kRetired.at(name))) continue;
     if (node.is_table() && prefix.empty()) {
-      assign_all(recipe, *node.as_table(), name + ".", origin);
+      assign_all(recipe, *node.as_table(), name + ".", origin, is_stored);
     } else if (name != "base" && name != "format") {
       assign(find_key(keys, name, place), node, place);
       recipe.given[name] = place;
@@ -108,7 +116,7 @@ BuiltInRecipe built_in(const std::string& name, const std::string& complaint) {
   throw InputError(fmt::format("{} (there are {})", complaint, fmt::join(names, ", ")));
 }
 
-Recipe parse(std::string_view text, const std::string& origin) {
+Recipe parse(std::string_view text, const std::string& origin, bool is_stored = false) {
   if (text.size() > kLargestRecipe) throw InputError(concat(origin, ": too large to be a recipe"));
   toml::table table;
   try {
@@ -128,7 +136,7 @@ Recipe parse(std::string_view text, const std::string& origin) {
     recipe = parse(parent.text, parent.name);
     recipe.given.clear();
   }
-  assign_all(recipe, table, "", origin);
+  assign_all(recipe, table, "", origin, is_stored);
   return recipe;
 }
 
@@ -145,6 +153,14 @@ void forget_listed_keys(Recipe& recipe) {
   };
   forget({});
   for (const BuiltInRecipe& listed : built_in_recipes()) forget(parse(listed.text, listed.name));
+}
+
+Recipe read_recipe(const std::string& path, bool is_stored) {
+  Recipe recipe = parse(map_file(path).bytes, path, is_stored);
+  if (!recipe.run.data_fingerprint.empty() && !recipe.given.contains("run.first_release"))
+    recipe.data.read.first_release = true;
+  forget_listed_keys(recipe);
+  return recipe;
 }
 
 std::string spell(const std::string& text) {
@@ -179,7 +195,8 @@ std::string write_toml(Recipe recipe, bool with_help) {
       text += "\n[" + (table = owner) + "]\n";
     const std::string line = concat(last_part(key.name), " = ", spell_value(key));
     const std::string choices = key.choices.empty() ? "" : fmt::format(" ({})", fmt::join(key.choices, ", "));
-    text += with_help ? fmt::format("{:30} # {}{}\n", line, key.help, choices) : line + "\n";
+    text += with_help ? fmt::format("{:30} # {}{}{}\n", line, key.is_ours ? "ours: " : "", key.help, choices)
+                      : line + "\n";
   }
   return text;
 }
@@ -195,17 +212,13 @@ const std::vector<BuiltInRecipe>& built_in_recipes() {
 
 Recipe Recipe::load(const std::string& name) {
   std::error_code unreadable;
-  if (std::filesystem::is_regular_file(name, unreadable)) {
-    Recipe recipe = parse(map_file(name).bytes, name);
-    if (!recipe.run.data_fingerprint.empty() && !recipe.given.contains("run.first_release"))
-      recipe.data.read.first_release = true;
-    forget_listed_keys(recipe);
-    return recipe;
-  }
+  if (std::filesystem::is_regular_file(name, unreadable)) return read_recipe(name, false);
   Recipe recipe = parse(built_in(name, name + ": neither a file nor a built-in recipe").text, name);
   recipe.given.clear();
   return recipe;
 }
+
+Recipe Recipe::stored(const std::string& path) { return read_recipe(path, true); }
 
 void Recipe::set(const std::string& assignment, const std::string& flag) {
   const std::string place = flag + " " + assignment;
@@ -229,20 +242,14 @@ void Recipe::set(const std::string& assignment, const std::string& flag) {
 }
 
 void Recipe::check() const {
-  const auto require = [](bool condition, const char* rule) {
-    if (!condition) throw InputError(concat("recipe: ", rule));
-  };
   const NetworkConfig& network = model.network;
   require(network.head_size > 0 || network.width % network.heads == 0,
           "model.heads must divide model.width, unless model.head_size is set");
   require(network.head_width() % 2 == 0 && network.head_width() <= kLargestHead,
           "a head's size (model.width / model.heads) must be even and at most 128");
   require(network.heads % network.key_heads() == 0, "model.kv_heads must divide model.heads");
-  require(model.clock.level_features % 2 == 0, "clock.level_features must be even");
-  require(model.masked.least_rate <= model.masked.most_rate,
-          "masked.least_rate must not be above masked.most_rate");
-  require(model.clock.gamma0 < model.clock.gamma1, "clock.gamma0 must be below clock.gamma1");
-  require(int64_t{train.rows_per_micro_batch()} * 2 * (data.context + model.clock.window) <= INT32_MAX,
+  method().check(model);
+  require(int64_t{train.rows_per_micro_batch()} * 2 * (data.context + method().overhang(model)) <= INT32_MAX,
           "a micro-batch may hold at most 2^30 tokens: lower train.micro_batch or data.context");
 }
 

@@ -6,8 +6,7 @@
 
 #include "data/dataset.h"
 #include "data/embeddings/options.h"
-#include "models/config.h"
-#include "sample/sampler.h"
+#include "sample/method.h"
 
 namespace dlm {
 
@@ -52,8 +51,11 @@ struct Recipe {
 
   // `name` is a TOML file or a built-in recipe.
   static Recipe load(const std::string& name);
+  // The one in a run's folder.
+  static Recipe stored(const std::string& path);
   // Applies "key=value". The value is TOML, or bare text for a key that takes text.
   void set(const std::string& assignment, const std::string& flag = "--set");
+  const Method& method() const { return method_named(model.method); }
   // Throws if keys contradict each other.
   void check() const;
   TextShape text_shape(const Tokenizer& tokenizer, std::shared_ptr<const EmbeddingTable> table) const;

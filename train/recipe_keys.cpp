@@ -1,25 +1,31 @@
 #include "train/recipe_keys.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ops/attention/attention.h"
-#include "ops/head/head.h"
-#include "ops/schedule/curve.h"
 
 namespace dlm {
+namespace {
 
-std::vector<RecipeKey> keys_of(Recipe& recipe) {
-  constexpr double kGamma = ScheduleCurve::kLimit;
+std::string table_of(const RecipeKey& key) { return key.name.substr(0, key.name.find('.') + 1); }
+
+RecipeKeys shared_keys(Recipe& recipe) {
+  std::vector<std::string> method_names, sampler_names{"auto"};
+  for (const auto& [name, method] : methods()) {
+    method_names.push_back(name);
+    for (const std::string& sampler : method.sampling.names) {
+      if (std::ranges::count(sampler_names, sampler) == 0) sampler_names.push_back(sampler);
+    }
+  }
   NetworkConfig& network = recipe.model.network;
-  ClockConfig& clock = recipe.model.clock;
-  MaskedConfig& masked = recipe.model.masked;
+  EmbeddingOptions& embeddings = recipe.embeddings;
   DataOptions& data = recipe.data;
   TrainConfig& train = recipe.train;
   SampleConfig& sample = recipe.sample;
   // clang-format off
-  std::vector<RecipeKey> keys{
-      {"model.method", &recipe.model.method, "what is trained", 0, 0,
-       {"clock", "ar", "bd3lm", "mdlm", "smoothie", "embedding", "simplex"}},
+  return with_ours({
+      {"model.method", &recipe.model.method, "what is trained", 0, 0, method_names},
       {"model.network", &network.network, "the kind of transformer", 0, 0, {"dit", "qwen3"}},
       {"model.layers", &network.layers, "blocks", 1, 1024},
       {"model.width", &network.width, "of the residual stream", 2, kWidest},
@@ -33,28 +39,12 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
       {"model.rope_base", &network.rope_base, "of the rotary positions", 1, 1e12},
       {"model.logit_cap", &network.logit_cap, "logits are cap·tanh(h / cap); 0: no cap", 0, 1e4},
       {"model.tied", &network.tied, "the head shares the input embedding"},
-      {"model.aligned", &network.aligned,
-       "a target's positions start again beside its source's, and attention starts by copying; not for Smoothie's network"},
 
-      {"clock.kind", &clock.kind, "the clock of ClockDLM, B-ClockDLM or RePlaid", 0, 0, {"sliding", "block", "full"}},
-      {"clock.window", &clock.window, "S, the latents that are denoised together; a full clock takes the whole target", 1, 4096},
-      {"clock.latent", &clock.latent, "the width of a latent", 2, kLargestLatent},
-      {"clock.level_features", &clock.level_features, "sinusoids of the noise level", 2, 4096},
-      {"clock.gamma0", &clock.gamma0, "the log noise-to-signal ratio at u = 0, before training", -kGamma, kGamma},
-      {"clock.gamma1", &clock.gamma1, "the same at u = 1", -kGamma, kGamma},
-      {"clock.reconstruction_share", &clock.reconstruction_share,
-       "of the examples, which train the read-out at u = 0", 0.001, 0.999},
-      {"clock.self_conditioning", &clock.self_conditioning,
-       "the share of examples that see a first estimate; 0 turns it off everywhere", 0, 1},
-      {"clock.shared_time", &clock.shared_time,
-       "the share of sliding groups that train with one time for all, as early commits leave them", 0, 1},
-      {"clock.joint_weight", &clock.joint_weight, "of the next-token loss on the clean tokens", 0, 1e3},
-      {"clock.prior_warmup", &clock.prior_warmup, "steps over which the logit prior fades in", 0, kMost},
-
-      {"masked.block", &masked.block, "S, the tokens in a block of BD3LM", 1, 4096},
-      {"masked.least_rate", &masked.least_rate, "the lowest t, the share of a block that training masks", 0.001, 1},
-      {"masked.most_rate", &masked.most_rate, "the highest; with a narrower range, masks are drawn until their share is in it", 0.001, 1},
-      {"masked.weighted", &masked.weighted, "train on the bound's weights 1/t; false: on each example's mean cross-entropy"},
+      {"embeddings.table", &embeddings.table,
+       "a folder from dlm embed, a model's folder or name, or a GloVe file; empty: learn one from the data"},
+      {"embeddings.width", &embeddings.width, "0: the named table's, or the network's for a learned one", 0, kWidest},
+      {"embeddings.standardise", &embeddings.standardise,
+       "to mean 0 and deviation 1, over the whole table or for each feature", 0, 0, {"scalar", "feature", "none"}},
 
       {"data.files", &data.files, "files, folders or a shard folder (--data); none: the built-in task"},
       {"data.valid", &data.valid, "validation files (--valid); none: a share of the others"},
@@ -102,8 +92,7 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
       {"train.samples", &train.samples, "shown at each validation", 0, 1024},
       {"train.checkpoint_minutes", &train.checkpoint_minutes, "between checkpoints", 0, 1e6},
 
-      {"sample.sampler", &sample.sampler, "auto: the method's own (--sampler)", 0, 0,
-       sampler_names()},
+      {"sample.sampler", &sample.sampler, "auto: the method's own (--sampler)", 0, 0, sampler_names},
       {"sample.updates", &sample.updates, "N, the calls that see each token, or a block's ancestral steps (--steps); 0: S", 0, kWidest},
       {"sample.temperature", &sample.temperature,
        "of a token's draw, where 0 takes the top one; -1: 0 if conditional, else 1", -1, 1e3},
@@ -111,9 +100,7 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
        "a latent moves towards the mean embedding or, at temperature 0, the top token's; auto: that if it can", 0, 0,
        {"auto", "soft", "token"}},
       {"sample.noise_temperature", &sample.noise_temperature, "τ; below 1 sharpens the latents' steps", 0.1, 10},
-      {"sample.greedy_noise", &sample.greedy_noise, "at temperature 0, the factor on the latents' noise", 0, 1},
       {"sample.threshold", &sample.threshold, "η, the top probability at which the confidence sampler commits (--eta)", 0, 1},
-      {"sample.stagger", &sample.stagger, "after an early commit, new latents start one by one; false: together"},
       {"sample.top_k", &sample.top_k, "only the k most probable tokens are kept; 0: all", 0, 1 << 24},
       {"sample.top_p", &sample.top_p, "and of those the fewest that hold this share of the probability", 1e-6, 1},
       {"sample.repetition_penalty", &sample.repetition_penalty, "divides the logits of tokens already written, or multiplies negative ones", 0.01, 100},
@@ -128,17 +115,59 @@ std::vector<RecipeKey> keys_of(Recipe& recipe) {
       {"run.first_release", &data.read.first_release,
        "written by a run: its data is read, split and cut as version 0.1.0 did"},
       {"run.init", &recipe.run.init, "written by a run: the one whose weights it started from (--init)"},
-  };
+  }, {
+      {"model.aligned", &network.aligned,
+       "a target's positions start again beside its source's, and attention starts by copying"},
+
+      {"embeddings.cut", &embeddings.cut, "keep only the rows of the tokens that training uses"},
+      {"embeddings.learner", &embeddings.learner, "an SVD of the counts' positive PMI, or GloVe", 0, 0, {"ppmi", "glove"}},
+      {"embeddings.random_share", &embeddings.random_share,
+       "of each row's squared norm, which is random; -1: 0.5 for a learned table, else 0", -1, 1},
+      {"embeddings.norms", &embeddings.norms, "of the rows; auto: equal for a learned table", 0, 0, {"auto", "equal", "kept"}},
+
+      {"sample.greedy_noise", &sample.greedy_noise, "at temperature 0, the factor on the latents' noise", 0, 1},
+      {"sample.stagger", &sample.stagger, "after an early commit, new latents start one by one; false: together"},
+  });
   // clang-format on
-  for (const auto& more : {smoothie_keys(recipe), embedding_keys(recipe)})
-    keys.insert(keys.end(), more.begin(), more.end());
-  std::vector<RecipeKey> ordered;
-  for (const char* table :
-       {"model.", "clock.", "masked.", "smoothie.", "embeddings.", "data.", "train.", "sample.", "run."}) {
-    std::copy_if(keys.begin(), keys.end(), std::back_inserter(ordered),
-                 [table](const RecipeKey& key) { return key.name.starts_with(table); });
+}
+
+}  // namespace
+
+RecipeKeys keys_of(Recipe& recipe) {
+  RecipeKeys keys = shared_keys(recipe);
+  for (const auto& [name, method] : methods()) {
+    for (const RecipeKey& key : method.keys(recipe.model, recipe.sample)) {
+      const auto known = std::ranges::find(keys, key.name, &RecipeKey::name);
+      expect(known == keys.end() || known->field == key.field, "two keys are called ", key.name);
+      if (known == keys.end()) keys.push_back(key);
+    }
   }
-  return ordered;
+  KeyNames tables = method_tables();
+  tables.insert(tables.begin(), "model.");
+  tables.insert(tables.end(), {"embeddings.", "data.", "train.", "sample.", "run."});
+  std::ranges::stable_sort(keys, {}, [&](const RecipeKey& key) {
+    return std::pair(std::ranges::find(tables, table_of(key)), key.is_ours);
+  });
+  return keys;
+}
+
+KeyNames method_tables() {
+  Recipe recipe;
+  std::set<std::string> tables;
+  for (const auto& [name, method] : methods()) {
+    for (const RecipeKey& key : method.keys(recipe.model, recipe.sample)) tables.insert(table_of(key));
+  }
+  tables.erase("sample.");
+  return {tables.begin(), tables.end()};
+}
+
+bool is_another_methods(const std::string& key, const Recipe& recipe) {
+  Recipe blank;
+  const auto declares = [&](const Method& method) {
+    return std::ranges::count(method.keys(blank.model, blank.sample), key, &RecipeKey::name) > 0;
+  };
+  return !declares(recipe.method()) &&
+         std::ranges::any_of(methods(), [&](const auto& named) { return declares(named.second); });
 }
 
 }  // namespace dlm

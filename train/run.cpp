@@ -51,11 +51,7 @@ Recipe Run::new_recipe() const {
   const auto& [name, init, has_new_files, change] = *options_.origin;
   Recipe recipe = name.empty() ? RunFolder(init).recipe() : Recipe::load(name);
   if (name.empty() && has_new_files) recipe.data.valid.clear();
-  // Trained weights expect the whole logit prior, so it fades in again only if that is asked of this run.
-  int& warmup = recipe.model.clock.prior_warmup;
-  if (!init.empty() && (!recipe.given.contains("clock.prior_warmup") ||
-                        warmup == RunFolder(init).recipe().model.clock.prior_warmup))
-    warmup = 0;
+  if (!init.empty()) skip_fade_ins(recipe, RunFolder(init).recipe());
   change(recipe);
   if (!init.empty()) recipe.run.init = init;
   recipe.data.read.first_release = false;

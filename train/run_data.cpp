@@ -75,7 +75,7 @@ EmbeddingTable separated_table(const Recipe& recipe, const Dataset& dataset, std
   notice(fmt::format("{:.0f}% of the embeddings lay almost on another, so all get a random share of {}",
                      100 * found.collapsed_share, kPartingShare));
   return prepare_table({dataset.tokenizer, std::move(table)}, nullptr,
-                       {.random_share = kPartingShare, .standardise = options.standardise},
+                       {.standardise = options.standardise, .random_share = kPartingShare},
                        recipe.train.seed);
 }
 
@@ -117,7 +117,7 @@ MappedFile hash_again(const RunFolder& folder, const Recipe& recipe) {
 TrainingData data_for_new_run(Recipe& recipe, const RunFolder* parent, const Notice& notice) {
   DataOptions& options = recipe.data;
   std::optional<Embeddings> table;
-  if (parent == nullptr && recipe.model.reads_embeddings())
+  if (parent == nullptr && recipe.method().reads_table)
     table = named_table(options, recipe.embeddings, notice);
   if (table) fit_to_table(recipe, table->table);
 
@@ -142,7 +142,7 @@ TrainingData data_for_new_run(Recipe& recipe, const RunFolder* parent, const Not
   expect_known(*dataset.train, dataset.tokenizer, fixed,
                options.files.empty() ? "the built-in task" : options.files[0]);
   if (!options.valid.empty()) expect_known(*dataset.valid.rows, dataset.tokenizer, fixed, options.valid[0]);
-  if (parent == nullptr && recipe.model.reads_embeddings())
+  if (parent == nullptr && recipe.method().reads_table)
     dataset.embeddings =
         std::make_shared<EmbeddingTable>(separated_table(recipe, dataset, std::move(table), notice));
 

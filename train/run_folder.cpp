@@ -104,7 +104,7 @@ void RunFolder::lock() {
 
 Recipe RunFolder::recipe() const {
   if (!holds_run()) throw InputError(path_ + ": not a run folder: it has no recipe.toml");
-  return Recipe::load(recipe_path());
+  return Recipe::stored(recipe_path());
 }
 
 Tokenizer RunFolder::tokenizer() const {
@@ -114,7 +114,7 @@ Tokenizer RunFolder::tokenizer() const {
 }
 
 std::shared_ptr<const EmbeddingTable> RunFolder::embeddings() const {
-  if (!recipe().model.reads_embeddings()) return nullptr;
+  if (!recipe().method().reads_table) return nullptr;
   const auto table = std::make_shared<EmbeddingTable>(load_table(table_path(), tokenizer()));
   expect_as_started("input.embeddings", size_and_hash(*table), table_path());
   return table;

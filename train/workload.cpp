@@ -27,7 +27,7 @@ class RandomRows : public Corpus {
 
 // Learning a table takes long, and its values do not change the work.
 std::shared_ptr<const EmbeddingTable> random_table(const Recipe& recipe, int vocabulary) {
-  if (!recipe.model.reads_embeddings()) return nullptr;
+  if (!recipe.method().reads_table) return nullptr;
   EmbeddingTable table;
   table.width = recipe.embeddings.width > 0 ? recipe.embeddings.width : recipe.model.network.width;
   table.tokens.resize(vocabulary);

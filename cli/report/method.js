@@ -2,7 +2,7 @@
 
 function schedules(runs) {
   const having = runs.filter((run) => run.schedule);
-  if (having.length === 0) return card("", note("The masked baselines mask a share u of the tokens, and next-token prediction has no noise: there is no curve to show."));
+  if (having.length === 0) return card("", note("No method here has a noise schedule to draw."));
   return grid(distinct(having.map((run) => run.schedule.title)).map((title) => {
     const alike = having.filter((run) => run.schedule.title === title), { x, y } = alike[0].schedule;
     const series = alike.flatMap(({ name, colour, schedule }) => [

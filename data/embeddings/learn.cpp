@@ -35,7 +35,8 @@ std::vector<Token> sample_of(const Corpus& corpus, uint64_t seed) {
   return text;
 }
 
-Cooccurrences count_pairs(const std::vector<Token>& text, int vocabulary, int window) {
+Cooccurrences count_pairs(const std::vector<Token>& text, int vocabulary) {
+  constexpr int kWindow = 2;  // tokens on each side
   std::vector<std::vector<int32_t>> places(vocabulary);
   for (int32_t place = 0; place < std::ssize(text); ++place) {
     if (text[place] != kNoToken) places[text[place]].push_back(place);
@@ -50,7 +51,7 @@ Cooccurrences count_pairs(const std::vector<Token>& text, int vocabulary, int wi
       row.clear();
       for (const int32_t place : places[token]) {
         for (const int side : {-1, 1}) {
-          for (int distance = 1; distance <= window && text[place + side * distance] != kNoToken;
+          for (int distance = 1; distance <= kWindow && text[place + side * distance] != kNoToken;
                ++distance) {
             const Token other = text[place + side * distance];
             if (sums[other] == 0) row.push_back({other, 0});
@@ -215,7 +216,7 @@ class Glove {
 
 LearnedVectors learn_vectors(const Corpus& corpus, int vocabulary, const EmbeddingOptions& options,
                              uint64_t seed) {
-  Cooccurrences found = count_pairs(sample_of(corpus, seed), vocabulary, options.window);
+  Cooccurrences found = count_pairs(sample_of(corpus, seed), vocabulary);
   Matrix vectors = options.learner == "glove"
                        ? Glove(found.pairs, options.width, seed).fit()
                        : factorise(positive_pmi(std::move(found.pairs), found.totals), options.width, seed);

@@ -8,11 +8,13 @@ namespace dlm {
 struct EmbeddingOptions {
   std::string table;  // none: learn one from the training split
   int width = 0;
+  std::string standardise = "scalar";
+
+  // Ours, for small models and for data that has no pretrained table.
   bool cut = false;
   std::string learner = "ppmi";
-  int window = 2;
-  double random_share = -1, rare_count = 4;
-  std::string norms = "auto", standardise = "scalar";
+  double random_share = -1;
+  std::string norms = "auto";
 };
 
 }  // namespace dlm

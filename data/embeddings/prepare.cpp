@@ -79,13 +79,14 @@ class Draft {
 
   // Counts say little about a rare token, and nothing about one that frames a text. Left alone, all such rows
   // would fall onto one point. Returns each row's random share.
-  std::vector<double> trust_by(const std::vector<int64_t>& counts, double share, double rare_count) {
+  std::vector<double> trust_by(const std::vector<int64_t>& counts, double share) {
+    constexpr double kRareCount = 4;  // a token that occurs this often keeps half as much of what was learned
     std::vector<double> shares(vectors_.rows, 1);
     Rows known;
     for (int64_t row = 0; row < vectors_.rows; ++row) {
       const auto count = static_cast<double>(counts[tokens_[row]]);
       if (count == 0 || is_special(tokens_[row])) continue;
-      shares[row] = 1 - (1 - share) * count / (count + rare_count);
+      shares[row] = 1 - (1 - share) * count / (count + kRareCount);
       known.push_back(row);
     }
     centre(known);
@@ -168,7 +169,7 @@ EmbeddingTable learn_table(const Dataset& dataset, const EmbeddingOptions& optio
   Draft draft(dataset.tokenizer, {options.width, std::move(learned.vectors.values), std::move(tokens)});
   if (options.cut) draft.cut_to(*dataset.train);
   const double share = options.random_share < 0 ? kLearnedRandomShare : options.random_share;
-  draft.mix(draft.trust_by(learned.counts, share, options.rare_count), options.norms != "kept", seed);
+  draft.mix(draft.trust_by(learned.counts, share), options.norms != "kept", seed);
   return std::move(draft).standardised(options.standardise);
 }
 

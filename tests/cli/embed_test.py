@@ -146,7 +146,7 @@ def test_a_learned_table_is_the_svd_of_the_positive_pmi(embed, word_tokenizer, t
     draw = np.random.default_rng(0)
     lines = [2 + np.cumsum(draw.integers(1, 6, 12)) % 30 for _ in range(300)]
     corpus = written(
-        tmp_path / "corpus.txt", "".join(" ".join(WORDS[i] for i in line) + "\n" for line in lines)
+        tmp_path / "corpus.txt", "".join(" ".join(WORDS[i] for i in line) + "\n" for line in lines) * 200
     )
     counts = np.zeros((ROWS, ROWS))
     for line in lines:
@@ -159,9 +159,11 @@ def test_a_learned_table_is_the_svd_of_the_positive_pmi(embed, word_tokenizer, t
     u, sigma, _ = np.linalg.svd(pmi)
     expected = (u * np.sqrt(sigma))[2:32, :20]
     expected -= expected.mean(0)
-    plain = sets("embeddings.random_share=0 embeddings.rare_count=0 embeddings.norms=kept data.valid_share=0")
+    plain = sets("embeddings.random_share=0 embeddings.norms=kept data.valid_share=0")
     table = embed("--data", corpus, "--tokenizer", word_tokenizer, "--width", 20, *plain, *RAW)[0][2:32]
-    np.testing.assert_allclose(table @ table.T, expected @ expected.T, atol=1e-3)
+    # A token that occurs 24,000 times is turned by about 0.01 at random, and keeps its length.
+    np.testing.assert_allclose((table**2).sum(1), (expected**2).sum(1), atol=1e-3)
+    np.testing.assert_allclose(table @ table.T, expected @ expected.T, atol=0.05)
 
 
 @pytest.mark.parametrize("learner", ["ppmi", "glove"])

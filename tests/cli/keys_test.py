@@ -1,6 +1,7 @@
 """A setting that the user gives, and that can have no effect, is refused."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ TEXT = f"--data {STORED}/format1_documents/data"
         ),
         ("data x --tokenizer y --vocabulary 300 --out z", "data.vocabulary", "the tokenizer is named"),
         ("data x --print --valid-share 0.5", "data.valid_share", "no tokenizer or split is made"),
-        ("embed x --set embeddings.window=3", "embeddings.window", "the table is named"),
+        ("embed x --set embeddings.learner=glove", "embeddings.learner", "the table is named"),
         ("embed x --set model.layers=3", "model.layers", "only training reads it"),
     ],
 )
@@ -67,5 +68,40 @@ def test_every_scope_names_real_keys(dlm):
     for line in dlm("recipes", "--keys").stdout.splitlines():
         table = line[1:-1] + "." if line.startswith("[") else table
         keys |= {table, table + line.split(" ")[0]}
-    named = re.findall(r'"([a-z]+\.\w*)"', (STORED.parents[1] / "train/key_scopes.cpp").read_text())
+    root = STORED.parents[1]
+    files = [root / "train/key_scopes.cpp", root / "sample/chooser.cpp", *root.glob("sample/methods/*.cpp")]
+    named = re.findall(r'"([a-z]+\.\w*)"', "".join(path.read_text() for path in files))
     assert len(named) > 80 and set(named) <= keys
+
+
+def test_our_keys_are_marked_and_follow_the_papers(dlm):
+    tables = dlm("recipes", "--keys").stdout.split("\n\n")
+    marks = [["# ours: " in line for line in table.splitlines()] for table in tables]
+    assert all(table == sorted(table) for table in marks)
+    ours = set(re.findall(r"^(\w+) = .*# ours: ", "\n".join(tables), re.MULTILINE))
+    assert {"aligned", "shared_time", "copying_start", "end_threshold"} <= ours and "sigma_min" not in ours
+
+
+@pytest.mark.parametrize(("key", "kept"), [("window", 2), ("rare_count", 4)])
+def test_a_retired_key_is_refused_unless_a_file_has_its_one_value(dlm, tmp_path, key, kept):
+    message = f"embeddings.{key} is retired, and is always {kept}"
+    errors = dlm("train", "smoothie-tiny", *sets(f"embeddings.{key}=7"), "--dry-run", status=2).stderr
+    assert message in errors and errors.count("\n") == 1
+    path = tmp_path / "mine.toml"
+    path.write_text(f"[embeddings]\n{key} = 7\n")
+    assert f"mine.toml:2: {message}" in dlm("recipes", path, status=2).stderr
+    path.write_text(f"[embeddings]\n{key} = {kept}\n")
+    assert not dlm("recipes", path).stderr
+
+
+def test_a_run_stored_with_other_values_of_the_retired_keys_is_whole(dlm, tmp_path):
+    same, other = (shutil.copytree(STORED / "format1_smoothie", tmp_path / name) for name in "ab")
+    for key, kept in (("window", 2), ("rare_count", 4)):
+        for name, form in (("recipe.toml", "\n{} = {}\n"), ("history.jsonl", '"embeddings.{}":"{}"')):
+            text = (other / name).read_text()
+            assert form.format(key, kept) in text
+            (other / name).write_text(text.replace(form.format(key, kept), form.format(key, 7)))
+    for run in (same, other):
+        assert "retired" not in dlm("train", "--resume", run, "--stop-at", 1202, cwd=run).stderr
+        assert dlm("sample", run, "--prompt", "two five").stdout == "dos cinco\n"
+    assert (same / "model.safetensors").read_bytes() == (other / "model.safetensors").read_bytes()

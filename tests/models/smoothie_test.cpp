@@ -1,6 +1,6 @@
 #include "models/smoothie.h"
 
-#include "sample/sampler.h"
+#include "sample/solvers.h"
 #include "tests/catch.h"
 
 namespace dlm {
@@ -8,8 +8,14 @@ namespace {
 
 ModelConfig small(const std::string& method) {
   ModelConfig config{method, {.layers = 2, .width = 16, .heads = 2}};
-  config.smoothie.encoder_layers = config.smoothie.self_conditioning_layers = 1;
+  auto& smoothie = config.own.of<SmoothieConfig>();
+  smoothie.encoder_layers = smoothie.self_conditioning_layers = 1;
   return config;
+}
+
+Process::Kind kind_of(const ModelConfig& config) {
+  if (config.method == "smoothie") return Process::kSmoothie;
+  return config.method == "embedding" ? Process::kEmbedding : Process::kSimplex;
 }
 
 // Its rows are the even tokens'.
@@ -56,7 +62,7 @@ Moments stated(const ModelConfig& config, double t, int width) {
     return {5 * std::cos(M_PI * t / 2), std::pow(5 * std::sin(M_PI * t / 2), 2)};
   const double sigma = 198.5 * 2 / M_PI * std::atan(std::sqrt(t / (1 - t)) / 5) + 1.5;
   return {768 / (width * sigma * sigma),
-          1 - std::pow((config.smoothie.variance == "code" ? 1.5 : 1) / sigma, 4)};
+          1 - std::pow((config.own.of<SmoothieConfig>().variance == "code" ? 1.5 : 1) / sigma, 4)};
 }
 
 }  // namespace
@@ -72,9 +78,9 @@ TEST_CASE("three tokens are smoothed as in the paper") {
   for (const auto [sigma, second, third] :
        {std::array{1.5, 0.2913, 0.0002}, {3, 0.4136, 0.0699}, {6, 0.3706, 0.2376}}) {
     ModelConfig config = small("smoothie");
-    config.smoothie.sigma_min = sigma;
-    config.smoothie.sigma_max = sigma + 1e-6;
-    SmoothieModel model(*device, config, text_with(values, kWidth, false));
+    config.own.of<SmoothieConfig>().sigma_min = sigma;
+    config.own.of<SmoothieConfig>().sigma_max = sigma + 1e-6;
+    SmoothieModel model(*device, config, text_with(values, kWidth, false), kind_of(config));
     const TextRows rows(*device, {0}, {1});
     const std::vector<float> h = read<float>(
         model.move(model.estimate_of({0}), {model.process().marginal(0.5, 0)}, {0.5}, {{}, rows.ids}, rows));
@@ -94,8 +100,8 @@ TEST_CASE("each solver's step has the mean and variance of its process") {
   const TextRows rows(*device, {0}, {kRows});
   for (const std::string name : {"smoothie", "code", "embedding", "simplex"}) {
     ModelConfig config = small(name == "code" ? "smoothie" : name);
-    if (name == "code") config.smoothie.variance = name;
-    const SmoothieModel model(*device, config, text);
+    if (name == "code") config.own.of<SmoothieConfig>().variance = name;
+    const SmoothieModel model(*device, config, text, kind_of(config));
     const SmoothieModel::Estimate truth = model.estimate_of(std::vector<int32_t>(kRows, 0));
     double clean = name == "embedding" ? e[1] : name == "simplex" ? -1 : 0;  // of column 1
     for (int c = 0; config.method == "smoothie" && c < kWidth; ++c)
@@ -138,11 +144,11 @@ TEST_CASE("a solver's samples ignore the batch, the threads and any watcher") {
     for (const bool conditional : {false, true}) {
       INFO(method << (conditional ? ", conditional" : ""));
       ModelConfig config = small(method);
-      config.smoothie.canvas_margin = 1;
+      config.own.of<SmoothieConfig>().canvas_margin = 1;
       int64_t watched = 0, retried = 0;
       const auto write = [&](int batch, int threads, bool watches) {
         const auto device = open_device("cpu", {.threads = threads});
-        SmoothieModel model(*device, config, random_text(40, 12, conditional));
+        SmoothieModel model(*device, config, random_text(40, 12, conditional), kind_of(config));
         start(model);
         // The odd tokens have no row.
         SampleRequest request{
@@ -157,7 +163,8 @@ TEST_CASE("a solver's samples ignore the batch, the threads and any watcher") {
         };
         if (watches) request.watch = watch;
         std::vector<std::vector<Token>> texts;
-        const SampleConfig sampling{.sampler = "hybrid", .solver = {.steps = 4, .delta = 1}};
+        SampleConfig sampling{.sampler = "hybrid"};
+        sampling.own.of<SolverConfig>() = {.steps = 4, .delta = 1};
         generate(model, sampling.resolved(config, conditional), request, [&](int64_t, const Sample& sample) {
           texts.push_back(sample.tokens);
           retried += sample.calls == 8 ? 1 : 0;

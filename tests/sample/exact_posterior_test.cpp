@@ -106,8 +106,9 @@ struct Exact {
                              concat("clock.gamma0=", gamma0), "clock.self_conditioning=0",
                              "clock.joint_weight=0", "masked.block=4", "sample.noise_temperature=1"})) {
     const TextShape text{kTokens, kContext};
-    if (recipe.model.is_masked()) {
-      model = std::make_unique<MaskedOracle>(*device, recipe.model, text);
+    if (kind.ends_with("lm")) {
+      model = std::make_unique<MaskedOracle>(*device, recipe.model, text,
+                                             kind == "mdlm" ? Clock::kFull : Clock::kBlock);
     } else {
       model = std::make_unique<ClockOracle>(*device, recipe.model, text);
     }

@@ -168,9 +168,7 @@ TEST_CASE("a sample depends on neither the batch size nor its neighbours") {
       GENERATE("model.condition=16", "clock.kind=block", "clock.kind=full", "model.method=bd3lm");
   const Trained trained(small_recipe({variant, "masked.block=3", "sample.threshold=0.5", "sample.updates=5"}),
                         kChain);
-  for (const std::string& sampler : trained.recipe.model.is_masked()
-                                        ? Settings{"first-hitting", "ancestral", "confidence"}
-                                        : Settings{"standard", "confidence", "ssd", "ar"}) {
+  for (const std::string& sampler : trained.recipe.method().sampling.names) {
     CAPTURE(variant, sampler);
     const auto alone = texts_and_calls(trained.samples(16, 1, 0, {"sampler=" + sampler}));
     CHECK(alone == texts_and_calls(trained.samples(16, 7, 0, {"sampler=" + sampler})));

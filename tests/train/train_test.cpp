@@ -193,7 +193,7 @@ TEST_CASE("a bad recipe is refused with its line and cause") {
   CHECK_THROWS_WITH(load("[train]\ndropout = 0.1"), Mentions("the nearest is model.dropout"));
   CHECK_THROWS_WITH(load("[model]\nlayers = 2.5"), Mentions("r.toml:2: model.layers must be a whole number"));
   CHECK_THROWS_WITH(load("[model]\ndropout = nan"), Mentions("model.dropout must be a number from 0"));
-  CHECK_THROWS_WITH(load("[model]\nmethod = 'gan'"), Mentions("one of clock, ar"));
+  CHECK_THROWS_WITH(load("[model]\nmethod = 'gan'"), Mentions("one of ar, bd3lm, clock"));
   CHECK_THROWS_WITH(load("[model\n"), Mentions("r.toml:1: "));
   CHECK_THROWS_WITH(load("format = 2"), Mentions("format 1"));
   CHECK_THROWS_WITH(load("[model]\nheads = 7").check(), Mentions("model.heads must divide"));

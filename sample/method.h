@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+
+#include "sample/figures.h"
+#include "sample/keys.h"
+#include "sample/sampler.h"
+
+namespace dlm {
+
+// All that the rest of the program knows of a method. A new one fills in a record in a file in methods/, and
+// registers it:   const bool registered = add_method({.name = "mine", …});
+// It must have a name, a model, samplers and figures.
+struct Method {
+  std::string name;  // for model.method
+
+  // Its own keys, tied to structs in the two configs' `own`. They are in a table of its own, or in [sample].
+  // Methods may share them.
+  RecipeKeys (*keys)(ModelConfig&, SampleConfig&) = [](ModelConfig&, SampleConfig&) { return RecipeKeys(); };
+  // Which it reads of the shared keys that not every method does (train/key_scopes.cpp lists them).
+  KeyNames reads;
+  // When a key that it reads has no effect after all.
+  Scopes (*scopes)(const ModelConfig&, const SampleConfig&,
+                   bool conditional) = [](const ModelConfig&, const SampleConfig&, bool) { return Scopes(); };
+  // Throws if its keys contradict each other.
+  void (*check)(const ModelConfig&) = [](const ModelConfig&) {};
+
+  std::unique_ptr<Model> (*model)(Device&, const ModelConfig&, const TextShape&) = nullptr;
+  bool reads_table = false;  // the fixed embeddings that [embeddings] describes
+  // How far past the context a training row may reach.
+  int (*overhang)(const ModelConfig&) = [](const ModelConfig&) { return 0; };
+
+  struct Sampling {
+    std::vector<std::string> names;  // the first is the default
+    // Is given the model that `model` made.
+    std::unique_ptr<Sampler> (*make)(const Model&, const SamplerSetup&) = nullptr;
+    // Makes the automatic choices, and refuses what this model cannot do. It may leave the sampler "auto".
+    void (*resolve)(SampleConfig&, const ModelConfig&, bool conditional) = [](SampleConfig&,
+                                                                              const ModelConfig&, bool) {};
+    // Which keys the chosen sampler ignores.
+    Scopes (*scopes)(const ModelConfig&, const SampleConfig& resolved) =
+        [](const ModelConfig&, const SampleConfig&) { return Scopes(); };
+    std::string steps_key = "sample.updates";  // what --steps sets
+    bool streams = true;                       // tokens are committed before the last call
+    std::string sweep;                         // flags of dlm eval that trade calls for quality
+  } sampling;
+
+  // For dlm report. The model has no weights yet.
+  Figures (*figures)(const Model&, const ModelConfig&) = nullptr;
+  // For dlm diagnose, if it has one noise time for a whole text.
+  std::vector<Probe> (*probe)(const Model&, Examples, double t, uint64_t seed) = nullptr;
+
+  // What it can start from (--init). The first three lists hold keys, or their beginnings.
+  struct Start {
+    KeyNames matching;   // they must be the parent's, although no tensor's shape shows them
+    KeyNames inherited;  // they only set the first weights, so a user's value would be lost
+    KeyNames shaping;    // they may explain why a tensor does not fit
+    KeyNames fade_ins;   // steps over which something fades in, which trained weights expect in full
+    std::vector<std::string> methods;  // those, besides itself, whose weights it takes
+  } start;
+};
+
+bool add_method(Method method);
+const std::map<std::string, Method>& methods();
+// Throws if there is none of that name.
+const Method& method_named(const std::string& name);
+
+// The parameters are declared, and not yet allocated.
+std::unique_ptr<Model> make_model(Device& device, const ModelConfig& config, const TextShape& text);
+
+// For a record: `.model = construct<MyModel>`, with any further arguments of its constructor.
+template <class Made, auto... kArguments>
+std::unique_ptr<Model> construct(Device& device, const ModelConfig& config, const TextShape& text) {
+  return std::make_unique<Made>(device, config, text, kArguments...);
+}
+
+// For a record's `check`.
+inline void require(bool condition, const std::string& rule) {
+  if (!condition) throw InputError("recipe: " + rule);
+}
+
+}  // namespace dlm

@@ -1,0 +1,119 @@
+// The record of Clock Diffusion: ClockDLM, B-ClockDLM and RePlaid.
+#include "sample/clock.h"
+#include "sample/autoregressive.h"
+#include "sample/chooser.h"
+#include "sample/commit_rules.h"
+#include "sample/method.h"
+
+namespace dlm {
+namespace {
+
+// clang-format off
+RecipeKeys keys(ModelConfig& model, SampleConfig& /*sample*/) {
+  constexpr double kGamma = ScheduleCurve::kLimit;
+  auto& clock = model.own.of<ClockConfig>();
+  return with_ours({
+      {"clock.kind", &clock.kind, "the clock of ClockDLM, B-ClockDLM or RePlaid", 0, 0, {"sliding", "block", "full"}},
+      {"clock.window", &clock.window, "S, the latents that are denoised together; a full clock takes the whole target", 1, 4096},
+      {"clock.latent", &clock.latent, "the width of a latent", 2, kLargestLatent},
+      {"clock.level_features", &clock.level_features, "sinusoids of the noise level", 2, 4096},
+      {"clock.gamma0", &clock.gamma0, "the log noise-to-signal ratio at u = 0, before training", -kGamma, kGamma},
+      {"clock.gamma1", &clock.gamma1, "the same at u = 1", -kGamma, kGamma},
+      {"clock.reconstruction_share", &clock.reconstruction_share,
+       "of the examples, which train the read-out at u = 0", 0.001, 0.999},
+      {"clock.self_conditioning", &clock.self_conditioning,
+       "the share of examples that see a first estimate; 0 turns it off everywhere", 0, 1},
+      {"clock.joint_weight", &clock.joint_weight, "of the next-token loss on the clean tokens", 0, 1e3},
+      {"clock.prior_warmup", &clock.prior_warmup, "steps over which the logit prior fades in", 0, kMost},
+  }, {
+      {"clock.shared_time", &clock.shared_time,
+       "the share of sliding groups that train with one time for all, as early commits leave them", 0, 1},
+  });
+}
+
+Scopes scopes(const ModelConfig& model, const SampleConfig& sample, bool /*conditional*/) {
+  const std::string kind = model.own.of<ClockConfig>().kind;
+  return {
+      {{"model.condition"}, !model.network.is_qwen(), "model.network is qwen3"},
+      {{"clock.window"}, kind != "full" || sample.updates == 0, "clock.kind is " + kind},
+      {{"clock.shared_time", "sample.stagger"}, kind == "sliding", "clock.kind is " + kind},
+  };
+}
+
+Scopes sampler_scopes(const ModelConfig& model, const SampleConfig& sample) {
+  const std::string &name = sample.sampler, cause = "the sampler is " + name;
+  const bool has_latents = name != "ar", commits_early = has_latents && name != "standard";
+  const bool reads_mean = sample.estimate == "soft" || model.own.of<ClockConfig>().self_conditioning > 0;
+  return with_choice_scopes({
+      {{"sample.estimate", "sample.noise_temperature", "sample.greedy_noise", "sample.updates"}, has_latents, cause},
+      {{"sample.stagger"}, commits_early, cause},
+      {{"sample.threshold"}, commits_early && name != "ssd", cause},
+      {{"sample.greedy_noise"}, sample.temperature == 0, "sample.temperature is above 0"},
+  }, sample, has_latents && reads_mean);
+}
+// clang-format on
+
+void check(const ModelConfig& model) {
+  const auto clock = model.own.of<ClockConfig>();
+  require(clock.level_features % 2 == 0, "clock.level_features must be even");
+  require(clock.gamma0 < clock.gamma1, "clock.gamma0 must be below clock.gamma1");
+}
+
+int window(const ModelConfig& model) { return model.own.of<ClockConfig>().window; }
+
+std::vector<std::string> sampler_names() {
+  std::vector<std::string> names;
+  for (const CommitRule& rule : kCommitRules) names.emplace_back(rule.name);
+  names.insert(names.end(), {"ssd", "ar"});
+  return names;
+}
+
+std::unique_ptr<Sampler> sampler(const Model& model, const SamplerSetup& setup) {
+  const auto& own = dynamic_cast<const ClockModel&>(model);
+  return setup.config.sampler == "ar" ? autoregressive_sampler(own, setup) : clock_sampler(own, setup);
+}
+
+void resolve(SampleConfig& sample, const ModelConfig& model, bool conditional) {
+  if ((sample.sampler == "ar" || sample.sampler == "ssd") && model.own.of<ClockConfig>().joint_weight == 0) {
+    throw InputError(concat("the sampler ", sample.sampler,
+                            " needs a jointly trained model, and this one has clock.joint_weight = 0"));
+  }
+  resolve_choice(sample, conditional);
+  if (sample.updates == 0) sample.updates = window(model);
+}
+
+Figures figures(const Model& model, const ModelConfig& /*config*/) {
+  const auto& own = dynamic_cast<const ClockModel&>(model);
+  const Clock& clock = own.clock();
+  const TrainingRows rows = own.predicts_next_token() ? TrainingRows::kBothAndNextToken : TrainingRows::kBoth;
+  Figures drawn = figures_under(clock, rows, model.text(), "clock, " + own.config().kind);
+  if (clock.kind() != Clock::kFull) drawn.title += concat(", S = ", clock.window());
+  if (clock.slides()) drawn.mask.remark = "Training also shifts the groups at random.";
+  drawn.schedule = {"Clock's γ(u), the log of noise over signal", "u", "γ",
+                    [&own](double u) { return own.curve().at(u).gamma; }, true};
+  return drawn;
+}
+
+const bool registered = add_method({
+    .name = "clock",
+    .keys = keys,
+    .reads = decoder_keys_and({"model.condition", "train.table_learning_rate", "train.schedule_learning_rate",
+                               "sample.updates", "sample.estimate", "sample.noise_temperature",
+                               "sample.threshold", "sample.greedy_noise", "sample.stagger"}),
+    .scopes = scopes,
+    .check = check,
+    .model = construct<ClockModel>,
+    .overhang = window,
+    .sampling = {.names = sampler_names(),
+                 .make = sampler,
+                 .resolve = resolve,
+                 .scopes = sampler_scopes,
+                 .sweep = "--sampler confidence --sweep eta=0.5,0.9,1"},
+    .figures = figures,
+    .start = {.inherited = {"clock.gamma0", "clock.gamma1"},
+              .shaping = {"clock.latent", "clock.level_features"},
+              .fade_ins = {"clock.prior_warmup"}},
+});
+
+}  // namespace
+}  // namespace dlm
