@@ -83,13 +83,13 @@ class TwinTrainer:
         self.tokens = steps * self.micro_batches * len(rows) * workload.target
         self.precision = self.train["precision"]
 
-    def dropout(self, x: Tensor, *_: object) -> Tensor:
-        return F.dropout(x, self.rate)
-
     def loss(self, batch: Any) -> Tensor:
+        def dropout(x: Tensor, *_: object) -> Tensor:
+            return F.dropout(x, self.rate)
+
         if isinstance(self.twin, Twin):
-            return torch.stack(list(self.twin.losses(batch, 1, self.dropout).values())).sum()
-        return self.twin.loss(batch, self.dropout)
+            return torch.stack(list(self.twin.losses(batch, 1, dropout).values())).sum()
+        return self.twin.loss(batch, dropout)
 
     def gradients(self, batch: Any, loss: Callable[[Any], Tensor]) -> None:
         self.optimizer.zero_grad()
@@ -133,7 +133,9 @@ class TwinTrainer:
     def variant(self, fused: bool, compiled: bool, flexible: bool = False) -> Callable[[], float]:
         """Returns a function that trains for a turn, and gives its tokens a second."""
         twin = self.twin
-        loss = torch.compile(self.loss, dynamic=len(self.batches) > 1) if compiled else self.loss
+        # Outside a compiled graph FlexAttention is slow, so with it a break in the graph is an error.
+        compile_whole = partial(torch.compile, fullgraph=flexible, dynamic=len(self.batches) > 1)
+        loss = compile_whole(self.loss) if compiled else self.loss
         for batch in self.batches if flexible else []:
             for layout in filter(None, (batch.layout, batch.first)):
                 add_block_mask(layout)

@@ -91,7 +91,7 @@ class Network:
         rows: Tensor | slice = slice(None)
 
         def branch(h: Tensor, gate: Tensor | None, site: int) -> Tensor:
-            h = dropout(h, site, layout, rows) if dropout else h
+            h = dropout(h, site, layout, rows) if dropout is not None else h
             return h if gate is None else gate * h
 
         for layer in range(self.config["layers"]):

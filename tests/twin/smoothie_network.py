@@ -126,10 +126,10 @@ class Network:
 
         branches = {"attention_norm": to_itself, "cross_norm": to_source, "mlp_norm": mlp}
         for number, (norm, branch) in enumerate(branches.items()):
-            if branch is to_source and not sources:
+            if norm == "cross_norm" and not sources:
                 continue
             h = branch(self.norm(name + norm, x) if self.smoothie["pre_norm"] else x)
-            x = x + (dropout(h, site + number, texts) if dropout else h)
+            x = x + (dropout(h, site + number, texts) if dropout is not None else h)
             x = x if self.smoothie["pre_norm"] else self.norm(name + norm, x)
         return x
 
