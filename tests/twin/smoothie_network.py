@@ -117,7 +117,7 @@ class Network:
             return self.linear(name + "out", attend(q, self.keys(k, v, texts), texts.mask))
 
         def to_source(h: Tensor) -> Tensor:
-            assert sources
+            assert sources is not None
             (q,) = self.split_heads(name + "cross_query", h, [self.heads])
             return self.linear(name + "cross_out", attend(q, sources[0][layer], sources[1]))
 
