@@ -110,7 +110,7 @@ def test_training_and_sampling_agree_with_the_cpu(
             "-n",
             3,
             "--json",
-            *sets("sample.max_tokens=6 sample.temperature=0.3"),
+            *sets("sample.min_tokens=3 sample.max_tokens=6 sample.temperature=0.3"),
         ]
         output = emulate(
             "dlm", "sample", tmp_path / "cpu", "--device", device, *flags, machine=machine
