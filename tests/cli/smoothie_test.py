@@ -87,7 +87,7 @@ def test_a_prompt_is_a_prefix_that_must_leave_room(dlm, training, tmp_path):
     [
         ("smoothie.sigma_min=300", "must be below smoothie.sigma_max"),
         ("model.network=qwen3", "does not go with"),
-        ("sample.sampler=standard", "choose rebuild"),
+        ("sample.sampler=standard", "which has rebuild"),
     ],
 )
 def test_a_contradiction_is_refused(dlm, training, tmp_path, settings, message):
