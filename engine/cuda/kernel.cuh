@@ -97,6 +97,7 @@ struct Float8 {
 __device__ __forceinline__ float low_bf16(uint32_t pair) { return __uint_as_float(pair << 16); }
 __device__ __forceinline__ float high_bf16(uint32_t pair) { return __uint_as_float(pair & 0xFFFF0000); }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the copy is the one 128-bit load
 __device__ __forceinline__ Float8 widen8(uint4 pairs) {
   return {{low_bf16(pairs.x), high_bf16(pairs.x), low_bf16(pairs.y), high_bf16(pairs.y),  //
            low_bf16(pairs.z), high_bf16(pairs.z), low_bf16(pairs.w), high_bf16(pairs.w)}};

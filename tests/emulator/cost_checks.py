@@ -66,7 +66,7 @@ SAMPLERS = {
     "confidence": ("clock-tiny", "sample.threshold=0.02 sample.top_p=0.9 sample.repetition_penalty=1.3"),
     "ssd": ("clock-tiny", ""),
     "ar": ("clock-tiny", "sample.top_k=9"),
-    "first-hitting": ("bd3lm-tiny", ""),
+    "first-hitting": ("bd3lm-tiny", "sample.min_tokens=20"),
 }
 
 
