@@ -337,7 +337,7 @@ std::optional<Score> diversity(const std::vector<std::string>& texts) {
   }
   return Score{"diversity", value,
                concat("product of the distinct shares of 2-, 3- and 4-grams of ", words_13a(scripts), ", in ",
-                      texts.size(), " texts",
+                      texts.size(), texts.size() == 1 ? " text" : " texts",
                       too_short > 0 ? concat(", of which ", too_short, " have under 4 words") : ""),
                concat("of ", texts.size(), " texts")};
 }
