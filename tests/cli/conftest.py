@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,12 @@ os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.envir
 
 
 @pytest.fixture(scope="module")
-def alone(dlm, training, tmp_path_factory, request):
+def alone(
+    dlm: Callable[..., object],
+    training: Callable[[Path, str], list[object]],
+    tmp_path_factory: pytest.TempPathFactory,
+    request: pytest.FixtureRequest,
+) -> dict[str, Path]:
     """A run on one rank for each of the module's METHODS, made with its `training` fixture."""
     folders = {method: tmp_path_factory.mktemp(method) for method in request.module.METHODS}
     for method, folder in folders.items():
