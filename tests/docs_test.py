@@ -176,14 +176,15 @@ class Reader:
     def can_run(self, line, words):
         starts = {words[0], *(words[i + 1] for i, word in enumerate(words) if word in {"|", "&&"})}
         recipe = next((word for word in words[2:3] if word in self.stock.recipes), "-tiny")
-        tokenizers = [name for name in values_of({"--tokenizer"}, words) if not name.startswith("run")]
+        models = [*values_of({"--tokenizer"}, words), *(b for a, b in pairwise(words) if a == "embed")]
+        downloads = [name for name in models if not name.startswith(("run", "-"))]
         return (
             starts <= FILTERS
             and not re.search(r"[$`]|(^|[ =>])[/~]|\.\./", line)  # it stays in its folder
             and not {"--gpus", "--large", "--time", "--peaks"} & set(words)
             and set(values_of({"--device"}, words)) <= self.stock.devices
             and (recipe.endswith("-tiny") or words[1] == "recipes")
-            and all((self.folder / name).exists() for name in tokenizers)
+            and all((self.folder / name).exists() for name in downloads)
             and not self.never_written & {*words} - set(values_of(OUTPUT_FLAGS, words))
         )
 
