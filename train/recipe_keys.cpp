@@ -12,12 +12,12 @@ std::string table_of(const RecipeKey& key) { return key.name.substr(0, key.name.
 
 RecipeKeys shared_keys(Recipe& recipe) {
   std::vector<std::string> method_names, sampler_names{"auto"};
+  std::set<std::string> samplers;
   for (const auto& [name, method] : methods()) {
     method_names.push_back(name);
-    for (const std::string& sampler : method.sampling.names) {
-      if (std::ranges::count(sampler_names, sampler) == 0) sampler_names.push_back(sampler);
-    }
+    samplers.insert(method.sampling.names.begin(), method.sampling.names.end());
   }
+  sampler_names.insert(sampler_names.end(), samplers.begin(), samplers.end());
   NetworkConfig& network = recipe.model.network;
   EmbeddingOptions& embeddings = recipe.embeddings;
   DataOptions& data = recipe.data;

@@ -282,7 +282,7 @@ def test_the_built_in_task_needs_no_data(dlm, tmp_path):
         ("train clock-tiny --out x --device abacus", "abacus"),
         ("train ar-tiny --out x --set sample.sampler=standard", "does not fit the method ar, which has ar"),
         ("sample nowhere", "not a run folder"),
-        ("sample RUN --prompt a --sampler best", "one of auto, standard, confidence, ssd, ar"),
+        ("sample RUN --prompt a --sampler best", "one of auto, ancestral, ar, confidence"),
         ("sample RUN --prompt a --set model.layers=1", "model.layers"),
         ("eval RUN --weights last", "ema, raw or best"),
         ("check softplus", "there are adamw"),
