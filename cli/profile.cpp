@@ -11,6 +11,7 @@
 #include "cli/terminal.h"
 #include "data/bounded_json.h"
 #include "data/files.h"
+#include "data/outputs.h"
 #include "train/key_scopes.h"
 
 namespace dlm {
@@ -22,6 +23,7 @@ constexpr FileKind kProfile{"a saved profile", [](std::string_view bytes) {
                               return bytes.starts_with(R"({"kind":"summary","workload":)");
                             }};
 constexpr FileKind kTrace{"a trace", [](std::string_view bytes) { return bytes.starts_with(kTraceStart); }};
+const bool is_no_data = add_output_kind(kProfile) && add_output_kind(kTrace);
 
 JsonLine line_of(const char* kind) { return JsonLine().text("kind", kind); }
 

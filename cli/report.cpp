@@ -8,6 +8,7 @@
 #include "cli/terminal.h"
 #include "data/files.h"
 #include "data/json_log.h"
+#include "data/outputs.h"
 #include "data/stable_hash.h"
 #include "train/key_scopes.h"
 #include "train/recipe_keys.h"
@@ -155,6 +156,7 @@ constexpr FileKind kReportFile{"a report", [](std::string_view bytes) {
                                  return bytes.substr(0, 512).find("content=\"dlm report\"") !=
                                         std::string_view::npos;
                                }};
+const bool is_no_data = add_output_kind(kReportFile);
 
 class ReportCommand : public Command {
  public:

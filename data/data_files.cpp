@@ -8,6 +8,7 @@
 #include <set>
 
 #include "data/embeddings/files.h"
+#include "data/outputs.h"
 #include "data/shard_folder.h"
 #include "engine/error.h"
 
@@ -244,6 +245,8 @@ class Listing {
         add_folder(path, concat(name, "/", own), is_crowded);
       } else if (!fs::is_regular_file(path, error)) {
         skip(path, "special files, broken links and links to folders");
+      } else if (knows_splits_ && is_output(path)) {
+        skip(path, "logs, and files that dlm wrote");
       } else {
         add_file(path, concat(name, "/", own), false, is_crowded);
       }

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/json_log.h"
+#include "data/outputs.h"
 #include "data/word_problems.h"
 #include "engine/error.h"
 
@@ -97,5 +98,6 @@ const FileKind kVerdictsFile{"a file of verdicts", [](std::string_view bytes) {
                                    bytes, {"problem", "verdict", "expected", "result", "detail", "program"},
                                    {"setting"});
                              }};
+const bool is_no_data = add_output_kind(kVerdictsFile);
 
 }  // namespace dlm

@@ -5,6 +5,7 @@
 
 #include "data/json_line.h"
 #include "data/json_log.h"
+#include "data/outputs.h"
 #include "engine/error.h"
 
 namespace dlm {
@@ -32,6 +33,7 @@ std::string with_breaks(std::string_view text) {
 const FileKind kOutputsFile{"a file that --outputs wrote", [](std::string_view bytes) {
                               return lines_have_keys(bytes, {"text", "setting"});
                             }};
+const bool is_no_data = add_output_kind(kOutputsFile);
 
 std::string output_lines(const std::vector<std::string>& texts, int64_t setting) {
   std::string lines;

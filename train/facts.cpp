@@ -95,8 +95,9 @@ void expect_same_data(const RunFolder& folder, const Facts& facts, const Notice&
   Facts first = folder.first_start();
   first.emplace("input.fingerprint", facts.at("run.data_fingerprint"));
   if (const std::string difference = differences(facts, first, is_about_input); !difference.empty()) {
-    throw InputError(concat(folder.path(), ": the data is not what this run started with: ", difference,
-                            " (the files are listed in its recipe.toml)"));
+    throw InputError(
+        concat(folder.path(), ": the data is not what this run started with: ", difference,
+               " (its recipe.toml lists the files, and every file added to a listed folder counts)"));
   }
   if (const std::string difference = differences(facts, first, is_about_machine); !difference.empty())
     notice("the bits may differ from those of an unbroken run: " + difference);

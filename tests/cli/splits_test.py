@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import zipfile
 
 import pytest
@@ -213,3 +214,41 @@ def test_text_that_the_tokenizer_cannot_spell_is_refused_everywhere(dlm, train, 
         ["embed", vectors, "--data", unknown],
     ):
         assert "75% of its tokens are unknown" in dlm(*command, status=2).stderr
+
+
+def test_what_dlm_leaves_in_a_data_folder_is_no_data(dlm, build, tmp_path):
+    (tmp_path / "pairs.tsv").write_text("source\ttarget\n" + "".join(f"a {i}\tb {i}\n" for i in range(60)))
+    train = [
+        "train",
+        "ar-tiny",
+        "--data",
+        ".",
+        *COLUMNS,
+        *SMALL,
+        "--out",
+        "run",
+        "--steps",
+        4,
+        "--stop-at",
+        2,
+    ]
+    with open(tmp_path / "errors.txt", "w") as errors:
+        errors.write("an earlier line\n")
+        errors.flush()
+        subprocess.run([build / "dlm", *map(str, train)], cwd=tmp_path, stderr=errors, check=True)
+    (tmp_path / "errors.txt").rename(tmp_path / "train.log")
+    dlm("eval", "run", "-n", 2, "--outputs", "texts.jsonl", "--set", "sample.max_tokens=3", cwd=tmp_path)
+    dlm("report", "run", "--out", "page.html", cwd=tmp_path)
+    dlm(
+        "profile",
+        "copy",
+        "--shape",
+        "rows=1",
+        "--no-peaks",
+        "--repeats",
+        1,
+        "--save",
+        "times.jsonl",
+        cwd=tmp_path,
+    )
+    assert "files that dlm wrote skipped: 4" in dlm("train", "--resume", "run", cwd=tmp_path).stderr
