@@ -68,16 +68,17 @@ test-neon:
 
 # The code that opens users' files.
 READER_OBJECTS := $(call objects,$(call sources_in,data/readers data/tokenizer) $(patsubst %,data/%.cpp, \
-                    files json_line records safetensors bounded_json child_process spool shard tokenizer))
+                    files json_line json_log records safetensors bounded_json child_process spool shard tokenizer))
 $(BUILD)/core_tests: LIBS += $(CATCH_LIBS)
 $(BUILD)/core_tests: $(READER_OBJECTS) $(OP_TEST_OBJECTS) \
                      $(call objects,$(patsubst %,tests/data/%_test.cpp,files records safetensors tokenizer)) $(SIMD_OBJECTS)
 	$(LINK)
 
-# A short form of `make test SANITIZE=1`: the code that handles raw memory, at one SIMD level.
+# A short form of `make test SANITIZE=1`: the code that handles raw memory, at the SIMD levels that this machine runs.
+NATIVE_LEVELS = $(filter portable neon $(patsubst avx512f,avx512,$(shell grep -m1 ^flags /proc/cpuinfo)),$(SIMD_LEVELS))
 test-sanitized:
 	@$(MAKE) --no-print-directory $(BUILD)/sanitized-core/core_tests BUILD=$(BUILD)/sanitized-core SANITIZE=1 \
-	  CUDA=0 MPI=0 OPT="-O0 -g1" KERNEL_FLAGS=-O1 SIMD_LEVELS=portable
+	  CUDA=0 MPI=0 OPT="-O0 -g1" KERNEL_FLAGS=-O1 SIMD_LEVELS="$(NATIVE_LEVELS)"
 	$(BUILD)/sanitized-core/core_tests
 
 ## Fuzzers
