@@ -64,8 +64,7 @@ TEST_CASE("each learner finds the classes of a corpus, with the same bits on any
     CAPTURE(learner);
     const auto learn = [&](int count) {
       omp_set_num_threads(count);
-      return learn_vectors(RingCorpus(4000), kVocabulary, {.width = 6, .learner = learner, .window = 1}, 0)
-          .vectors;
+      return learn_vectors(RingCorpus(4000), kVocabulary, {.width = 6, .learner = learner}, 0).vectors;
     };
     const Matrix vectors = learn(1);
     CHECK(learn(3).values == vectors.values);
@@ -82,7 +81,7 @@ TEST_CASE("each learner finds the classes of a corpus, with the same bits on any
 
 TEST_CASE("a learner reads a bounded part of a huge corpus") {
   const LearnedVectors learned =
-      learn_vectors(RingCorpus(int64_t{1} << 30, 1000), kVocabulary, {.width = 4, .window = 1}, 0);
+      learn_vectors(RingCorpus(int64_t{1} << 30, 1000), kVocabulary, {.width = 4}, 0);
   CHECK(learned.counts[0] > 100'000);
   CHECK(learned.counts[0] < 300'000);
 }
