@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kClasses = 5, kMembers = 8, kVocabulary = kClasses * kMembers + 1;
 
-// The classes mostly follow each other in a ring, and each is spoken by any of its members. The last token
-// never occurs.
+// The classes mostly follow each other in a ring, four tokens at a time, and each is spoken by any of its
+// members. The last token never occurs.
 class RingCorpus : public Corpus {
  public:
   explicit RingCorpus(int64_t rows, int length = 20) : rows_(rows), length_(length) {}
@@ -24,7 +24,7 @@ class RingCorpus : public Corpus {
     Example example{shape(row), {}};
     for (int i = 0; i < length_; ++i) {
       const uint32_t word = stream.word(static_cast<uint32_t>(row), 0, i);
-      const int64_t spoken = word % 4 == 0 ? word >> 16 : row + i;
+      const int64_t spoken = word % 4 == 0 ? word >> 16 : row + i / 4;
       example.tokens.push_back(static_cast<Token>(spoken % kClasses * kMembers + word / 4 % kMembers));
     }
     return example;
