@@ -55,16 +55,24 @@ Case cached(int32_t rows, int64_t head_size) {
 }
 
 std::vector<Case> cases() {
-  return {shaped(1, 1, 2), shaped(7, 3, 10), shaped(90, 8, 32),         shaped(5, 2, 128),
-          cached(3, 10),   cached(17, 64),   shaped(2048, 24, 64, true)};
+  return {shaped(1, 1, 2), shaped(7, 3, 10), shaped(90, 8, 32), shaped(5, 2, 128),
+          shaped(2048, 24, 64, true)};
 }
+
+std::vector<Case> cache_cases() { return {cached(3, 10), cached(17, 64)}; }
 
 Case sized(Sizes& sizes) {
   const int64_t rows = sizes.count("rows", 2048), heads = sizes.count("heads", 24, 1, 4096);
   return shaped(rows, heads, sizes.count("head_size", 64, 2, 4096));
 }
 
-const bool registered = add_kernels<rotate>(Reference::kKernels) && add_cases({"rope", cases, true, sized});
+Case sized_cache(Sizes& sizes) {
+  const int32_t rows = sizes.count("rows", 17, 1, 1 << 16);
+  return cached(rows, sizes.count("head_size", 64, 2, 4096));
+}
+
+const bool registered = add_kernels<rotate>(Reference::kKernels) && add_cases({"rope", cases, true, sized}) &&
+                        add_cases({"rope_into_cache", cache_cases, true, sized_cache});
 
 }  // namespace
 }  // namespace dlm
