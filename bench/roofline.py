@@ -10,7 +10,6 @@ MEMORY_BOUND = {
     "layer_norm": "rows=32768",
     "rms_norm": "rows=32768",
     "residual_norm": "rows=16384",
-    "residual_norm": "rows=16384",
     "modulate": "rows=32768",
     "dropout": "rows=32768",
     "rope": "rows=32768",
