@@ -95,7 +95,7 @@ __device__ __forceinline__ int find_score(const Float8 (&scores)[kPieces], float
   return -block_max(negated);
 }
 
-__global__ void __launch_bounds__(kThreads) weigh_chunk(Smooth op, Chunk chunk) {
+__global__ void __launch_bounds__(kThreads, 4) weigh_chunk(Smooth op, Chunk chunk) {
   const int64_t n = chunk.first_row + blockIdx.x;
   const bool is_first = chunk.first_token == 0,
              is_last = chunk.first_token + chunk.tokens == op.table.values.rows;
