@@ -20,9 +20,8 @@ class CountingDevice {
   DryRun result(std::string workload, int64_t sequences, const Tally::Counts& counts) const {
     if (std::ranges::none_of(counts.entries, [](const Tally::Entry& entry) { return entry.launches > 0; }))
       throw InputError("--dry-run counts a GPU's launches: give --device cuda, which needs no GPU");
-    const std::string automatic = compute() == DType::kBf16 ? "bf16" : "fp32";
-    return {std::move(workload), precision_ == "auto" ? automatic : precision_, sequences,
-            device_->arena().peak(), estimate(counts, device_->options().tf32)};
+    return {std::move(workload), resolved_precision(precision_, *device_), sequences, device_->arena().peak(),
+            estimate(counts, device_->options().tf32)};
   }
 
  private:

@@ -45,12 +45,9 @@ void keep_records_apart(Recipe& recipe, bool is_given) {
 
 Provenance provenance_of(const RunFolder& folder, const Recipe& recipe, const Device& device,
                          const std::string& weights, bool is_given) {
-  const std::string& asked = recipe.train.precision;
   return {.weights = weights,
           .weights_hash = file_hash(folder.weights(weights)),
-          .precision = compute_type(asked, device) == DType::kBf16 ? "bf16"
-                       : asked == "tf32"                           ? "tf32"
-                                                                   : "fp32",
+          .precision = resolved_precision(recipe.train.precision, device),
           .data = data_name(recipe.data, is_given)};
 }
 

@@ -11,8 +11,7 @@ constexpr int kSampledTokens = 64;
 constexpr double kSecondsOfSteps = 1, kSecondsOfKernel = 0.2;
 
 Profile start_profile(Device& device, const std::string& precision, const ProfileOptions& options) {
-  const bool is_bf16 = compute_type(precision, device) == DType::kBf16;
-  Profile profile{device.description(), precision != "auto" ? precision : is_bf16 ? "bf16" : "fp32"};
+  Profile profile{device.description(), resolved_precision(precision, device)};
   if (options.peaks) profile.peaks = measure_peaks(device);
   return profile;
 }

@@ -79,7 +79,7 @@ void Run::settle_recipe() {
     throw InputError("several ranks cannot share standard input; give the data as a file");
   std::string& precision = recipe_.train.precision;
   device_ = options_.device.open(precision, options_.is_dry);
-  if (precision == "auto") precision = compute_type("auto", *device_) == DType::kBf16 ? "bf16" : "fp32";
+  precision = resolved_precision(precision, *device_);
 }
 
 void Run::load_data() {

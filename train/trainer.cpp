@@ -32,6 +32,11 @@ DType compute_type(const std::string& precision, const Device& device) {
   return precision == "bf16" || (precision == "auto" && device.has_fast_bf16()) ? DType::kBf16 : DType::kF32;
 }
 
+std::string resolved_precision(const std::string& precision, const Device& device) {
+  if (precision != "auto") return precision;
+  return compute_type(precision, device) == DType::kBf16 ? "bf16" : "fp32";
+}
+
 Trainer::Trainer(Device& device, const Recipe& recipe, const TextShape& text, const Corpus& corpus,
                  Ranks& ranks)
     : device_(device),

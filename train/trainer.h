@@ -10,6 +10,8 @@ namespace dlm {
 int64_t scheduled_row(const TrainConfig& config, int64_t rows, int64_t step, int64_t index);
 
 DType compute_type(const std::string& precision, const Device& device);
+// What "auto" stands for on this device. Any other precision is itself.
+std::string resolved_precision(const std::string& precision, const Device& device);
 
 struct StepResult {
   std::vector<double> terms;  // of the loss, as the model names them
