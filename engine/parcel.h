@@ -27,7 +27,6 @@ class Parcel {
   void clear();
   // Each tensor's address and shape.
   const std::vector<int64_t>& layout() const { return layout_; }
-  Device& device() const { return device_; }
 
  private:
   struct Block {
