@@ -9,7 +9,12 @@
 namespace dlm::DLM_SIMD {
 namespace {
 
-constexpr int64_t kChunkRows = round_up(1024, kPanel);
+// Each chunk of rows passes over the whole weight, so none is left short.
+int64_t chunk_rows(int64_t rows) {
+  constexpr int64_t kMost = 1344;
+  rows = std::max<int64_t>(rows, 1);
+  return round_up(ceil_div(rows, ceil_div(rows, kMost)), kPanel);
+}
 
 // ---- Forward: a token to a lane. The vocabulary falls into fixed parts, which any thread may summarise and
 // which are merged in order, so even one row keeps every thread busy.
@@ -121,7 +126,7 @@ void write_row(const HeadForward& op, int64_t n, const Summary& whole) {
 void forward(Cpu& cpu, const HeadForward& op) {
   const In &hidden = op.logits.hidden, &weight = op.logits.weight;
   if (hidden.rows == 0) return;
-  const int64_t most_rows = std::min(kChunkRows, hidden.rows),
+  const int64_t most_rows = std::min(chunk_rows(hidden.rows), hidden.rows),
                 most_parts = std::min(kChunkLogits / most_rows / kPart, ceil_div(weight.rows, kPart));
   const Tensor chunk(cpu, most_rows, most_parts * kPart + 16);  // an odd number of cache lines to a row
   // Row 0 holds what has been merged so far, and each further row one part of the chunk.
@@ -132,8 +137,8 @@ void forward(Cpu& cpu, const HeadForward& op) {
   const ThreadScratch scratch(
       cpu, [](Carver& carver) { return carver.take<Word>(kPart * round_up(kLargestLatent, kPanel)); });
 
-  for (int64_t row = 0; row < hidden.rows; row += kChunkRows) {
-    const int64_t rows = std::min(kChunkRows, hidden.rows - row);
+  for (int64_t row = 0; row < hidden.rows; row += most_rows) {
+    const int64_t rows = std::min(most_rows, hidden.rows - row);
     for (int64_t first = 0; first < weight.rows; first += most_parts * kPart) {
       const int64_t tokens = std::min(most_parts * kPart, weight.rows - first),
                     parts = ceil_div(tokens, kPart);
@@ -188,7 +193,7 @@ class LogitPanel {
 
   // Fills a tile for `tokens` tokens from `first` on, and another with the cap's slopes.
   void compute(int64_t first, int64_t tokens, float* logits, float* slopes) const {
-    const Tiles tiles(terms_.hidden.dtype);
+    const Tiles tiles(products_ ? products_.dtype : terms_.hidden.dtype);
     if (products_) {
       tiles.pack_transposed(products_.block(row, count, first, tokens), reinterpret_cast<Word*>(logits));
       const int64_t next = first + tokens;
@@ -324,8 +329,7 @@ void sum_over_rows(Cpu& cpu, const In& dh, const In& partial, const Accum& dbias
 
 void backward(Cpu& cpu, const HeadBackward& op) {
   const In &hidden = op.logits.hidden, &weight = op.logits.weight;
-  const int64_t most_rows = round_up(std::min(kChunkRows, hidden.rows), kPanel),
-                most_tokens = std::min(kChunkVocabulary, weight.rows);
+  const int64_t most_rows = chunk_rows(hidden.rows), most_tokens = std::min(kChunkVocabulary, weight.rows);
   // An odd number of cache lines to a row keeps a column from falling into one cache set.
   const Tensor dh_chunk(cpu, most_tokens, round_up(most_rows, 64) + 32, hidden.dtype),
       dhidden_sums(cpu, most_rows, hidden.cols);
@@ -333,8 +337,8 @@ void backward(Cpu& cpu, const HeadBackward& op) {
   const ThreadScratch scratch(cpu,
                               [&](Carver& carver) { return LogitPanel(op.logits, op.products, carver); });
 
-  for (int64_t row = 0; row == 0 || row < hidden.rows; row += kChunkRows) {
-    const int64_t rows = std::min(kChunkRows, hidden.rows - row);
+  for (int64_t row = 0; row == 0 || row < hidden.rows; row += most_rows) {
+    const int64_t rows = std::min(most_rows, hidden.rows - row);
     const View sums = dhidden_sums.view().row_range(0, rows);
     for (int64_t first = 0; first < weight.rows; first += kChunkVocabulary) {
       const int64_t tokens = std::min(kChunkVocabulary, weight.rows - first);

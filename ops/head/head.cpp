@@ -20,12 +20,15 @@ LogitTerms<In> views_of(const Logits& l) {
 
 bool is_absent_or_tracked(const Tensor& tensor) { return !tensor || tensor.gradient(); }
 
+// In the operands' type if the device keeps that one, or else in fp32.
 Tensor room_for_products(const Logits& logits) {
   const Tensor& hidden = logits.hidden;
   const int64_t vocabulary = logits.weight.rows(), padded = round_up(vocabulary, 8);
-  if (hidden.rows() * padded * size_of(hidden.dtype()) >= hidden.device().spare_bytes(hidden.dtype()))
-    return {};
-  return Tensor(hidden.device(), hidden.rows(), padded, hidden.dtype()).col_range(0, vocabulary);
+  for (const DType kept : {hidden.dtype(), DType::kF32}) {
+    if (hidden.rows() * padded * size_of(kept) < hidden.device().spare_bytes(kept))
+      return Tensor(hidden.device(), hidden.rows(), padded, kept).col_range(0, vocabulary);
+  }
+  return {};
 }
 
 // Of the forward pass: the logits' two products, and the estimate.
