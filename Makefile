@@ -46,7 +46,7 @@ KERNEL_FLAGS := $(if $(CXX_IS_CLANG)$(SANITIZE),,-funswitch-loops --param=max-un
 SIMD_FLAGS_portable := -DDLM_SIMD_PORTABLE
 SIMD_FLAGS_avx2 := -mavx2 -mfma
 SIMD_FLAGS_avx512 := $(SIMD_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
-SIMD_FLAGS_avx512_bf16 := $(SIMD_FLAGS_avx512) -mavx512bf16
+SIMD_FLAGS_avx512_bf16 := $(SIMD_FLAGS_avx512) -mavx512bf16 -mavx512vnni
 
 SIMD_SOURCES := $(sort $(wildcard ops/*/cpu*.cpp))
 LIBRARY_FOLDERS := engine ops data models sample eval train

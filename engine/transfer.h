@@ -20,6 +20,7 @@ void with_element_type(DType dtype, const Use& use) {
     case DType::kF32:
       return use(float{});
     case DType::kBf16:
+    case DType::kPackedBf16:
       return use(uint16_t{});
     case DType::kF64:
       return use(double{});
@@ -27,7 +28,7 @@ void with_element_type(DType dtype, const Use& use) {
       return use(int32_t{});
     case DType::kI64:
       return use(int64_t{});
-    case DType::kI8:
+    case DType::kPackedI8:
       return use(int8_t{});
   }
 }

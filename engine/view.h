@@ -11,12 +11,12 @@
 
 namespace dlm {
 
-// kF64 exists only on the reference device, which keeps every real number in it. kI8 is for
-// ops/matmul/quantised.h.
-enum class DType : uint8_t { kF32, kBf16, kF64, kI32, kI64, kI8 };
+// kF64 exists only on the reference device, which keeps every real number in it. The last two are the layouts
+// of ops/matmul/packed.h.
+enum class DType : uint8_t { kF32, kBf16, kF64, kI32, kI64, kPackedBf16, kPackedI8 };
 
 DLM_HOST_DEVICE constexpr int size_of(DType dtype) {
-  if (dtype == DType::kI8) return 1;
+  if (dtype >= DType::kPackedBf16) return dtype == DType::kPackedI8 ? 1 : 2;
   return dtype == DType::kBf16 ? 2 : dtype == DType::kF32 || dtype == DType::kI32 ? 4 : 8;
 }
 

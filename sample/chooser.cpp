@@ -85,13 +85,13 @@ void resolve_choice(SampleConfig& config, bool conditional) {
 }
 
 Scopes with_choice_scopes(Scopes scopes, const SampleConfig& resolved, bool reads_mean) {
-  scopes.push_back({{"sample.top_k", "sample.top_p"},
-                    resolved.temperature > 0 || reads_mean,
-                    "sample.temperature is 0, which takes the top token"});
-  scopes.push_back(
-      {{"sample.penalise_prompt"}, resolved.repetition_penalty != 1, "sample.repetition_penalty is 1"});
-  scopes.push_back(
-      {{"sample.length_penalty_start"}, resolved.length_penalty != 1, "sample.length_penalty is 1"});
+  scopes.insert(
+      scopes.end(),
+      {{{"sample.top_k", "sample.top_p"},
+        resolved.temperature > 0 || reads_mean,
+        "sample.temperature is 0, which takes the top token"},
+       {{"sample.penalise_prompt"}, resolved.repetition_penalty != 1, "sample.repetition_penalty is 1"},
+       {{"sample.length_penalty_start"}, resolved.length_penalty != 1, "sample.length_penalty is 1"}});
   return scopes;
 }
 

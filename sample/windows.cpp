@@ -103,11 +103,15 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
   std::vector<int32_t> latent_of(sites.size(), -1);
   std::iota(latent_of.end() - std::ssize(noisy), latent_of.end(), 0);
   const RowIndex priors = predictions > 0 ? RowIndex(inputs, latent_of, false) : RowIndex();
-  const Chooser chooser(setup_, calls_, sites, noisy.empty() ? 0 : width_);
+  // Their prior is zero too, so unless an estimate is wanted the head needs no table.
+  const bool feeds_back = model_.config().self_conditioning > 0,
+             reads_table = !noisy.empty() && (!are_blank || feeds_back || host_table_.empty());
+  const Chooser chooser(setup_, calls_, sites, reads_table ? width_ : 0);
   calls_.run(batch, [&] {
     if (are_blank) latents.known_soft_input = take_rows(blank_input_, blanks);
     auto [hidden, logits] =
         model_.denoise(batch, latents, table_, {.cache = &cache_, .modulations = &modulations_}, 1);
+    if (!reads_table) logits.query = logits.table = {};
     if (predictions > 0) {
       logits.hidden = hidden;
       if (logits.query) logits.query = take_rows(logits.query, priors);
@@ -123,12 +127,12 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
     Window& window = windows_[draft.slot];
     draft.guesses.clear();
     for (Latent& latent : window.latents) {
-      const float* estimate = &chosen.estimates[n * width_];
+      const float* estimate = reads_table ? &chosen.estimates[n * width_] : nullptr;
       if (has_started(draft, sites[n].position)) {
         update(latent, draft.number, sites[n].position,
                host_table_.empty() ? estimate : &host_table_[int64_t{chosen.tokens[n]} * width_]);
       }
-      if (model_.config().self_conditioning > 0) latent.estimate.assign(estimate, estimate + width_);
+      if (feeds_back) latent.estimate.assign(estimate, estimate + width_);
       const float time = std::max(0.f, 1 - static_cast<float>(latent.age) / setup_.config.updates);
       draft.guesses.push_back({chosen.tokens[n], time, chosen.confidences[n]});
       ++n;

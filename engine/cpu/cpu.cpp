@@ -26,7 +26,8 @@ std::vector<Level> known_levels() {
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return {{"cpu:avx512_bf16", avx512 && __builtin_cpu_supports("avx512bf16")},
+  return {{"cpu:avx512_bf16",
+           avx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni")},
           {"cpu:avx512", avx512},
           {"cpu:avx2", avx2},
           {"cpu:portable", true}};

@@ -22,7 +22,7 @@ class Cpu : public HostDevice {
   Cpu(const char* kernels, const DeviceOptions& options);
   std::string description() const override;
   bool has_fast_bf16() const override;
-  // Nothing is kept in bf16, whose rounding would make a result depend on whether there was room.
+  // Only fp32 is kept, since rounding to bf16 would make a result depend on whether there was room.
   int64_t spare_bytes(DType kept) const override { return kept == DType::kF32 ? int64_t{256} << 20 : 0; }
   int threads() const { return team_.size(); }  // it may change after any parallel loop
   int most_threads() const { return team_.most(); }

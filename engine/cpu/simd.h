@@ -222,19 +222,22 @@ DLM_INLINE void interleave(Vector (&vectors)[kCount]) {
   }
 }
 
-template <int kDistance, class Vector, int... kLane>
-DLM_INLINE auto sum_by_halves(Vector x, std::integer_sequence<int, kLane...> all) {
+template <int kDistance, class Combine, int... kLane>
+DLM_INLINE float by_halves(Floats x, const Combine& combine, std::integer_sequence<int, kLane...> all) {
   if constexpr (kDistance == 0) {
     return x[0];
   } else {
-    return sum_by_halves<kDistance / 2>(x + __builtin_shufflevector(x, x, (kLane ^ kDistance)...), all);
+    return by_halves<kDistance / 2>(combine(x, __builtin_shufflevector(x, x, (kLane ^ kDistance)...)),
+                                    combine, all);
   }
 }
 DLM_INLINE float sum(Floats x) {
-  return sum_by_halves<kLanes / 2>(x, std::make_integer_sequence<int, kLanes>());
+  return by_halves<kLanes / 2>(
+      x, [](Floats a, Floats b) { return a + b; }, std::make_integer_sequence<int, kLanes>());
 }
-DLM_INLINE int32_t sum(Ints x) {
-  return sum_by_halves<kLanes / 2>(x, std::make_integer_sequence<int, kLanes>());
+DLM_INLINE float max(Floats x) {
+  return by_halves<kLanes / 2>(
+      x, [](Floats a, Floats b) { return max(a, b); }, std::make_integer_sequence<int, kLanes>());
 }
 
 DLM_INLINE Floats first_lanes(Floats x, int count) {

@@ -117,35 +117,43 @@ struct Softmax {
     return transposed(tiles.panel(buffers.scores, keys, buffers.spare));
   }
 
-  // A lone query would leave most lanes idle, so here a key takes a lane.
+  // A lone query would leave most lanes idle, so here a key takes a lane. The rows of q are its heads.
   Left weigh_lone(const Tiles& tiles, const ForwardBuffers& buffers, const View& q, const View& k,
                   float scale, std::span<Prefetch> ahead) {
-    float* scores = buffers.scores;
+    const View weights{buffers.scores, q.rows, k.rows, kKeyTile};
     tiles.pack_transposed(k, buffers.spare);
-    tiles.multiply(tiles.left(q, buffers.queries), buffers.spare, 1, k.rows, k.cols, scores, 0, false, ahead);
-    Floats tops = splat(largest[0]);
-    for_lanes(k.rows, [&](int64_t j, int count) {
-      const Floats score = lane_numbers() < count ? scale * load(scores + j) : splat(-INFINITY);
-      store(scores + j, score);
-      tops = max(tops, score);
-    });
-    float top = largest[0];
-    for (int lane = 0; lane < kLanes; ++lane) top = std::max(top, tops[lane]);
-    for (int64_t j = 0; j < k.rows; j += kLanes) store(scores + j, exp(load(scores + j) - top));
-    shrink[0] = exp(splat(largest[0] - top))[0];
-    total[0] = std::accumulate(scores, scores + k.rows, shrink[0] * total[0]);
-    largest[0] = top;
-    return tiles.left({scores, 1, k.rows, k.rows}, buffers.spare);
+    tiles.multiply(tiles.left(q, buffers.queries), buffers.spare, q.rows, k.rows, k.cols, buffers.scores,
+                   kKeyTile, false, ahead);
+    for (int64_t i = 0; i < q.rows; ++i) {
+      float* scores = weights.row<float>(i);
+      Floats tops = splat(largest[i]);
+      for_lanes(k.rows, [&](int64_t j, int count) {
+        const Floats score = lane_numbers() < count ? scale * load(scores + j) : splat(-INFINITY);
+        store(scores + j, score);
+        tops = max(tops, score);
+      });
+      const float top = max(tops);
+      for (int64_t j = 0; j < k.rows; j += kLanes) store(scores + j, exp(load(scores + j) - top));
+      shrink[i] = exp(splat(largest[i] - top))[0];
+      total[i] = std::accumulate(scores, scores + k.rows, shrink[i] * total[i]);
+      largest[i] = top;
+    }
+    return tiles.left(weights, buffers.spare);
   }
 };
 
+// A lone query may bring several `heads`, from `head` on, that share their keys.
 void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, const Sequence& sequence,
-                  const QueryTile& tile, int64_t head) {
+                  const QueryTile& tile, int64_t head, int64_t heads) {
   const Tiles tiles(op.q.dtype);
   const int64_t d = op.head_size, width = round_up(d, kPanel),
                 key_column = head / (op.q.cols / op.k.cols) * d;
   const float scale = 1 / std::sqrt(static_cast<float>(d));
-  const View q = op.q.block(tile.row, tile.count, head * d, d);
+  const auto mine = [&](const View& view, int64_t cols) {
+    const View rows = view.block(tile.row, tile.count, head * cols, cols);
+    return tile.is_lone() ? View{rows.data, heads, cols, cols, rows.dtype} : rows;
+  };
+  const View q = mine(op.q, d);
   if (!tile.is_lone()) tiles.pack_transposed(q, buffers.queries);
   // A sequence's only tile is the first to read its keys, so it fetches the next head's meanwhile.
   const bool fetches = sequence.queries == tile.count && key_column + d < op.k.cols;
@@ -167,20 +175,18 @@ void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, con
     const View k = part(op.k, key_column);
     const Left weights = tile.is_lone() ? softmax.weigh_lone(tiles, buffers, q, k, scale, ahead)
                                         : softmax.weigh(tiles, buffers, tile, k, first, scale, ahead);
-    for (int32_t i = 0; started && i < tile.count; ++i) {
+    for (int32_t i = 0; started && i < q.rows; ++i) {
       for (float* sums = buffers.sums + i * width; sums < buffers.sums + i * width + d; sums += kLanes)
         store(sums, softmax.shrink[i] * load(sums));
     }
     tiles.pack(part(op.v, key_column), buffers.values);
-    tiles.multiply(weights, buffers.values, tile.count, d, keys, buffers.sums, width, started, ahead);
+    tiles.multiply(weights, buffers.values, q.rows, d, keys, buffers.sums, width, started, ahead);
     started = true;
   });
 
-  store_sums(op.y.block(tile.row, tile.count, head * d, d), buffers.sums, width,
-             [&](int64_t i) { return 1 / softmax.total[i]; });
-  for (int v = 0; v < tile.vectors; ++v)
-    add_lanes(softmax.largest + v * kLanes, log(load(softmax.total + v * kLanes)));
-  for (int32_t i = 0; i < tile.count; ++i) op.log_sum.row<float>(tile.row + i)[head] = softmax.largest[i];
+  store_sums(mine(op.y, d), buffers.sums, width, [&](int64_t i) { return 1 / softmax.total[i]; });
+  for (int64_t i = 0; i < q.rows; i += kLanes) add_lanes(softmax.largest + i, log(load(softmax.total + i)));
+  for (int64_t i = 0; i < q.rows; ++i) *mine(op.log_sum, 1).row<float>(i) = softmax.largest[i];
 }
 
 // A task is one query tile, for a few heads: its mask is worked out once for all of them.
@@ -193,14 +199,19 @@ void forward(Cpu& cpu, const AttentionForward& op) {
                           carver.take<float>(kPanel * width)};
   });
   const int64_t query_tiles = ceil_div(op.mask.most_queries, kPanel), sequences = op.mask.sequences.rows;
-  const int64_t splits = op.mask.most_keys > 4 * kKeyTile || sequences < cpu.threads() ? heads : 1;
+  // Heads that share their keys go together, if that leaves work for every thread.
+  const int64_t sharing = op.q.cols / op.k.cols,
+                group = sharing <= kPanel && sequences * heads / sharing >= cpu.threads() ? sharing : 1,
+                splits =
+                    op.mask.most_keys > 4 * kKeyTile || sequences < 4 * cpu.threads() ? heads / group : 1;
   cpu.parallel_for(sequences * splits * query_tiles, [&](int64_t task) {
     const Sequence& sequence = op.mask.sequence(task / query_tiles / splits);
     const auto first = static_cast<int32_t>(task % query_tiles * kPanel);
     if (first >= sequence.queries) return;
     const QueryTile tile(op.mask.rule, sequence, first);
-    for (int64_t head = task / query_tiles % splits; head < heads; head += splits)
-      forward_tile(op, scratch.mine(), sequence, tile, head);
+    const int64_t split = task / query_tiles % splits, together = tile.is_lone() ? group : 1;
+    for (int64_t head = heads * split / splits; head < heads * (split + 1) / splits; head += together)
+      forward_tile(op, scratch.mine(), sequence, tile, head, together);
   });
 }
 

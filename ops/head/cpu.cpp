@@ -69,7 +69,7 @@ struct Summary {
   void weigh(float* logits, int64_t tokens) {
     Floats top = splat(largest), total{};
     for (int64_t c = 0; c < tokens; c += kLanes) top = max(load(logits + c), top);
-    for (int lane = 0; lane < kLanes; ++lane) largest = std::max(largest, top[lane]);
+    largest = std::max(largest, max(top));
     top = splat(largest);
     for (int64_t c = 0; c < tokens; c += kLanes) {
       const Floats weight = exp(load(logits + c) - top);

@@ -69,7 +69,8 @@ struct HeadForward {
   Out softmax;
   DrawRule<In> draw;
   Out token;     // optional
-  Out products;  // optional [N, V], with rows padded to a multiple of 8: hidden·weightᵀ, in their type
+  Out products;  // optional [N, V], with rows padded to a multiple of 8: hidden·weightᵀ, in their type or
+                 // fp32
 };
 
 // The gradient of each term that is present is present too.

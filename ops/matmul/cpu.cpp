@@ -1,6 +1,6 @@
 #include "engine/cpu/simd_math.h"
 #include "engine/cpu/thread_scratch.h"
-#include "ops/matmul/cpu_quantised.h"
+#include "ops/matmul/cpu_packed.h"
 #include "ops/matmul/cpu_tile.h"
 #include "ops/matmul/matmul.h"
 
@@ -12,8 +12,8 @@ namespace {
 
 // The largest block of B, in words.
 constexpr int64_t kBlockDepth = kLanes == 16 ? 384 : 256, kBlockCols = kLanes == 16 ? 384 : 288;
-constexpr int64_t kBlockRows = 768;          // rows whose partial sums wait for the next depth
-constexpr int64_t kPackedRows = 2 * kPanel;  // of a transposed A at a time: whole cache lines
+constexpr int64_t kBlockRows = 768;              // rows whose partial sums wait for the next depth
+constexpr int64_t kTransposedRows = 2 * kPanel;  // of a transposed A at a time: whole cache lines
 constexpr int64_t kFewRows = 64;
 constexpr int64_t kStreamDepth = 128;  // of one panel at a time, which stays in L1
 constexpr int64_t kCachedElements = 1 << 21;
@@ -97,7 +97,7 @@ void multiply_block(const Matmul& op, const Tiles& tiles, const Buffers& buffers
     tiles.pack(op.b.block(depth.first, depth.count, cols.first, cols.count), buffers.b);
   }
   const int64_t panels = ceil_div(cols.count, kPanel), stride = panels * kPanel,
-                taken = op.a_transposed ? kPackedRows : kPanel, steps = kPanel / kTileRows * panels;
+                taken = op.a_transposed ? kTransposedRows : kPanel, steps = kPanel / kTileRows * panels;
   const auto part_of_a = [&](int64_t r) {
     const int64_t count = std::min(taken, rows.count - r);
     if (count <= 0) return View{};
@@ -168,7 +168,7 @@ void stream_columns(const Matmul& op, const Buffers& buffers, Span cols) {
   const Left a = tiles.left(op.a, buffers.a);
   for (int64_t first = cols.first, end = cols.first + cols.count; first < end; first += kBlockCols) {
     const int64_t count = std::min(kBlockCols, end - first);
-    int64_t c = tiles.multiply_unpacked(a, op.y.rows, op.b.row_range(first, count), buffers.sums, kBlockCols);
+    int64_t c = multiply_unpacked(a, op.y.rows, op.b.row_range(first, count), buffers.sums, kBlockCols);
     for (; c < count; c += kPanel)
       stream_panel(op, tiles, a, {first + c, std::min<int64_t>(kPanel, count - c)}, buffers.b,
                    buffers.sums + c);
@@ -197,26 +197,32 @@ int64_t best_row_parts(const Matmul& op, int64_t parts) {
   return best;
 }
 
-// A task takes some columns of a few rows.
-void multiply_quantised(Cpu& cpu, const Matmul& op) {
-  constexpr int64_t kRows = 20;
-  const QuantisedRows a(cpu, op.a);
+// A task takes some panels of the weight, and as many rows as stay in the L2 cache beside one.
+void multiply_packed(Cpu& cpu, const Matmul& op) {
+  constexpr int64_t kRows = 48;
+  const LeftWords a(cpu, op.a, op.b.dtype);
   const int64_t down = ceil_div(op.y.rows, kRows),
                 across = round_up(ceil_div(op.y.cols, kBlockCols),
                                   op.b.size() > kProductsPerThread / 2 ? cpu.threads() : 1);
+  const ThreadScratch last_panel(
+      cpu, [&](Carver& carver) { return carver.take<char>(kPackedRows * op.b.cols * size_of(op.b.dtype)); });
   cpu.parallel_for(across * down, [&](int64_t task) {
     const Span rows = share(op.y.rows, 1, task % down, down),
-               cols = share(op.y.cols, kLanes, task / down, across);
+               cols = share(op.y.cols, kPackedRows, task / down, across);
     alignas(64) float sums[kRows * kBlockCols];
-    if (cols.count <= 0) return;
-    a.multiply(rows.first, rows.count, op.b.row_range(cols.first, cols.count), sums, kBlockCols);
-    finish(op, sums, kBlockCols, rows, cols);
+    for (int64_t c = 0; c < cols.count; c += kPackedRows) {
+      const View panel = op.b.row_range(cols.first + c, std::min(kPackedRows, cols.count - c));
+      const bool is_whole = panel.rows == kPackedRows;
+      if (!is_whole) pack_panel(panel, last_panel.mine());
+      a.multiply(rows.first, rows.count, is_whole ? panel.data : last_panel.mine(), sums + c, kBlockCols);
+    }
+    if (cols.count > 0) finish(op, sums, kBlockCols, rows, cols);
   });
 }
 
 void matmul(Cpu& cpu, const Matmul& op) {
   if (op.y.size() == 0) return;
-  if (op.b.dtype == DType::kI8) return multiply_quantised(cpu, op);
+  if (op.b.dtype == DType::kPackedBf16 || op.b.dtype == DType::kPackedI8) return multiply_packed(cpu, op);
   const int64_t products = round_up(op.y.rows, kPanel) * op.y.cols * op.depth();
   const int64_t threads = std::clamp<int64_t>(products / kProductsPerThread, 1, cpu.threads());
   // A large product is cut finer, so that a thread on a busy core does not hold up the others.
@@ -229,7 +235,8 @@ void matmul(Cpu& cpu, const Matmul& op) {
       return Buffers{carver.take<Word>(kStreamDepth * kPanel), carver.take<Word>(op.a.size()),
                      carver.take<float>(op.y.rows * kBlockCols)};
     }
-    return Buffers{carver.take<Word>(kBlockDepth * kBlockCols), carver.take<Word>(kBlockDepth * kPackedRows),
+    return Buffers{carver.take<Word>(kBlockDepth * kBlockCols),
+                   carver.take<Word>(kBlockDepth * kTransposedRows),
                    carver.take<float>(kBlockRows * kBlockCols)};
   });
   cpu.parallel_for(

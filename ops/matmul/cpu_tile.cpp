@@ -6,12 +6,6 @@ namespace dlm::DLM_SIMD {
 namespace {
 
 #ifdef DLM_SIMD_BF16
-constexpr bool kHasPairs = true;
-
-DLM_INLINE Floats dot_pairs(Words a, Words b, Floats sums) {
-  return _mm512_dpbf16_ps(sums, bits_as<__m512bh>(a), bits_as<__m512bh>(b));
-}
-
 DLM_INLINE Words narrow_both(Floats first, Floats second) {
   return bits_as<Words>(_mm512_cvtne2ps_pbh(second, first));
 }
@@ -34,8 +28,6 @@ DLM_INLINE Words load_pairs(const View& view, int64_t r, int64_t c) {
                      count > kLanes ? load(values + kLanes, count - kLanes) : Floats{});
 }
 #else
-constexpr bool kHasPairs = false;
-[[maybe_unused]] Floats dot_pairs(Words, Words, Floats) { __builtin_unreachable(); }
 Words pair_up(Floats, Floats, bool) { __builtin_unreachable(); }
 Words load_pairs(const View&, int64_t, int64_t) { __builtin_unreachable(); }
 #endif
@@ -44,18 +36,6 @@ Words load_pairs(const View&, int64_t, int64_t) { __builtin_unreachable(); }
 DLM_INLINE Words load_words(const View& view, int64_t r, int64_t k, bool pairs) {
   if (kHasPairs && pairs) return load_pairs(view, r, 2 * k);
   return bits_as<Words>(Row(view, r).load(k, static_cast<int>(std::min<int64_t>(view.cols - k, kLanes))));
-}
-
-// sums + a·b, for one word of A.
-template <bool kPairs>
-DLM_INLINE Floats add_product(const Word* a, Words b, Floats sums) {
-  std::conditional_t<kPairs, Word, float> value;
-  std::memcpy(&value, a, sizeof value);
-  if constexpr (kPairs) {
-    return dot_pairs(Words{} + value, b, sums);
-  } else {
-    return fma(splat(value), bits_as<Floats>(b), sums);
-  }
 }
 
 template <bool kPairs, int kRows, int kVectors>
@@ -169,9 +149,8 @@ DLM_INLINE int64_t pack_quads(const View& b, Word* target) {
 // of four rows, which draw more bandwidth than one. Each vector takes a run of words at a time, because long
 // rows all fall into the same few sets of the cache.
 constexpr int kRunWords = 16;
-template <bool kPairs, bool kWiden>
 [[gnu::flatten]] void multiply_quads(const Word* a, const View& b, float* c) {
-  constexpr int kWords = kWiden ? 8 : 4, kQuads = kRunWords / kWords;
+  constexpr int kQuads = kRunWords / 4;
   const int64_t row_bytes = b.stride * size_of(b.dtype);
   const char *run = static_cast<const char*>(b.data), *ahead = run + kPanel * row_bytes;
   Floats sums[kTileVectors] = {};
@@ -183,9 +162,9 @@ template <bool kPairs, bool kWiden>
 #pragma GCC unroll 4
       for (int row = v * kLanes; row < (v + 1) * kLanes; row += 4)
         __builtin_prefetch(ahead + row * row_bytes + 4 * kQuad * quad, 0, 2);
-      for_quad_columns<kWiden>(
+      for_quad_columns<false>(
           run + row_bytes * v * kLanes + quad * kQuad, row_bytes,
-          [&](int k, Words words) { sums[v] = add_product<kPairs>(a + quad * kWords + k, words, sums[v]); });
+          [&](int k, Words words) { sums[v] = add_product<false>(a + 4 * quad + k, words, sums[v]); });
     }
   }
 #pragma GCC unroll 4
@@ -195,15 +174,14 @@ template <bool kPairs, bool kWiden>
 // The same for a few rows, which share each transposed quad. The misses are spread evenly over the
 // arithmetic.
 constexpr int kFewVectors = 2, kFewColumns = kFewVectors * kLanes, kMostFewRows = 6;
-template <bool kPairs, bool kWiden, int kRows>
+template <int kRows>
 [[gnu::flatten]] void multiply_few(const Left& left, const View& b, float* c, int64_t c_stride) {
-  constexpr int kWords = kWiden ? 8 : 4;
   const int64_t row_bytes = b.stride * size_of(b.dtype), row_step = left.row_step;
   const char *quad = static_cast<const char*>(b.data), *ahead = quad + kFewColumns * row_bytes;
   const Word* a = left.words;
   Floats sums[kRows][kFewVectors] = {};
   for (const char* end = quad + b.cols * size_of(b.dtype); quad != end;
-       quad += kQuad, ahead += 4 * kQuad, a += kWords) {
+       quad += kQuad, ahead += 4 * kQuad, a += 4) {
     Words columns[4][kFewVectors];
 #pragma GCC unroll 2
     for (int v = 0; v < kFewVectors; ++v) {
@@ -211,18 +189,16 @@ template <bool kPairs, bool kWiden, int kRows>
                               [&](int k, Words words) { columns[k][v] = words; });
     }
     asm volatile("" : "+m"(columns));  // on the stack, so that the sums keep their registers
-#pragma GCC unroll 8
-    for (int k = 0; k < kWords; ++k) {
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
 #pragma GCC unroll 8
       for (int row = 0; row < kFewColumns; row += 4) {
-        if (row * kWords / kFewColumns == k) __builtin_prefetch(ahead + row * row_bytes, 0, 2);
+        if (4 * row / kFewColumns == k) __builtin_prefetch(ahead + row * row_bytes, 0, 2);
       }
 #pragma GCC unroll 12
       for (int i = 0; i < kRows * kFewVectors; ++i) {
-        const Words both = columns[kWiden ? k / 2 : k][i % kFewVectors];
-        const Words words = !kWiden ? both : k % 2 == 0 ? both << 16 : both & 0xffff0000;
         Floats& sum = sums[i / kFewVectors][i % kFewVectors];
-        sum = add_product<kPairs>(a + i / kFewVectors * row_step + k, words, sum);
+        sum = add_product<false>(a + i / kFewVectors * row_step + k, columns[k][i % kFewVectors], sum);
       }
     }
   }
@@ -232,10 +208,8 @@ template <bool kPairs, bool kWiden, int kRows>
 }
 
 // For 2 rows, and up.
-template <bool kPairs, bool kWiden>
-constexpr std::array kFewKernels{multiply_few<kPairs, kWiden, 2>, multiply_few<kPairs, kWiden, 3>,
-                                 multiply_few<kPairs, kWiden, 4>, multiply_few<kPairs, kWiden, 5>,
-                                 multiply_few<kPairs, kWiden, kMostFewRows>};
+constexpr std::array kFewKernels{multiply_few<2>, multiply_few<3>, multiply_few<4>, multiply_few<5>,
+                                 multiply_few<kMostFewRows>};
 
 }  // namespace
 
@@ -335,26 +309,20 @@ const Word* Tiles::panel(float* tile, int64_t depth, Word* spare) const {
   if (whole < padded) run_panels(whole, padded, static_cast<int>((padded - whole) / kLanes));
 }
 
-int64_t Tiles::multiply_unpacked(Left a, int64_t rows, const View& b, float* c, int64_t c_stride) const {
-  const bool half = b.dtype == DType::kBf16;
+int64_t multiply_unpacked(Left a, int64_t rows, const View& b, float* c, int64_t c_stride) {
   const int64_t strips = ceil_div(rows, kMostFewRows);
-  if (b.cols % (pairs_ ? 2 * kRunWords : kRunWords) != 0 || (pairs_ && !half) || strips > 3) return 0;
+  if (b.dtype != DType::kF32 || b.cols % kRunWords != 0 || strips > 3) return 0;
   int64_t done = 0;
   if (rows == 1) {
-    const auto kernel = pairs_ ? multiply_quads<kHasPairs, false>
-                        : half ? multiply_quads<false, true>
-                               : multiply_quads<false, false>;
-    for (; done + kPanel <= b.rows; done += kPanel) kernel(a.words, b.row_range(done, kPanel), c + done);
+    for (; done + kPanel <= b.rows; done += kPanel)
+      multiply_quads(a.words, b.row_range(done, kPanel), c + done);
     return done;
   }
-  const auto& kernels = pairs_ ? kFewKernels<kHasPairs, false>
-                        : half ? kFewKernels<false, true>
-                               : kFewKernels<false, false>;
   for (; done + kFewColumns <= b.rows; done += kFewColumns) {
     for (int64_t strip = 0; strip < strips; ++strip) {
       const int64_t first = rows * strip / strips, height = rows * (strip + 1) / strips - first;
-      kernels[height - 2]({a.words + first * a.row_step, a.row_step, 1}, b.row_range(done, kFewColumns),
-                          c + first * c_stride + done, c_stride);
+      kFewKernels[height - 2]({a.words + first * a.row_step, a.row_step, 1}, b.row_range(done, kFewColumns),
+                              c + first * c_stride + done, c_stride);
     }
   }
   return done;

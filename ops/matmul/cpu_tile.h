@@ -23,6 +23,24 @@ constexpr int kTileVectors = kLanes == 8 ? 3 : 2;
 #endif
 constexpr int kPanel = kTileVectors * kLanes;
 
+#ifdef DLM_SIMD_BF16
+constexpr bool kHasPairs = true;
+#else
+constexpr bool kHasPairs = false;
+#endif
+
+// sums + a·b, for one word of A.
+template <bool kPairs>
+DLM_INLINE Floats add_product(const Word* a, Words b, Floats sums) {
+  std::conditional_t<kPairs, Word, float> value;
+  std::memcpy(&value, a, sizeof value);
+  if constexpr (!kPairs) return fma(splat(value), bits_as<Floats>(b), sums);
+#ifdef DLM_SIMD_BF16
+  if constexpr (kPairs)
+    return _mm512_dpbf16_ps(sums, bits_as<__m512bh>(Words{} + value), bits_as<__m512bh>(b));
+#endif
+}
+
 // A's word (row, k) is words[row·row_step + k·depth_step].
 struct Left {
   const Word* words;
@@ -71,11 +89,7 @@ class Prefetch {
 // Products in one precision. Its packing reads fp32 or bf16, and pads with zeros.
 class Tiles {
  public:
-  explicit Tiles([[maybe_unused]] DType precision) {
-#ifdef DLM_SIMD_BF16
-    pairs_ = precision == DType::kBf16;
-#endif
-  }
+  explicit Tiles(DType precision) : pairs_(kHasPairs && precision == DType::kBf16) {}
 
   int64_t words(int64_t depth) const { return pairs_ ? ceil_div(depth, 2) : depth; }
   int64_t packed_words(int64_t depth, int64_t cols) const { return words(depth) * round_up(cols, kPanel); }
@@ -93,12 +107,13 @@ class Tiles {
   void multiply(Left a, const Word* panels, int64_t rows, int64_t cols, int64_t depth, float* c,
                 int64_t c_stride, bool add, std::span<Prefetch> ahead = {}) const;
 
-  // The same bits for a few rows of A and a transposed B [cols, depth], which is read once and never packed.
-  // Returns how many columns it did: it stops before a ragged edge, and does none where packing is faster.
-  int64_t multiply_unpacked(Left a, int64_t rows, const View& b, float* c, int64_t c_stride) const;
-
  private:
-  bool pairs_ = false;
+  bool pairs_;
 };
+
+// The bits of `Tiles::multiply`, for a few rows of A and a transposed fp32 B [cols, depth], which is read
+// once and never packed. Returns how many columns it did: it stops before a ragged edge, and does none of
+// another type or where packing is faster.
+int64_t multiply_unpacked(Left a, int64_t rows, const View& b, float* c, int64_t c_stride);
 
 }  // namespace dlm::DLM_SIMD

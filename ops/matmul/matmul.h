@@ -23,7 +23,7 @@ Tensor linear(const Tensor& x, const Tensor& w, const Epilogue& epilogue = {});
 
 // y = activation(A·B + bias) + addend, where A is `a` or its transpose, and B likewise. At least one of the
 // two is not transposed. `a` and `b` have one type; the other operands may be fp32 or bf16. On the CPU
-// a transposed `b` may also come from quantised.h.
+// a transposed `b` may also come from packed.h.
 struct Matmul {
   static constexpr const char* kName = "matmul";
   In a;

@@ -1,8 +1,9 @@
-#include "ops/matmul/quantised.h"
+#include "ops/matmul/packed.h"
 
 #include <cmath>
 
 #include "ops/check/check.h"
+#include "ops/copy/copy.h"
 #include "ops/matmul/matmul.h"
 #include "tests/catch.h"
 
@@ -23,6 +24,23 @@ std::vector<float> product(Device& device, const std::vector<float>& x, const st
   Tensor weight = upload(device, w, depth);
   weight.set_for_products(quantised(weight));
   return read<float>(linear(upload(device, x, depth), weight));
+}
+
+TEST_CASE("a packed bf16 weight gives the bits of the weight itself, for any number of rows on every level") {
+  const auto [depth, cols] = GENERATE(std::pair(32, 1), std::pair(96, 64), std::pair(800, 437));
+  const std::vector<float> w = uneven_rows(cols, depth, 1);
+  for (const DeviceListing& listed : list_devices()) {
+    if (!listed.usable || !listed.name.starts_with("cpu:")) continue;
+    const std::unique_ptr<Device> cpu = open_device(listed.name, {.threads = 3});
+    const Tensor plain = cast(upload(*cpu, w, depth), DType::kBf16);
+    Tensor weight = plain;
+    weight.set_for_products(packed(plain));
+    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 100}) {
+      CAPTURE(listed.name, rows, depth, cols);
+      const Tensor x = cast(upload(*cpu, uneven_rows(rows, depth, 0), depth), DType::kBf16);
+      CHECK(read<float>(linear(x, weight, {.fp32 = true})) == read<float>(linear(x, plain, {.fp32 = true})));
+    }
+  }
 }
 
 TEST_CASE(
