@@ -155,6 +155,7 @@ class TwinTrainer:
 def compare(workload: Workload, options: Options, is_full_size: bool) -> Iterator[Line]:
     steps = options.steps or (1 if is_full_size else 12)
     workload = workload.changed(f"train.batch={options.batch}" if options.batch else "")
+    workload = workload.changed(f"train.precision={options.precision}")
     peer = TwinTrainer(twin_of(workload, options), workload, steps)
     peer_bytes = peer.first_step_bytes()
     peers = {
@@ -172,7 +173,7 @@ def compare(workload: Workload, options: Options, is_full_size: bool) -> Iterato
 
     ours, what = results.pop("dlm"), f"training step, {workload.name}, {peer.precision}"
     speeds = [result.tokens_per_second() for result in ours]
-    yield Line(what, "tokens/s", speeds, *fastest(results), at_least=1.7 if is_full_size else 2.5)
+    yield Line(what, "tokens/s", speeds, *fastest(results), at_least=1.75 if is_full_size else 2.5)
     if is_full_size:
         rates = [1e-9 * result.total("flops") / result["seconds"] for result in ours]
         yield Line(
@@ -181,7 +182,7 @@ def compare(workload: Workload, options: Options, is_full_size: bool) -> Iterato
             rates,
             "peak",
             [result[f"{peer.precision}_gflops"] for result in ours],
-            at_least=0.65,
+            at_least=0.8,
         )
         sizes = [ours[0]["peak_bytes"] / 2**20], "PyTorch, fused attention", [peer_bytes / 2**20]
         yield Line(f"peak training memory, {workload.name}", "MiB", *sizes)

@@ -1,4 +1,5 @@
-// What the Makefile precompiles. A source file still includes all that it needs.
+// What the Makefile precompiles. A source file still includes all that it needs. The JSON library is left
+// out: few files use it, and all the others would instantiate its templates.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -18,9 +19,7 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
-#elif __has_include(<nlohmann/json.hpp>)  // the engine and the ops can be built without these
+#elif __has_include(<fmt/format.h>)  // the engine and the ops can be built without these
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-
-#include <nlohmann/json.hpp>
 #endif
