@@ -271,8 +271,7 @@ class ProfileCommand : public Command {
   Workload chosen_workload() const {
     if (!pass_.empty() || cold_) throw InputError(concat("--pass and --cold are for one op: ", op_names()));
     if (batch_ && !sample_) throw InputError("--batch goes with --sample; for training, --set train.batch=N");
-    std::error_code unreadable;
-    const bool is_run = std::filesystem::is_directory(what_, unreadable);
+    const bool is_run = is_folder(what_);
     const RunFolder run(what_);
     Recipe recipe = is_run ? run.recipe() : load_recipe();
     for (const std::string& assignment : assignments_) recipe.set(assignment);
@@ -293,8 +292,7 @@ class ProfileCommand : public Command {
     try {
       return Recipe::load(what_);
     } catch (const InputError& error) {
-      std::error_code unreadable;
-      if (std::filesystem::exists(what_, unreadable)) throw;
+      if (is_present(what_)) throw;
       throw InputError(concat(error.what(), "; nor is it one of the ops ", op_names()));
     }
   }

@@ -5,6 +5,7 @@
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "data/data_files.h"
+#include "data/files.h"
 #include "data/word_problems.h"
 #include "sample/prompt.h"
 #include "train/checkpoint.h"
@@ -14,11 +15,7 @@ namespace dlm {
 namespace {
 
 // A file or a folder, and not a pipe that a run once read from.
-bool is_stored(const std::string& path) {
-  std::error_code unreadable;
-  return std::filesystem::is_regular_file(path, unreadable) ||
-         std::filesystem::is_directory(path, unreadable);
-}
+bool is_stored(const std::string& path) { return is_file(path) || is_folder(path); }
 
 Json mask_of(const Figures::Attention& mask) {
   Json visible;

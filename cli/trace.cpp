@@ -9,6 +9,7 @@
 #include "cli/data_flags.h"
 #include "cli/device_flags.h"
 #include "cli/terminal.h"
+#include "data/files.h"
 #include "ops/check/equations.h"
 #include "train/key_scopes.h"
 #include "train/run.h"
@@ -101,9 +102,7 @@ class TraceCommand : public Command {
       std::optional<OutputFile> file;
       if (save_) file.emplace("--save", *save_, kTraceFile);
       const DeviceChoice device = device_flags_.choice();
-      std::error_code unreadable;
-      const Workload workload =
-          std::filesystem::is_directory(what_, unreadable) ? of_run() : of_recipe(device);
+      const Workload workload = is_folder(what_) ? of_run() : of_recipe(device);
       const Trace trace = trace_step(workload, device, file.has_value());
       if (file) file->write(trace.safetensors);
       json_ ? print_json(trace) : print_text(trace, workload);
@@ -134,7 +133,7 @@ class TraceCommand : public Command {
     expect_effect(recipe, {.trains = true, .reads_data = true});
     expect_step_within_limits(recipe.train);
     Workload workload = run_workload(folder, print_notice, recipe);
-    if (std::filesystem::exists(folder.checkpoint())) workload.weights = folder.weights("raw");
+    if (is_present(folder.checkpoint())) workload.weights = folder.weights("raw");
     return workload;
   }
 

@@ -61,8 +61,7 @@ bool is_metadata(const fs::path& path) {
 
 // A run, even one that was killed as it began; a table; or shards.
 bool was_written_by_dlm(const fs::path& folder) {
-  std::error_code error;
-  const auto holds = [&](const char* name) { return fs::exists(folder / name, error); };
+  const auto holds = [&](const char* name) { return is_present(folder / name); };
   return (holds("tokenizer.json") && (holds("recipe.toml") || holds(".lock") || holds(kTableFile))) ||
          is_shard_folder(folder);
 }
@@ -71,8 +70,7 @@ bool was_written_by_dlm(const fs::path& folder) {
 // data.
 bool check_card(const fs::path& folder) {
   constexpr std::string_view kKey = "config_name: ";
-  std::error_code error;
-  if (!fs::is_regular_file(folder / "README.md", error)) return false;
+  if (!is_file(folder / "README.md")) return false;
   std::ifstream card(folder / "README.md");
   std::string line;
   if (!std::getline(card, line) || !line.starts_with("---")) return false;
@@ -82,7 +80,7 @@ bool check_card(const fs::path& folder) {
     const size_t key = line.find(kKey);
     if (key == std::string::npos) continue;
     const fs::path own = folder / line.substr(key + kKey.size());
-    if (fs::is_directory(own, error) && split_named(own.filename()) == kNone) configurations.insert(own);
+    if (is_folder(own) && split_named(own.filename()) == kNone) configurations.insert(own);
   }
   if (configurations.size() < 2) return true;
   throw InputError(concat(folder.string(), ": this data set has ", configurations.size(),
@@ -115,9 +113,8 @@ class Listing {
     if (paths.empty()) throw InputError("no data files were given");
     const bool many = paths.size() >= kManyFiles;
     for (const std::string& path : paths) {
-      std::error_code unreadable;  // opening it says why
       const std::string name = (fs::path(path) / "").parent_path().filename();
-      if (!fs::is_directory(path, unreadable)) {
+      if (!is_folder(path)) {
         add_file(path, name, true, many);
       } else if (paths.size() == 1 && was_written_by_dlm(path)) {
         throw InputError(concat(path, ": dlm wrote this folder, and it holds no text to read"));
@@ -203,7 +200,6 @@ class Listing {
   }
 
   void add_file(const std::string& path, const std::string& name, bool is_given, bool is_crowded) {
-    std::error_code error;
     const SplitName split = knows_splits_ ? split_named(name) : kNone;
     std::map<Kind, Entry> kinds;
     size_t members = 0;
@@ -215,7 +211,7 @@ class Listing {
             .first->second.files;
       ++members;
     };
-    if (knows_splits_ && fs::is_regular_file(path, error)) for_each_member(path, add_member);
+    if (knows_splits_ && is_file(path)) for_each_member(path, add_member);
     if (members == 0) entries_.push_back({path, "", split, is_given, is_crowded});
     for (auto& [kind, entry] : kinds) {
       // A name such as train-and-test.zip gives way to the names inside it, unless those are a crowd's.
@@ -243,7 +239,7 @@ class Listing {
         skip(path, "files of metadata");
       } else if (fs::is_directory(fs::symlink_status(path, error))) {
         add_folder(path, concat(name, "/", own), is_crowded);
-      } else if (!fs::is_regular_file(path, error)) {
+      } else if (!is_file(path)) {
         skip(path, "special files, broken links and links to folders");
       } else if (knows_splits_ && is_output(path)) {
         skip(path, "logs, and files that dlm wrote");

@@ -70,9 +70,9 @@ void write_all(int descriptor, std::span<const std::byte> bytes, const std::stri
   }
 }
 
-bool is_stream(const std::string& path) {
-  std::error_code absent;
-  return fs::is_fifo(path, absent) || fs::is_character_file(path, absent);
+fs::file_status status_of(const std::string& path) {
+  std::error_code unreadable;
+  return fs::status(path, unreadable);
 }
 
 // Where a path leads, whether or not a file is there yet.
@@ -106,6 +106,21 @@ MappedFile map_unnoted(const std::string& path) {
 }
 
 }  // namespace
+
+bool is_present(const std::string& path) { return fs::exists(status_of(path)); }
+bool is_folder(const std::string& path) { return fs::is_directory(status_of(path)); }
+bool is_file(const std::string& path) { return fs::is_regular_file(status_of(path)); }
+
+bool is_absent_or_empty(const std::string& folder) {
+  std::error_code unreadable;
+  return !is_present(folder) || (is_folder(folder) && fs::is_empty(folder, unreadable));
+}
+
+void make_folder(const std::string& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) throw InputError(concat(path, ": cannot create: ", error.message()));
+}
 
 void note_input(const std::string& path) {
   const std::string name = path == "-" ? "/dev/stdin" : path;
@@ -168,7 +183,7 @@ void append_lines(const std::string& path, std::string_view lines) {
 OutputFile::OutputFile(std::string flag, std::string path, FileKind kind)
     : flag_(std::move(flag)), path_(std::move(path)), kind_(kind) {
   if (path_.empty()) throw InputError(flag_ + " needs a file's name");
-  if (is_stream(path_)) return;
+  if (fs::is_fifo(status_of(path_)) || fs::is_character_file(status_of(path_))) return;
   target_ = followed(path_);
   const std::lock_guard lock(ledger().mutex);
   for (const OutputFile* other : ledger().outputs) {

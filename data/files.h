@@ -8,6 +8,15 @@
 
 namespace dlm {
 
+// Links are followed. These are false for a path that cannot be looked at, and opening it then says why.
+bool is_present(const std::string& path);
+bool is_folder(const std::string& path);
+bool is_file(const std::string& path);  // a regular one
+bool is_absent_or_empty(const std::string& folder);
+
+// With any folders above it that are missing.
+void make_folder(const std::string& path);
+
 // A whole file, mapped read-only. The bytes live as long as `owner` does.
 struct MappedFile {
   std::shared_ptr<const void> owner;

@@ -37,7 +37,7 @@ std::string_view last_object(std::string_view line) {
 
 void read_json_log(const std::string& path, const Notice& notice,
                    const std::function<void(const nlohmann::json&, std::string_view)>& take) {
-  if (std::error_code unreadable; !std::filesystem::exists(path, unreadable)) return;
+  if (!is_present(path)) return;
   const MappedFile file = map_file(path);
   int64_t number = 0, torn = 0, first_torn = 0;
   for (std::string_view rest = file.bytes; !rest.empty();) {

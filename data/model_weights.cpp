@@ -91,9 +91,7 @@ const StoredTensor& ModelWeights::at(const std::string& name) const { return ope
 std::string ModelWeights::find(const std::string& file) const {
   if (paths_.contains(file)) return paths_.at(file);
   const std::string path = tokenizer::locate(model_, file);
-  std::error_code unreadable;
-  if (!std::filesystem::is_regular_file(path, unreadable))
-    throw InputError(concat(model_, ": has no ", file));
+  if (!is_file(path)) throw InputError(concat(model_, ": has no ", file));
   return paths_[file] = path;
 }
 

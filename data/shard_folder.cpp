@@ -65,8 +65,7 @@ std::vector<std::string> file_names(const Encoder& encoder) {
 }
 
 void check_paths(const DataOptions& options, const fs::path& folder) {
-  std::error_code error;
-  if (fs::exists(folder, error) && !(fs::is_directory(folder, error) && fs::is_empty(folder, error))) {
+  if (!is_absent_or_empty(folder)) {
     throw InputError(concat(folder.string(), ": it already exists; give a new or empty folder"));
   }
   for (const std::string& path : options.files) {
@@ -77,16 +76,12 @@ void check_paths(const DataOptions& options, const fs::path& folder) {
 // Empties the folder unless the work finishes, so that the same command can be run again.
 class NewFolder {
  public:
-  explicit NewFolder(fs::path path) : path_(std::move(path)) {
-    std::error_code error;
-    fs::create_directories(path_, error);
-    if (error) throw InputError(concat(path_.string(), ": cannot create: ", error.message()));
-  }
+  explicit NewFolder(fs::path path) : path_(std::move(path)) { make_folder(path_); }
   NewFolder(const NewFolder&) = delete;
   NewFolder& operator=(const NewFolder&) = delete;
   ~NewFolder() {
+    if (is_shard_folder(path_)) return;
     std::error_code error;
-    if (fs::exists(path_ / kManifest, error)) return;
     for (fs::directory_iterator entry(path_, error), end; !error && entry != end; entry.increment(error)) {
       const fs::path name = entry->path().filename();
       if (name.extension() == ".shard" || name == kTokenizer || name == kValidPairs)
@@ -102,10 +97,7 @@ class NewFolder {
 
 }  // namespace
 
-bool is_shard_folder(const std::string& path) {
-  std::error_code error;
-  return fs::exists(fs::path(path) / kManifest, error);
-}
+bool is_shard_folder(const std::string& path) { return is_present(fs::path(path) / kManifest); }
 
 bool shards_hold_pairs(const std::string& folder) {
   return read_manifest(fs::path(folder) / kManifest).pairs;

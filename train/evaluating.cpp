@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "data/files.h"
 #include "train/key_scopes.h"
 #include "train/run_data.h"
 #include "train/trainer.h"
@@ -25,8 +26,7 @@ Split split_to_score(const RunFolder& folder, const Recipe& recipe, const Tokeni
                      const Model& model, bool is_given, const Notice& notice) {
   const DataOptions& data = recipe.data;
   for (const std::string& file : data.valid.empty() ? data.files : data.valid) {
-    std::error_code unreadable;
-    if (!is_given && file != "-" && !std::filesystem::exists(file, unreadable))
+    if (!is_given && file != "-" && !is_present(file))
       throw InputError(file + ": the run's own data is not here; give --data FILE");
   }
   Split split = is_given || data.files.empty() ? load_split(data, tokenizer, notice)

@@ -17,8 +17,7 @@ void cut_to_last_name(std::string& path) {
 
 // As in "gpt2" or "Qwen/Qwen3-0.6B-Base".
 bool may_name_a_model(const std::string& name) {
-  std::error_code unreadable;
-  return name.find_first_of("/.~") != 0 && std::ranges::count(name, '/') < 2 && !fs::exists(name, unreadable);
+  return name.find_first_of("/.~") != 0 && std::ranges::count(name, '/') < 2 && !is_present(name);
 }
 
 // Data keeps its files' own names, since no files at all would mean the built-in task.
@@ -43,8 +42,7 @@ void export_run(const RunFolder& run, const std::string& weights, const std::str
   Safetensors(run.weights(weights), model).check_seal();
   const TrainedTexts texts = trained_texts(run);
 
-  std::error_code unreadable;
-  if (fs::exists(path, unreadable) && !(fs::is_directory(path, unreadable) && fs::is_empty(path, unreadable)))
+  if (!is_absent_or_empty(path))
     throw InputError(path + ": not empty; an export needs a new or empty folder");
   RunFolder copy(path);
   copy.create(recipe, parts, [&] {

@@ -7,8 +7,6 @@
 namespace dlm {
 namespace {
 
-namespace fs = std::filesystem;
-
 // A run may go on with other values of these keys: they say where its data is, what it shows and how it
 // samples.
 bool may_change(const std::string& key) {
@@ -25,9 +23,7 @@ bool is_about_machine(const std::string& key) { return key.starts_with("build.")
 // Folders and pipes are left to the fingerprint.
 void add_files(Facts& facts, const char* name, const std::vector<std::string>& paths) {
   for (size_t i = 0; i < paths.size(); ++i) {
-    std::error_code unreadable;
-    if (fs::is_regular_file(paths[i], unreadable))
-      facts[concat("input.", name, "_", i + 1)] = size_and_hash_of_file(paths[i]);
+    if (is_file(paths[i])) facts[concat("input.", name, "_", i + 1)] = size_and_hash_of_file(paths[i]);
   }
 }
 
@@ -83,7 +79,7 @@ void expect_agreement(Ranks& ranks, const Facts& facts) {
 void expect_same_recipe(const RunFolder& folder, const Recipe& recipe) {
   const Facts first = folder.first_start();
   // A line that was torn as it was written has no end.
-  if (first.empty() && fs::exists(folder.history()) && read_file(folder.history()).ends_with('\n'))
+  if (first.empty() && is_present(folder.history()) && read_file(folder.history()).ends_with('\n'))
     throw InputError(folder.history() + ":1: damaged: not a JSON object");
   const std::string difference =
       differences(recipe.values(), first, [](const std::string& key) { return !may_change(key); });

@@ -75,8 +75,7 @@ void read_network(const Field& config, Recipe& recipe) {
 
 Recipe recipe_of(const std::string& name) {
   const std::string path = tokenizer::locate(name, "config.json");
-  std::error_code unreadable;
-  if (path == name || !fs::exists(path, unreadable))
+  if (path == name || !is_present(path))
     throw InputError(name + ": not a run folder or a model: it has no recipe.toml or config.json");
   const Json config = read_model_json(path);
   Recipe recipe;
@@ -85,8 +84,7 @@ Recipe recipe_of(const std::string& name) {
   } catch (const InputError& error) {
     throw InputError(concat(path, ": ", error.what()));
   }
-  recipe.data.tokenizer = recipe.run.pretrained =
-      fs::exists(name, unreadable) ? fs::absolute(name).string() : name;
+  recipe.data.tokenizer = recipe.run.pretrained = is_present(name) ? fs::absolute(name).string() : name;
   Tokenizer::load(name);  // which may refuse it too
   return recipe;
 }

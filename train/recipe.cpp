@@ -211,8 +211,7 @@ const std::vector<BuiltInRecipe>& built_in_recipes() {
 }
 
 Recipe Recipe::load(const std::string& name) {
-  std::error_code unreadable;
-  if (std::filesystem::is_regular_file(name, unreadable)) return read_recipe(name, false);
+  if (is_file(name)) return read_recipe(name, false);
   Recipe recipe = parse(built_in(name, name + ": neither a file nor a built-in recipe").text, name);
   recipe.given.clear();
   return recipe;

@@ -25,11 +25,6 @@ constexpr const char* kLockName = ".lock";
 
 void ignore_notice(const std::string&) {}
 
-bool exists(const std::string& path) {
-  std::error_code unreadable;
-  return fs::exists(path, unreadable);
-}
-
 std::string digest(const ReadBytes& read) {
   std::string part(size_t{1} << 20, 0);
   size_t size = 0;
@@ -54,14 +49,14 @@ std::string size_and_hash(const EmbeddingTable& table) {
       {reinterpret_cast<const char*>(table.values.data()), table.values.size() * sizeof(float)});
 }
 
-bool RunFolder::holds_run() const { return exists(recipe_path()); }
+bool RunFolder::holds_run() const { return is_present(recipe_path()); }
 
 void RunFolder::expect_unused() const {
   if (holds_run()) {
     throw InputError(
         concat(path_, ": already holds a run; continue it with --resume, or give another --out"));
   }
-  if (!exists(path_)) return;
+  if (!is_present(path_)) return;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
     const fs::path name = entry.path().filename(),
@@ -69,7 +64,7 @@ void RunFolder::expect_unused() const {
     const bool is_ours = name == kLockName || whole == "tokenizer.json" || whole == kTableFile ||
                          whole == "recipe.toml" || whole.extension() == ".hashes" ||
                          whole == fs::path(checkpoint()).filename() || name == "model.safetensors.partial";
-    if (!is_ours || !exists(concat(path_, "/", kLockName)))
+    if (!is_ours || !is_present(concat(path_, "/", kLockName)))
       throw InputError(path_ + ": not empty; a run needs a new or empty folder");
   }
   if (error) throw InputError(concat(path_, ": cannot hold a run: ", error.message()));
@@ -77,11 +72,10 @@ void RunFolder::expect_unused() const {
 
 void RunFolder::create(const Recipe& recipe, const Dataset& dataset,
                        const std::function<void()>& write_the_rest) {
-  std::error_code error;
-  fs::create_directories(path_, error);
-  if (error) throw InputError(concat(path_, ": cannot create: ", error.message()));
+  make_folder(path_);
   lock();
   expect_unused();
+  std::error_code error;
   for (const std::string& stale : {table_path(), checkpoint(), text_hashes(), inherited_hashes()}) {
     fs::remove(stale, error);
     fs::remove(stale + ".partial", error);
@@ -148,7 +142,7 @@ void RunFolder::expect_as_started(const std::string& fact, const std::string& fo
 Facts RunFolder::ties() const {
   Facts ties;
   for (const std::string& file : {tokenizer_path(), table_path()}) {
-    if (exists(file)) ties[fs::path(file).filename()] = size_and_hash_of_file(file);
+    if (is_present(file)) ties[fs::path(file).filename()] = size_and_hash_of_file(file);
   }
   return ties;
 }
@@ -159,7 +153,7 @@ std::string RunFolder::weights(const std::string& which) const {
   if (which != "ema" && which != "raw" && which != "best")
     throw InputError(concat("--weights must be ema, raw or best, not ", which));
   std::string file = which == "ema" ? averaged_weights() : which == "raw" ? checkpoint() : best_weights();
-  if (!exists(file)) {
+  if (!is_present(file)) {
     throw InputError(concat(file, ": missing; it is written at ",
                             which == "best" ? "the first validation" : "the first checkpoint"));
   }

@@ -27,10 +27,7 @@ using Json = nlohmann::json;
 constexpr int64_t kWidestTable = 1 << 16;
 constexpr float kLargestValue = 1e9;  // so that sums of squares stay finite
 
-bool is_file(const fs::path& path) {
-  std::error_code unreadable;
-  return fs::exists(path, unreadable) && !fs::is_directory(path, unreadable);
-}
+bool is_file_or_pipe(const fs::path& path) { return is_present(path) && !is_folder(path); }
 
 std::vector<Token> all_tokens(const Tokenizer& tokenizer) {
   std::vector<Token> tokens(tokenizer.size());
@@ -234,15 +231,15 @@ EmbeddingTable load_table(const std::string& path, const Tokenizer& tokenizer) {
 
 Embeddings read_embeddings(const std::string& name, const Notice& notice) {
   const fs::path path = name;
-  if (is_file(path / kTableFile)) {
+  if (is_file_or_pipe(path / kTableFile)) {
     const Tokenizer tokenizer = Tokenizer::load(name);
     return {tokenizer, load_table(path / kTableFile, tokenizer)};
   }
-  if (is_file(path) && path.extension() == ".safetensors")
+  if (is_file_or_pipe(path) && path.extension() == ".safetensors")
     throw InputError(name + ": give its folder, which also holds tokenizer.json");
   // A mistyped file's name should not be sent to the hub as a model's.
-  const bool is_text = name == "-" || is_file(path) || name.ends_with(".txt") || name.ends_with(".vec") ||
-                       name.ends_with(".gz") || name.ends_with(".zip");
+  const bool is_text = name == "-" || is_file_or_pipe(path) || name.ends_with(".txt") ||
+                       name.ends_with(".vec") || name.ends_with(".gz") || name.ends_with(".zip");
   if (!is_text) return read_model(name);
   Embeddings vectors;
   unpack_one(name, [&](Input& input) { vectors = WordVectorReader(input, notice).read(); });

@@ -25,9 +25,9 @@ Embeddings make_embeddings(const DataOptions& data, const EmbeddingOptions& opti
 // table.
 void expect_room_for_table(const std::string& path) {
   const fs::path folder(path);
+  if (!is_present(folder)) return;
+  const bool is_half_done = is_present(folder / concat(kTableFile, ".partial"));
   std::error_code error;
-  if (!fs::exists(folder, error)) return;
-  const bool is_half_done = fs::exists(folder / concat(kTableFile, ".partial"), error);
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
     if (!is_half_done || !(name.starts_with("tokenizer.json") || name == concat(kTableFile, ".partial")))
@@ -38,9 +38,7 @@ void expect_room_for_table(const std::string& path) {
 
 void write_table_folder(const std::string& path, const Embeddings& embeddings) {
   const fs::path folder(path);
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw InputError(concat(path, ": cannot create: ", error.message()));
+  make_folder(path);
   expect_room_for_table(path);
   const AtomicFile claim(folder / kTableFile);
   write_file(folder / "tokenizer.json", embeddings.tokenizer.json());

@@ -6,17 +6,13 @@
 #include <filesystem>
 
 #include "data/child_process.h"
+#include "data/files.h"
 #include "engine/error.h"
 
 namespace dlm::tokenizer {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::file_status status_of(const fs::path& path) {
-  std::error_code ignored;
-  return fs::status(path, ignored);
-}
 
 // "model" or "owner/model".
 bool is_model_name(std::string_view name) {
@@ -48,13 +44,13 @@ bool is_name_part(std::string_view part) {
 }
 
 std::string locate(const std::string& name, const std::string& file) {
-  if (fs::is_directory(status_of(name))) return fs::path(name) / file;
-  if (fs::exists(status_of(name)) || !is_model_name(name)) return name;
+  if (is_folder(name)) return fs::path(name) / file;
+  if (is_present(name) || !is_model_name(name)) return name;
   try {
     return ask_client(name, file, true);  // so that a cached model needs no network, and never changes
   } catch (const InputError&) {
     // "runs/typo" is a mistyped path when runs/ is there, and its name should not leave the machine.
-    return fs::is_directory(status_of(fs::path(name).parent_path())) ? name : ask_client(name, file, false);
+    return is_folder(fs::path(name).parent_path()) ? name : ask_client(name, file, false);
   }
 }
 
