@@ -1,6 +1,7 @@
 #include "ops/check/check.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 
@@ -46,9 +47,7 @@ class CheckCommand : public Command {
   }
 
   static std::string listed(const std::set<std::string>& kernels) {
-    std::string names;
-    for (const std::string& kernel : kernels) names += concat(names.empty() ? "" : ", ", kernel);
-    return names;
+    return fmt::format("{}", fmt::join(kernels, ", "));
   }
 
   // Returns the verdict on the op as a whole.

@@ -188,8 +188,8 @@ class ProfileCommand : public Command {
     const std::unique_ptr<Device> device = device_flags_.choice().open(precision());
     const Peaks peaks = measure_peaks(*device);
     if (!peaks.known()) throw InputError("--peaks: this device needs its matmul and copy kernels first");
-    print_lines(json_ ? peaks_json(peaks, device->description())
-                      : concat("device    ", device->description(), "\n", peaks_text(peaks), "\n"));
+    print_part(json_ ? peaks_json(peaks, device->description())
+                     : concat("device    ", device->description(), "\n", peaks_text(peaks), "\n"));
   }
 
   void print_dry_run() const {
@@ -226,7 +226,7 @@ class ProfileCommand : public Command {
     if (!baseline_.empty() &&
         saved.setting != setting_of(profile.workload, profile.device, profile.precision))
       print_notice(one_line(concat(baseline_, " is of another setting: ", saved.setting)));
-    if (json_) return print_lines(profile_json(profile, by_shape_, saved.ops));
+    if (json_) return print_part(profile_json(profile, by_shape_, saved.ops));
     print_result(concat("profile   ", one_line(profile.workload), "\ndevice    ", profile.device, "; ",
                         profile.precision, "\n", peaks_text(profile.peaks)));
     if (op == nullptr) {
@@ -240,8 +240,6 @@ class ProfileCommand : public Command {
                  op_table(by_shape ? profile.shapes : profile.ops, profile.outside_seconds, saved.ops));
     if (op == nullptr) print_result("\n" + memory_table(profile));
   }
-
-  static void print_lines(std::string_view lines) { print_result(lines.substr(0, lines.size() - 1)); }
 
   std::string precision() const {
     for (const char* known : {"auto", "fp32", "bf16", "tf32", "int8"}) {

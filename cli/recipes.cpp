@@ -17,8 +17,7 @@ class RecipesCommand : public Command {
   int run() override {
     if (keys_ && !name_.empty()) throw InputError("give a recipe or --keys, not both");
     if (keys_ || !name_.empty()) {
-      const std::string toml = keys_ ? describe_keys() : Recipe::load(name_).to_toml();
-      print_result(toml.substr(0, toml.size() - 1));
+      print_part(keys_ ? describe_keys() : Recipe::load(name_).to_toml());
       return 0;
     }
     for (const BuiltInRecipe& recipe : built_in_recipes()) {

@@ -43,8 +43,7 @@ std::optional<std::string> source_from_data(const DataOptions& data) {
   const std::string& path = data.valid.empty() ? data.files.front() : data.valid.front();
   if (!is_stored(path)) return std::nullopt;
   try {
-    const Notice quiet = [](const std::string&) {};
-    read_files(held_out_files({path}, SplitName::kValid, data.read, quiet), data.read, quiet,
+    read_files(held_out_files({path}, SplitName::kValid, data.read, nullptr), data.read, nullptr,
                [](Record record) { throw record; });
   } catch (const Record& first) {
     return first.source;
@@ -133,8 +132,7 @@ Workload workload_of(const RunFolder& folder, Recipe recipe, Model& model) {
       if (!std::ranges::all_of(recipe.data.files, is_stored) ||
           !std::ranges::all_of(recipe.data.valid, is_stored))
         throw InputError("no data");
-      return run_workload(
-          folder, [](const std::string&) {}, recipe);
+      return run_workload(folder, nullptr, recipe);
     } catch (const InputError&) {
       recipe.data.vocabulary = model.text().vocabulary;
       return random_workload(recipe);

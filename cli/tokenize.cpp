@@ -1,6 +1,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include <utility>
 
 #include "cli/command.h"
 #include "cli/terminal.h"
@@ -53,21 +54,17 @@ class Tokenize : public Command {
   void convert_lines(const Tokenizer& tokenizer, TextStream input) const {
     constexpr size_t kBatchBytes = 1 << 16;  // printing flushes, which is too slow to do for each line
     std::string batch;
-    const auto print_batch = [&batch] {
-      if (!batch.empty()) print_result({batch.data(), batch.size() - 1});
-      batch.clear();
-    };
     for (std::string line; input.read_line(line);) {
       try {
         batch += convert(tokenizer, line);
       } catch (const InputError& error) {
-        print_batch();
+        print_part(batch);
         input.fail(input.line() - 1, error.what());
       }
       batch += '\n';
-      if (batch.size() >= kBatchBytes) print_batch();
+      if (batch.size() >= kBatchBytes) print_part(std::exchange(batch, {}));
     }
-    print_batch();
+    print_part(batch);
   }
 
   std::string convert(const Tokenizer& tokenizer, const std::string& line) const {

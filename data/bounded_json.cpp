@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "data/files.h"
+
 namespace dlm {
 namespace {
 
@@ -70,6 +72,15 @@ Json parse_json_object(std::string_view text, const JsonLimits& limits) {
   Json::sax_parse(text, &tree);
   if (!root.is_object()) throw InputError("not a JSON object");
   return root;
+}
+
+Json read_json_object(const std::string& path, const JsonLimits& limits) {
+  const MappedFile file = map_file(path);
+  try {
+    return parse_json_object(file.bytes, limits);
+  } catch (const InputError& error) {
+    throw InputError(concat(path, ": ", error.what()));
+  }
 }
 
 }  // namespace dlm

@@ -5,15 +5,10 @@
 
 #include "data/bounded_json.h"
 #include "data/files.h"
+#include "data/readers/text_stream.h"
 
 namespace dlm {
 namespace {
-
-std::string_view take_line(std::string_view& rest) {
-  const std::string_view line = rest.substr(0, rest.find('\n'));
-  rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-  return line;
-}
 
 // Null unless it is an object.
 nlohmann::json parsed(std::string_view line) {

@@ -47,12 +47,7 @@ std::vector<float> numbers_of(const StoredTensor& tensor, int64_t count, const s
 }
 
 nlohmann::json read_model_json(const std::string& path) {
-  const MappedFile file = map_file(path);
-  try {
-    return parse_json_object(file.bytes, {.mebibytes = 64, .nesting = 8, .values = 4'000'000});
-  } catch (const InputError& error) {
-    throw InputError(concat(path, ": ", error.what()));
-  }
+  return read_json_object(path, {.mebibytes = 64, .nesting = 8, .values = 4'000'000});
 }
 
 ModelWeights::ModelWeights(std::string model) : model_(std::move(model)) {

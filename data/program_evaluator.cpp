@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 
+#include "data/readers/text_stream.h"
 #include "data/word_problems.h"
 
 namespace dlm {
@@ -151,8 +152,7 @@ std::optional<double> evaluate_program(std::string_view program) {
   bool seen_header = false;
   size_t body_indent = 0;
   while (!program.empty()) {
-    const std::string_view text = program.substr(0, program.find('\n'));
-    program.remove_prefix(std::min(text.size() + 1, program.size()));
+    const std::string_view text = take_line(program);
     Line line(text, variables);
     if (line.finished()) continue;
     const size_t indent = text.find_first_not_of(' ');

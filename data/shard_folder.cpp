@@ -25,20 +25,17 @@ struct Manifest {
 };
 
 Manifest read_manifest(const std::string& path) {
-  const MappedFile file = map_file(path);
+  const Json json = read_json_object(path, kManifestLimits);
   try {
-    const Json json = parse_json_object(file.bytes, kManifestLimits);
     if (json.at("version") != kVersion) {
       throw InputError(
-          concat("format ", json.at("version").dump(), "; this program reads format ", kVersion));
+          concat(path, ": format ", json.at("version").dump(), "; this program reads format ", kVersion));
     }
     return {json.at("pairs").get<bool>(), json.at("train").get<std::vector<std::string>>(),
             json.at("valid").get<std::vector<std::string>>()};
   } catch (const Json::exception&) {
     throw InputError(
         concat(path, ": it must give a version, a boolean pairs, and lists of file names train and valid"));
-  } catch (const InputError& error) {
-    throw InputError(concat(path, ": ", error.what()));
   }
 }
 

@@ -51,8 +51,7 @@ std::vector<Verdict> grade_programs(const std::vector<std::string>& programs,
 
 Score pass_at_1(const std::vector<Verdict>& verdicts) {
   const auto count = [&](std::string_view name) {
-    return std::count_if(verdicts.begin(), verdicts.end(),
-                         [&](const Verdict& v) { return v.name() == name; });
+    return std::ranges::count(verdicts, name, &Verdict::name);
   };
   Statistics statistics = Statistics::ratio(100);
   for (const Verdict& verdict : verdicts) statistics.add({verdict.correct() ? 1.0 : 0.0, 1});

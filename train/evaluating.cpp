@@ -9,15 +9,14 @@
 #include "train/key_scopes.h"
 #include "train/run_data.h"
 #include "train/trainer.h"
+#include "train/workload.h"
 
 namespace dlm {
 namespace {
 
 std::string data_name(const DataOptions& data, bool is_given) {
-  if (data.files.empty()) return "the built-in task";
-  const std::vector<std::string>& files = is_given || data.valid.empty() ? data.files : data.valid;
-  return concat(&files == &data.files && !is_given ? "kept out of " : "", files.front(),
-                files.size() > 1 ? concat(" and ", files.size() - 1, " more") : "");
+  if (is_given || data.files.empty()) return data_summary(data.files);
+  return data.valid.empty() ? "kept out of " + data_summary(data.files) : data_summary(data.valid);
 }
 
 }  // namespace

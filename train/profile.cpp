@@ -33,8 +33,7 @@ void add_memory(Profile& profile, MemoryLedger& memory, const Arena& arena) {
     gaps -= bytes;
   }
   if (gaps > 0) profile.memory.emplace_back("gaps between blocks", gaps);
-  std::stable_sort(profile.memory.begin(), profile.memory.end(),
-                   [](const auto& a, const auto& b) { return a.second > b.second; });
+  std::ranges::stable_sort(profile.memory, std::greater(), [](const auto& entry) { return entry.second; });
 }
 
 // `step(number)` returns its tokens. Step 0 warms up. The others run twice, since timing each op slows a

@@ -45,11 +45,9 @@ RecipeKey find_key(const std::vector<RecipeKey>& keys, const std::string& name, 
   const auto distance = [&name](const RecipeKey& key) {
     return edit_distance(last_part(name), last_part(key.name)) * 2 + edit_distance(name, key.name);
   };
-  const auto exact =
-      std::find_if(keys.begin(), keys.end(), [&](const RecipeKey& key) { return key.name == name; });
+  const auto exact = std::ranges::find(keys, name, &RecipeKey::name);
   if (exact != keys.end()) return *exact;
-  const auto nearest = std::min_element(
-      keys.begin(), keys.end(), [&](const auto& a, const auto& b) { return distance(a) < distance(b); });
+  const auto nearest = std::ranges::min_element(keys, {}, distance);
   throw InputError(concat(place, ": unknown key ", name, "; the nearest is ", nearest->name));
 }
 
@@ -71,8 +69,7 @@ void assign(const RecipeKey& key, const toml::node& node, const std::string& pla
     } else if constexpr (std::is_same_v<T, std::string>) {
       if (!node.is_string()) throw refuse("text in quotes");
       *field = node.as_string()->get();
-      if (!key.choices.empty() &&
-          std::find(key.choices.begin(), key.choices.end(), *field) == key.choices.end()) {
+      if (!key.choices.empty() && std::ranges::count(key.choices, *field) == 0) {
         throw refuse(fmt::format("one of {}, not {}", fmt::join(key.choices, ", "), *field));
       }
     } else {

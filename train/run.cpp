@@ -101,7 +101,7 @@ void Run::load_data() {
 }
 
 Workload Run::workload() const {
-  return data_ ? Workload{recipe_, text_, dataset().train, data_summary(recipe_.data)}
+  return data_ ? Workload{recipe_, text_, dataset().train, data_summary(recipe_.data.files)}
                : random_workload(recipe_);
 }
 

@@ -23,8 +23,6 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLockName = ".lock";
 
-void ignore_notice(const std::string&) {}
-
 std::string digest(const ReadBytes& read) {
   std::string part(size_t{1} << 20, 0);
   size_t size = 0;
@@ -122,7 +120,7 @@ std::shared_ptr<const EmbeddingTable> RunFolder::embeddings() const {
 
 Facts RunFolder::first_start() const {
   Facts facts;
-  read_json_log(history(), ignore_notice, [&](const nlohmann::json& line, std::string_view) {
+  read_json_log(history(), nullptr, [&](const nlohmann::json& line, std::string_view) {
     if (!facts.empty()) return;
     for (const auto& item : line.items()) {
       if (item.value().is_string()) facts[item.key()] = item.value().get<std::string>();
@@ -170,7 +168,7 @@ void RunFolder::append_metrics(const JsonLine& line) const { append_lines(metric
 
 void RunFolder::drop_metrics_after(int64_t step) const {
   std::string kept;
-  read_json_log(metrics_path(), ignore_notice, [&](const nlohmann::json& line, std::string_view text) {
+  read_json_log(metrics_path(), nullptr, [&](const nlohmann::json& line, std::string_view text) {
     if (!line.contains("step") || !(line["step"] > step)) kept += concat(text, "\n");
   });
   write_file(metrics_path(), kept);

@@ -30,8 +30,7 @@ Validation validate(const Model& model, const Recipe& recipe, const Dataset& dat
   const SampleRequest request{
       dataset.conditional ? std::min<int64_t>(config.samples, std::ssize(pairs)) : config.samples,
       [&](int64_t i) {
-        return encode_prompt(source(i), dataset.conditional, recipe.data, dataset.tokenizer,
-                             [](const std::string&) {});
+        return encode_prompt(source(i), dataset.conditional, recipe.data, dataset.tokenizer, nullptr);
       },
       dataset.tokenizer.special().end, static_cast<uint64_t>(config.seed), config.rows_per_micro_batch()};
   generate(model, sampling, request, [&](int64_t i, const Sample& sample) {

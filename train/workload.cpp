@@ -42,10 +42,9 @@ std::shared_ptr<const EmbeddingTable> random_table(const Recipe& recipe, int voc
 
 }  // namespace
 
-std::string data_summary(const DataOptions& data) {
-  if (data.files.empty()) return "the built-in task";
-  return data.files.size() == 1 ? data.files[0]
-                                : concat(data.files[0], " and ", data.files.size() - 1, " more");
+std::string data_summary(const std::vector<std::string>& files) {
+  if (files.empty()) return "the built-in task";
+  return files.size() == 1 ? files[0] : concat(files[0], " and ", files.size() - 1, " more");
 }
 
 std::vector<Token> Workload::prompt(int64_t step, int64_t index) const {
@@ -88,7 +87,7 @@ Workload data_workload(Recipe recipe, const Notice& notice) {
   const Dataset dataset = load_dataset(recipe.data, std::nullopt, notice);
   recipe.run.conditional = dataset.conditional;
   return {recipe, recipe.text_shape(dataset.tokenizer, random_table(recipe, dataset.tokenizer.size())),
-          dataset.train, data_summary(recipe.data)};
+          dataset.train, data_summary(recipe.data.files)};
 }
 
 Workload run_workload(const RunFolder& run, const Notice& notice, std::optional<Recipe> changed) {
@@ -97,10 +96,10 @@ Workload run_workload(const RunFolder& run, const Notice& notice, std::optional<
   const Dataset dataset = load_dataset(recipe.data, run.tokenizer(), notice);
   if (dataset.conditional != recipe.run.conditional) {
     throw InputError(concat(run.path(), " was trained on ", recipe.run.conditional ? "pairs" : "plain text",
-                            ", and ", data_summary(recipe.data), " is read as the other kind"));
+                            ", and ", data_summary(recipe.data.files), " is read as the other kind"));
   }
   return {recipe, recipe.text_shape(dataset.tokenizer, run.embeddings()), dataset.train,
-          data_summary(recipe.data), run.weights("ema")};
+          data_summary(recipe.data.files), run.weights("ema")};
 }
 
 }  // namespace dlm

@@ -18,7 +18,7 @@ struct Workload {
   std::vector<Token> prompt(int64_t step, int64_t index) const;
 };
 
-std::string data_summary(const DataOptions& data);
+std::string data_summary(const std::vector<std::string>& files);
 
 // Random tokens, as many as the recipe allows or as `sizes` says: prompt, target and vocabulary.
 Workload random_workload(Recipe recipe, Sizes sizes = Sizes());

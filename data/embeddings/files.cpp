@@ -14,7 +14,7 @@
 #include "data/model_weights.h"
 #include "data/readers/text_stream.h"
 #include "data/readers/unpack.h"
-#include "data/tokenizer/hub.h"
+#include "data/tokenizer/model_folder.h"
 #include "engine/error.h"
 #include "engine/random.h"
 
@@ -179,15 +179,9 @@ class WordVectorReader {
       "decoder": {"type": "WordPiece", "prefix": " ", "cleanup": true},
       "model": {"type": "WordPiece", "continuing_subword_prefix": " ", "max_input_chars_per_word": 100}})");
     root["normalizer"]["lowercase"] = !has_capitals_;
-    for (const char* name : kSpecial) {
-      Json token = Json::parse(
-          R"({"special": true, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})");
-      token["id"] = ids_.at(name);
-      token["content"] = name;
-      root["added_tokens"].push_back(token);
-    }
     root["model"]["unk_token"] = kUnknown;
     root["model"]["vocab"] = ids_;
+    for (const char* name : kSpecial) tokenizer::add_special_token(root, name);
     return root.dump();
   }
 

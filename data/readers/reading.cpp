@@ -1,5 +1,8 @@
 #include "data/readers/reading.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <initializer_list>
 
@@ -11,9 +14,8 @@ namespace {
 void check_choice(const std::string& name, const std::string& value,
                   std::initializer_list<std::string_view> choices) {
   if (value == "auto" || std::find(choices.begin(), choices.end(), value) != choices.end()) return;
-  std::string listed = "auto";
-  for (const std::string_view choice : choices) listed += concat(", ", choice);
-  throw InputError(concat(setting(name), " is \"", value, "\", which is not one of: ", listed));
+  throw InputError(fmt::format("{} is \"{}\", which is not one of: auto, {}", setting(name), value,
+                               fmt::join(choices, ", ")));
 }
 
 }  // namespace

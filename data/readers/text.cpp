@@ -19,9 +19,7 @@ Layout survey(std::string_view sample) {
   Layout layout;
   bool after_blank = false;
   while (!sample.empty()) {
-    const size_t length = std::min(sample.find('\n'), sample.size());
-    const std::string_view line = trimmed(sample.substr(0, length));
-    sample.remove_prefix(std::min(length + 1, sample.size()));
+    const std::string_view line = trimmed(take_line(sample));
     if (!line.empty()) {
       layout.gaps += after_blank && layout.lines > 0;
       layout.lines += 1;

@@ -57,5 +57,7 @@ class TextStream {
 
 // Without the white space around it, or the byte-order mark that joining two files leaves.
 std::string_view trimmed(std::string_view text);
+// Removes the first line from `rest`, and gives it without its line feed.
+std::string_view take_line(std::string_view& rest);
 
 }  // namespace dlm

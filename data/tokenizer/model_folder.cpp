@@ -14,15 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-Json read_json(const std::string& path) {
-  const MappedFile file = map_file(path);
-  try {
-    return parse_json_object(file.bytes, kFileLimits);
-  } catch (const InputError& error) {
-    throw InputError(concat(path, ": ", error.what()));
-  }
-}
-
 Json read_settings(const std::string& name) {
   Json settings = Json::object();
   for (const char* file : {"special_tokens_map.json", "tokenizer_config.json"}) {
@@ -32,7 +23,7 @@ Json read_settings(const std::string& name) {
     } catch (const InputError&) {
       continue;  // a model on the hub need not have it
     }
-    if (is_file(path)) settings.update(read_json(path));
+    if (is_file(path)) settings.update(read_json_object(path, kFileLimits));
   }
   return settings;
 }
@@ -40,18 +31,6 @@ Json read_settings(const std::string& name) {
 // A string, or an object with its `content`.
 std::string token_name(const Field& setting, const char* usual) {
   return (setting.json().is_object() ? setting["content"] : setting).text_or(usual);
-}
-
-void add_special_token(Json& root, const std::string& name) {
-  const Json& vocabulary = root["model"]["vocab"];
-  if (!vocabulary.contains(name)) return;
-  root["added_tokens"].push_back({{"id", vocabulary[name]},
-                                  {"content", name},
-                                  {"special", true},
-                                  {"single_word", false},
-                                  {"lstrip", false},
-                                  {"rstrip", false},
-                                  {"normalized", false}});
 }
 
 Json word_piece_json(const fs::path& folder, const Field& settings) {
@@ -84,10 +63,25 @@ Json byte_level_json(const fs::path& folder, const Field& settings) {
           {"added_tokens", Json::array()},
           {"pre_tokenizer", stage},
           {"decoder", stage},
-          {"model", {{"type", "BPE"}, {"vocab", read_json(folder / "vocab.json")}, {"merges", merges}}}};
+          {"model",
+           {{"type", "BPE"},
+            {"vocab", read_json_object(folder / "vocab.json", kFileLimits)},
+            {"merges", merges}}}};
 }
 
 }  // namespace
+
+void add_special_token(Json& root, const std::string& name) {
+  const Json& vocabulary = root["model"]["vocab"];
+  if (!vocabulary.contains(name)) return;
+  root["added_tokens"].push_back({{"id", vocabulary[name]},
+                                  {"content", name},
+                                  {"special", true},
+                                  {"single_word", false},
+                                  {"lstrip", false},
+                                  {"rstrip", false},
+                                  {"normalized", false}});
+}
 
 std::optional<std::string> json_from_vocabulary(const std::string& folder) {
   const fs::path path = folder;
