@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <cstdio>
 #include <optional>
 #include <string>
@@ -11,7 +12,14 @@
 
 namespace dlm {
 
-// A program on the PATH, started without a shell, whose output is read as it comes.
+// Starts a program on the PATH without a shell, and returns 0 or the error's number. `streams` are the
+// descriptors of its standard input, output and error, where -1 is /dev/null.
+int spawn(pid_t& process, std::vector<std::string> arguments, std::vector<std::string> environment,
+          std::array<int, 3> streams);
+// Returns its status, and sets `process` to 0.
+int wait_for(pid_t& process);
+
+// Such a program, whose output is read as it comes.
 class ChildProcess {
  public:
   // `input` is the descriptor of its standard input; `variable`, as NAME=value, joins its environment.
@@ -26,8 +34,6 @@ class ChildProcess {
   std::optional<std::string> failure();
 
  private:
-  int wait();
-
   Spool errors_;
   std::FILE* output_ = nullptr;
   pid_t process_ = 0;

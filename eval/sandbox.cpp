@@ -4,9 +4,6 @@
 
 #include <fmt/format.h>
 #include <omp.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -19,6 +16,7 @@
 #include <span>
 #include <utility>
 
+#include "data/child_process.h"
 #include "engine/error.h"
 
 #if defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))
@@ -95,12 +93,6 @@ std::vector<std::string> lines_of(const File& file) {
   return lines;
 }
 
-std::vector<char*> null_terminated(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  std::transform(strings.begin(), strings.end(), pointers.begin(), [](std::string& s) { return s.data(); });
-  return pointers;
-}
-
 // Only what Python may need to start: a program has no business with the user's other variables.
 std::vector<std::string> bare_environment() {
   std::vector<std::string> variables;
@@ -133,16 +125,8 @@ class Runner {
                                           fmt::format("{}", options.seconds),
                                           concat(options.mebibytes),
                                           filter};
-    std::vector<std::string> environment = bare_environment();
-
-    posix_spawn_file_actions_t streams;
-    posix_spawn_file_actions_init(&streams);
-    posix_spawn_file_actions_adddup2(&streams, fileno(input.get()), STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&streams, fileno(output_.get()), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&streams, fileno(errors_.get()), STDERR_FILENO);
-    const int failure = posix_spawnp(&process_, python_.c_str(), &streams, nullptr,
-                                     null_terminated(arguments).data(), null_terminated(environment).data());
-    posix_spawn_file_actions_destroy(&streams);
+    const int failure = spawn(process_, std::move(arguments), bare_environment(),
+                              {fileno(input.get()), fileno(output_.get()), fileno(errors_.get())});
     if (failure != 0) {
       throw InputError(
           concat("cannot start ", python_, ": ", std::strerror(failure), " (name a Python 3 with --python)"));
@@ -150,10 +134,10 @@ class Runner {
   }
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
-  ~Runner() { wait(); }
+  ~Runner() { wait_for(process_); }
 
   void append_results(std::vector<ProgramResult>& results) {
-    wait();
+    wait_for(process_);
     const std::vector<std::string> lines = lines_of(output_);
     if (lines.size() != count_) {
       const std::vector<std::string> errors = lines_of(errors_);
@@ -164,12 +148,6 @@ class Runner {
   }
 
  private:
-  void wait() {
-    while (process_ != 0 && waitpid(process_, nullptr, 0) < 0 && errno == EINTR) {
-    }
-    process_ = 0;
-  }
-
   std::string python_;
   size_t count_;
   File output_ = nameless_file(), errors_ = nameless_file();
