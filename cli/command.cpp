@@ -61,11 +61,9 @@ void Flags::add_repeated(const std::string& name, std::vector<std::string>& valu
 
 using Text = const std::string&;
 template void Flags::add(Text, bool&, Text, Need);
-template void Flags::add(Text, int64_t&, Text, Need);
 template void Flags::add(Text, double&, Text, Need);
 template void Flags::add(Text, std::string&, Text, Need);
 template void Flags::add(Text, std::vector<std::string>&, Text, Need);
-template void Flags::add(Text, std::optional<int64_t>&, Text, Need);
 template void Flags::add(Text, std::optional<double>&, Text, Need);
 template void Flags::add(Text, std::optional<std::string>&, Text, Need);
 template void Flags::add_count(Text, int64_t&, int64_t, int64_t, Text);

@@ -18,8 +18,8 @@ class Flags {
   enum Need { kOptional, kRequired };
   explicit Flags(CLI::App& app) : app_(app) {}
 
-  // T: bool (a switch), std::string, std::vector<std::string>, int64_t, double, or std::optional of one of
-  // std::string, int64_t and double.
+  // T: bool (a switch), std::string, std::vector<std::string>, double, or std::optional of a string or a
+  // double.
   template <class T>
   void add(const std::string& name, T& value, const std::string& help, Need need = kOptional);
   // An integer that must lie in [least, most]. T: int64_t or std::optional<int64_t>.

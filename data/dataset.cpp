@@ -62,12 +62,6 @@ Split held_out_rows(HeldOut text, bool is_validation, const DataOptions& options
   return split;
 }
 
-// A model is tested by today's rules, whichever it was trained by.
-DataOptions for_testing(DataOptions options) {
-  options.read.first_release = false;
-  return options;
-}
-
 }  // namespace
 
 std::string fingerprint_of(const Tokenised& data, const DataOptions& options) {
@@ -106,16 +100,11 @@ Dataset load_dataset(const DataOptions& options, const std::optional<Tokenizer>&
 }
 
 Split load_split(const DataOptions& options, const Tokenizer& tokenizer, const Notice& notice) {
-  const DataOptions testing = for_testing(options);
+  DataOptions testing = options;
+  testing.read.first_release = false;  // a model is tested by today's rules, whichever it was trained by
   Split split = held_out_rows(tokenise_test(testing, tokenizer, notice), false, testing, tokenizer, notice);
   if (!options.files.empty()) expect_known(*split.rows, tokenizer, nullptr, options.files[0]);
   return split;
-}
-
-Split split_of(std::vector<Record> records, const DataOptions& options, const Tokenizer& tokenizer,
-               const Notice& notice) {
-  return held_out_rows(tokenise_records(std::move(records), tokenizer), false, for_testing(options),
-                       tokenizer, notice);
 }
 
 void expect_known(const Corpus& rows, const Tokenizer& tokenizer, const EmbeddingTable* table,

@@ -93,8 +93,6 @@ Dataset load_dataset(const DataOptions& options, const std::optional<Tokenizer>&
 // `options.files` as an evaluation split, in file order. With no files: the built-in task's test problems. Of
 // files that are named as splits: the test split, or else validation. Of a shard folder: its held-out part.
 Split load_split(const DataOptions& options, const Tokenizer& tokenizer, const Notice& notice);
-Split split_of(std::vector<Record> records, const DataOptions& options, const Tokenizer& tokenizer,
-               const Notice& notice);
 
 // Throws if the tokenizer, or a table if there is one, cannot spell much of the text. `name` is its place.
 void expect_known(const Corpus& rows, const Tokenizer& tokenizer, const EmbeddingTable* table,

@@ -36,6 +36,12 @@ class HeldOutEncoder {
   HeldOut made_;
 };
 
+HeldOut tokenise_records(std::vector<Record> records, const Tokenizer& tokenizer) {
+  HeldOutEncoder encoder(tokenizer, !records.empty() && !records[0].source.empty());
+  for (Record& record : records) encoder.add(std::move(record));
+  return encoder.finish();
+}
+
 std::vector<Record> built_in_problems(ProblemSet set, int64_t count) {
   std::vector<Record> records(count);
 #pragma omp parallel for
@@ -185,12 +191,6 @@ HeldOut tokenise_test(const DataOptions& options, const Tokenizer& tokenizer, co
   return options.files.empty()
              ? tokenise_records(built_in_problems(ProblemSet::kTest, options.valid_limit), tokenizer)
              : tokenise_held_out(options.files, SplitName::kTest, options.read, tokenizer, notice);
-}
-
-HeldOut tokenise_records(std::vector<Record> records, const Tokenizer& tokenizer) {
-  HeldOutEncoder encoder(tokenizer, !records.empty() && !records[0].source.empty());
-  for (Record& record : records) encoder.add(std::move(record));
-  return encoder.finish();
 }
 
 }  // namespace dlm

@@ -30,7 +30,6 @@ Tokenised tokenise(const DataOptions& options, const std::optional<Tokenizer>& t
 HeldOut tokenise_validation(const DataOptions& options, const Tokenizer& tokenizer, const Notice& notice);
 // `options.files` as test data. With no files: the built-in task's test problems.
 HeldOut tokenise_test(const DataOptions& options, const Tokenizer& tokenizer, const Notice& notice);
-HeldOut tokenise_records(std::vector<Record> records, const Tokenizer& tokenizer);
 
 // The last step, in dataset.cpp.
 std::string fingerprint_of(const Tokenised& data, const DataOptions& options);

@@ -21,11 +21,11 @@ double score_of(const Statistics& statistics, const Pick& pick) {
 }
 
 // Resample r takes the same examples of any system, which pairs them.
-std::vector<double> resampled(const Statistics& statistics, int count) {
-  std::vector<double> scores(count);
+std::vector<double> resampled(const Statistics& statistics) {
+  std::vector<double> scores(kResamples);
   const auto examples = static_cast<uint64_t>(statistics.examples());
 #pragma omp parallel for if (examples > 10000)
-  for (int r = 0; r < count; ++r) {
+  for (int r = 0; r < kResamples; ++r) {
     const uint64_t start = scramble(r + 1);
     scores[r] = score_of(statistics, [&](int64_t i) { return (scramble(start + i) >> 32) * examples >> 32; });
   }
@@ -44,7 +44,7 @@ double Statistics::of_all() const {
 }
 
 double bootstrap_error(const Statistics& statistics) {
-  const std::vector<double> scores = resampled(statistics, kResamples);
+  const std::vector<double> scores = resampled(statistics);
   const double mean = std::reduce(scores.begin(), scores.end()) / kResamples;
   double squares = 0;
   for (const double score : scores) squares += (score - mean) * (score - mean);
@@ -54,8 +54,8 @@ double bootstrap_error(const Statistics& statistics) {
 // The p-value is the share of resamples whose gap, less the mean gap, reaches the real one.
 Difference paired_bootstrap(const Statistics& ours, const Statistics& theirs) {
   expect(ours.examples() == theirs.examples(), "a paired bootstrap needs the same examples twice");
-  std::vector<double> gaps = resampled(ours, kResamples);
-  std::ranges::transform(gaps, resampled(theirs, kResamples), gaps.begin(), std::minus());
+  std::vector<double> gaps = resampled(ours);
+  std::ranges::transform(gaps, resampled(theirs), gaps.begin(), std::minus());
   std::ranges::sort(gaps);
   const double real = ours.of_all() - theirs.of_all();
   double mean = 0;

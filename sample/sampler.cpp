@@ -65,7 +65,6 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
         continue;
       }
       sample->first_token_seconds = static_cast<float>(stopwatch.first_token - stopwatch.start);
-      sample->seconds = static_cast<float>(now() - stopwatch.start);
       waiting.emplace(draft.place, std::move(*sample));
       if (started < end) going_on.push_back(fresh(draft.slot));
     }
@@ -108,23 +107,18 @@ void generate(const Model& model, const SampleConfig& config, const SampleReques
     const int64_t round = std::min(request.count - done, kBatchesInRound * request.batch * ranks.count());
     const Ranks::Share share = ranks.share_of(round);
     pass_over(done, done + share.first);
-    std::vector<Token> packed;  // each sample's length, its four other fields, and its tokens
+    std::vector<Token> packed;  // each sample's length, its three other fields, and its tokens
     generate_share(model, config, request, {done + share.first, share.count}, numbers,
                    [&](int64_t, const Sample& sample) {
                      packed.insert(packed.end(),
                                    {static_cast<Token>(sample.tokens.size()), sample.calls,
-                                    sample.ended ? 1 : 0, std::bit_cast<Token>(sample.first_token_seconds),
-                                    std::bit_cast<Token>(sample.seconds)});
+                                    sample.ended ? 1 : 0, std::bit_cast<Token>(sample.first_token_seconds)});
                      packed.insert(packed.end(), sample.tokens.begin(), sample.tokens.end());
                    });
     pass_over(done + share.first + share.count, done + round);
     for (const std::vector<Token>& part : ranks.gather_lists(packed)) {
-      for (auto next = part.begin(); next != part.end(); next += 5 + next[0]) {
-        take(done++, {{next + 5, next + 5 + next[0]},
-                      next[1],
-                      next[2] != 0,
-                      std::bit_cast<float>(next[3]),
-                      std::bit_cast<float>(next[4])});
+      for (auto next = part.begin(); next != part.end(); next += 4 + next[0]) {
+        take(done++, {{next + 4, next + 4 + next[0]}, next[1], next[2] != 0, std::bit_cast<float>(next[3])});
       }
     }
   }

@@ -78,8 +78,8 @@ class Sampler {
 struct Sample {
   std::vector<Token> tokens;  // after the prompt, and without the end token
   int calls = 0;
-  bool ended = false;                          // by the end token, not by a limit of length
-  float first_token_seconds = 0, seconds = 0;  // from when it took its slot
+  bool ended = false;             // by the end token, not by a limit of length
+  float first_token_seconds = 0;  // from when it took its slot
 };
 
 // Numbers each sample by its prompt, and by how many samples have had that prompt before it.

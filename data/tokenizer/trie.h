@@ -16,8 +16,6 @@ class Trie {
     Token token = kNoToken;
   };
 
-  bool empty() const { return tokens_.size() == 1; }
-
   void add(std::string_view spelling, Token token) {
     int32_t node = 0;
     for (const uint8_t byte : spelling) {

@@ -345,9 +345,9 @@ TEST_CASE("a split's hash follows its text alone") {
   DataOptions options = files.pairs("ab\tcd\te\n");
   const std::string hash = load_split(options, bytes(), nullptr).hash;
   options.context = 5;
-  CHECK(split_of({{"ab", {"cd", "e"}}}, options, bytes_with_one_special(), nullptr).hash == hash);
-  CHECK(split_of({{"a", {"cd", "e"}}}, options, bytes(), nullptr).hash != hash);
-  CHECK(split_of({{"ab", {"c", "de"}}}, options, bytes(), nullptr).hash != hash);
+  CHECK(load_split(options, bytes_with_one_special(), nullptr).hash == hash);
+  CHECK(load_split(files.pairs("a\tcd\te\n"), bytes(), nullptr).hash != hash);
+  CHECK(load_split(files.pairs("ab\tc\tde\n"), bytes(), nullptr).hash != hash);
 }
 
 TEST_CASE("validation files merge a source's references, and evaluation keeps rows apart") {
