@@ -129,7 +129,7 @@ class SolverSampler : public Sampler {
     const RowIndex carried(device_, old_rows);
     const auto carry = [&](Tensor& tensor, int64_t width) {
       if (carried.largest < 0) tensor = {};
-      tensor = tensor ? embedding(tensor, carried) : zeros(device_, std::ssize(old_rows), width);
+      tensor = tensor ? take_rows(tensor, carried) : zeros(device_, std::ssize(old_rows), width);
     };
     carry(goal_, model_.text().embeddings->width);
     if (setup_.config.sampler != "rebuild") carry(state_, model_.state_width());

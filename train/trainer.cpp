@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <utility>
-#include "ops/matmul/quantised.h"
 
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
+#include "ops/matmul/quantised.h"
 
 namespace dlm {
 namespace {

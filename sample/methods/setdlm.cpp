@@ -13,7 +13,7 @@ namespace {
 // masks, which do not see each other.
 //   ancestral    the one mask whose turn comes next, in an order drawn as in training
 //   confidence   those within W/2 of the leftmost. It reveals the surest, and all whose top probability
-//   reaches η
+//                reaches η
 class SetSampler : public Sampler {
  public:
   SetSampler(const SetModel& model, const SamplerSetup& setup)
