@@ -43,6 +43,16 @@ Scopes method_scopes(const std::string& key, const Recipe& recipe, const Use& us
   };
 }
 
+// A recipe's file serves runs with and without --minutes, so only a --set is held to that flag.
+Scopes deadline_scopes(const Recipe& recipe, const Use& use) {
+  const auto place = recipe.given.find("train.least_steps");
+  if (place == recipe.given.end() || !place->second.starts_with("--set ")) return {};
+  return {
+      {{"train.least_steps"}, use.has_deadline, "--minutes is not given"},
+      {{"train.least_steps"}, !recipe.given.contains("train.batch"), "--minutes keeps a train.batch that is given"},
+  };
+}
+
 Scopes data_scopes(const Recipe& recipe, const Use& use) {
   const DataOptions& data = recipe.data;
   const bool pairs = recipe.run.conditional, built_in = data.files.empty();
@@ -77,6 +87,7 @@ std::string why_idle(const std::string& key, const Recipe& recipe, const Use& us
   for (const Scopes& scopes :
        {command_scopes(use), method_scopes(key, recipe, use),
         method.scopes(recipe.model, recipe.sample, pairs), data_scopes(recipe, use),
+        deadline_scopes(recipe, use),
         use.trains ? Scopes()
                    : method.sampling.scopes(recipe.model, recipe.sample.resolved(recipe.model, pairs))}) {
     for (const Scope& scope : scopes) {

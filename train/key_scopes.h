@@ -10,6 +10,7 @@ namespace dlm {
 // What a command is about to do with a recipe.
 struct Use {
   bool trains = false, reads_data = false, writes_texts = false, makes_table = false, makes_shards = false;
+  bool has_deadline = false;  // --minutes
 };
 
 // Why a key has no effect under this recipe, or nothing if it has one.

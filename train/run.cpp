@@ -79,7 +79,7 @@ void Run::settle_recipe() {
   if (options_.is_dry && only_converts())
     throw InputError("--dry-run forecasts training, and a conversion has no steps");
   recipe_.sample.resolved(recipe_.model, false);
-  expect_effect(recipe_, {.trains = true, .reads_data = true});
+  expect_effect(recipe_, {.trains = true, .reads_data = true, .has_deadline = options_.minutes.has_value()});
   expect_work_for(ranks_.count(), recipe_.train);
   if (ranks_.count() > 1 && reads_standard_input(recipe_.data))
     throw InputError("several ranks cannot share standard input; give the data as a file");

@@ -163,7 +163,7 @@ class Reproduction:
         """Keys are shared among rows, and dlm refuses one that has no effect on a row's method or data."""
         idle: set[str] = set()
         while True:
-            trial = [self.options.dlm, "train", *self.first_start(training, idle), "--dry-run"]
+            trial = [self.options.dlm, "train", *self.first_start(training, idle), *self.budget, "--dry-run"]
             errors = subprocess.run(trial, capture_output=True, text=True).stderr
             if not (found := set(re.findall(r"--set .*: (\S+) has no effect", errors)) - idle):
                 return idle

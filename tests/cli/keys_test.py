@@ -21,6 +21,12 @@ TEXT = f"--data {STORED}/format1_documents/data"
         ("train replaid-tiny --set clock.shared_time=1", "clock.shared_time", "clock.kind is full"),
         ("train simplex-tiny --set smoothie.sigma_min=3", "smoothie.sigma_min", "the method is simplex"),
         ("train smoothie-tiny --set sample.temperature=5", "sample.temperature", "the method is smoothie"),
+        ("train clock-tiny --set train.least_steps=9", "train.least_steps", "--minutes is not given"),
+        (
+            "train clock-tiny --minutes 1 --set train.least_steps=9 --set train.batch=8",
+            "train.least_steps",
+            "--minutes keeps a train.batch",
+        ),
         ("train clock-tiny --source a", "data.source", "the data is the built-in task"),
         (f"train clock-tiny {PAIRS} --set data.pack=true", "data.pack", "pairs are never packed"),
         (f"train clock-tiny {TEXT} --set model.aligned=true", "model.aligned", "plain text has no source"),
@@ -56,6 +62,8 @@ def test_a_recipe_file_is_held_to_the_keys_that_its_writer_chose(dlm, tmp_path):
 
     own = 'base = "clock-tiny"\n[clock]\nwindow = 9\n'
     plan(own)
+    plan(own + "[train]\nleast_steps = 9\n")
+    plan(own, "--minutes", 1, *sets("train.least_steps=9"))
     assert "mine.toml:3: clock.window has no effect" in plan(own, *sets("model.method=ar"), status=2)
     listing = dlm("recipes", "ar-tiny").stdout
     plan(listing.replace("layers = 4", "layers = 2"))
