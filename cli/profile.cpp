@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <filesystem>
-
 #include "cli/data_flags.h"
 #include "cli/device_flags.h"
 #include "cli/dry_run_table.h"

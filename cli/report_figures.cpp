@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "cli/frames.h"
 #include "cli/report.h"

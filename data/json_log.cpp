@@ -1,7 +1,6 @@
 #include "data/json_log.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "data/bounded_json.h"
 #include "data/files.h"

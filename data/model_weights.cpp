@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <filesystem>
 
 #include "data/bounded_json.h"
 #include "data/tokenizer/hub.h"

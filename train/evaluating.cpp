@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <filesystem>
-
 #include "data/files.h"
 #include "train/key_scopes.h"
 #include "train/run_data.h"

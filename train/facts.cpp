@@ -1,7 +1,5 @@
 #include "train/facts.h"
 
-#include <filesystem>
-
 #include "data/files.h"
 
 namespace dlm {

@@ -1,7 +1,5 @@
 #include "train/gradient_sum.h"
 
-#include <utility>
-
 namespace dlm {
 
 GradientSum::GradientSum(Parameters& parameters, const TrainConfig& config, Ranks& ranks)

@@ -5,7 +5,6 @@
 #include "data/readers/chats.h"
 #include "data/readers/columns.h"
 #include "data/readers/json_layout.h"
-#include "engine/error.h"
 
 namespace dlm {
 namespace {

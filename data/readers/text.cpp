@@ -1,5 +1,4 @@
 // Plain text: a document to a line, a paragraph or a file, or between separators.
-#include <algorithm>
 
 #include "data/readers/reading.h"
 #include "engine/error.h"
