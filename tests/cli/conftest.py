@@ -1,9 +1,11 @@
 """What the tests of the command line share."""
 
+import json
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -23,3 +25,26 @@ def alone(
     for method, folder in folders.items():
         dlm(*training(folder, method))
     return folders
+
+
+@pytest.fixture
+def write(tmp_path: Path) -> Callable[[str, str | bytes], Path]:
+    def write_file(name: str, content: str | bytes) -> Path:
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def read(dlm: Callable[..., Any]) -> Callable[..., tuple[list[Any], str]]:
+    """Returns the records that `dlm data --print` finds, with lone texts as strings, and the notices."""
+
+    def read_records(*arguments: object, **options: object) -> tuple[list[Any], str]:
+        result = dlm("data", "--print", *arguments, encoding="utf-8", **options)
+        records = map(json.loads, result.stdout.split("\n")[:-1])
+        return [record.get("text", record) for record in records], result.stderr
+
+    return read_records

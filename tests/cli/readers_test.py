@@ -3,12 +3,10 @@
 import bz2
 import csv
 import gzip
-import io
 import json
 import lzma
 import os
 import random
-import tarfile
 import zipfile
 
 import pandas
@@ -16,96 +14,19 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-PAIRS = [
-    ("Is it far, or near?", "It is near; walk."),
-    ('She said "no" to me.', "Zoë refused 🙂."),
-    ("Two\nlines here.", "One line."),
-    ("你好吗？", "Very well, thanks."),
-    ("The last one.", "Nothing more."),
-]
-RECORDS = [{"source": source, "targets": [target]} for source, target in PAIRS]
-OBJECTS = [{"in put": source, "output": target} for source, target in PAIRS]
-COLUMNS = ("--source", "in put", "--target", "output")
-
-
-def table(rows=PAIRS, header=("in put", "output"), **dialect):
-    text = io.StringIO()
-    csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows([header, *rows])
-    return text.getvalue()
-
-
-def json_lines(values, **options):
-    return "".join(json.dumps(value, **options) + "\n" for value in values)
-
-
-def tar(members, compression=""):
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode=f"w:{compression}") as archive:
-        for name, content in members.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content := content if isinstance(content, bytes) else content.encode())
-            archive.addfile(member, io.BytesIO(content))
-    return data.getvalue()
-
-
-def zipped(members, compression=zipfile.ZIP_DEFLATED):
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w", compression) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return data.getvalue()
-
-
-def columnar(objects, writer=pyarrow.parquet.ParquetWriter):
-    data, rows = io.BytesIO(), pyarrow.Table.from_pylist(objects)
-    with writer(data, rows.schema) as file:
-        for first in range(0, len(rows), 1000):
-            file.write_table(rows.slice(first, 1000))
-    return data.getvalue()
-
-
-def flip(data, at):
-    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
-
-
-def escaped(rows, delimiter, names=False):
-    """As Spark and R write: a backslash before each quote. R puts a name before each row but the header."""
-    lines = [['"' + text.replace('"', '\\"') + '"' for text in row] for row in [("in put", "output"), *rows]]
-    return "".join(
-        delimiter.join([f'"{n}"'] * (names and n > 0) + line) + "\n" for n, line in enumerate(lines)
-    )
-
-
-def chat(*turns, role="role", content="content"):
-    return [{role: name, content: text} for name, text in turns]
-
-
-def strip(text):
-    return text.removeprefix("\ufeff").strip(" \t\n\r\v\f")
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write_file(name, content):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return write_file
-
-
-@pytest.fixture
-def read(dlm):
-    """Returns the records, with lone texts as strings, and the notices."""
-
-    def read_records(*arguments, **options):
-        result = dlm("data", "--print", *arguments, encoding="utf-8", **options)
-        records = map(json.loads, result.stdout.split("\n")[:-1])
-        return [record.get("text", record) for record in records], result.stderr
-
-    return read_records
-
+from tests.sample_files import (
+    COLUMNS,
+    OBJECTS,
+    PAIRS,
+    RECORDS,
+    chat,
+    columnar,
+    escaped,
+    json_lines,
+    table,
+    tar,
+    zipped,
+)
 
 FRAME = pandas.DataFrame(OBJECTS).assign(score=[1.5, None, 2, None, -3])
 FORMS = {
@@ -414,169 +335,3 @@ def test_a_folder_is_read_in_name_order(read, write, tmp_path):
     assert records == ["a/y.txt\n\nmore", "a/z.txt\n\nmore", "b.txt\n\nmore"]
     for count in ["licence files skipped: 2", "empty files skipped: 1", "links to folders skipped: 1"]:
         assert count in notices
-
-
-REFUSED = {
-    "column.csv": (
-        table(header=("in put", "reply")),
-        COLUMNS,
-        ':1: no column "output"; the columns are "in put", "reply"',
-    ),
-    "number.tsv": ("a b.\tc d.\n", ["--target", "3"], ':1: no column "3"; there is no header'),
-    "twice.csv": ("a,a\nx,y\n", ["--target", "a"], ":1: columns 1 and 2 are both named"),
-    "which.csv": (table(), [], ":1: choose the text with --target"),
-    "pair.tsv": ("a b.\tc d.\ne f.\tg h.\n", [], ":1: choose the text with --target"),
-    "words.tsv": ("cat\tchat\ndog\tchien\n", ["--target", "2"], ":1: this row may be a header or data"),
-    "wide.csv": (table() + "a,b,c\n", COLUMNS, ":8: the row has 3 fields and the table 2"),
-    "open.csv": (table() + 'a,"b\nc,d\n', COLUMNS, ":8: field 2 opens with a quote"),
-    "mixed.txt": ("é\n".encode() * 40000 + b"caf\xe9 au lait\n", [], ":40001: byte 0xE9 is not UTF-8"),
-    "russian.txt": (
-        "Hello\nЭто не то, что мы хотели.\n".encode("cp1251"),
-        [],
-        ":2: this is neither Unicode nor",
-    ),
-    "polish.txt": (
-        "Nie wiem, czy się uda, ale można spróbować jeszcze raz po południu.\n".encode("cp1250"),
-        [],
-        ":1: this is neither Unicode nor Windows-1252",
-    ),
-    "noise.bin": (random.Random(1).randbytes(5000), [], ":1: this is a binary file"),
-    "odd.txt": ("ab\ncd".encode("utf-16")[:-1], [], ":2: byte 0x64 is not UTF-16LE"),
-    "cut.txt.gz": (gzip.compress(b"some text\n" * 99)[:-9], [], ": the gzip data is cut short"),
-    "cut.xz": (lzma.compress(b"some text\n" * 99)[:-20], [], ": cannot unpack"),
-    "cut.tar": (tar({"a.txt": "text\n" * 999})[:2000], [], ": cannot unpack"),
-    "flipped.tgz": (
-        flip(gzip.compress(tar({"a.txt": "text"}), 0), 15 + 512),
-        [],
-        ": the gzip data is damaged",
-    ),
-    "flipped.zip": (flip(zipped({"a.txt": "text"}, zipfile.ZIP_STORED), 36), [], ": cannot unpack"),
-    "deep.zip": (
-        zipped({"2": zipped({"3": zipped({"4": zipped({"5": zipped({"a": "b"})})})})}),
-        [],
-        ": archives are nested more than 4 deep",
-    ),
-    "member.zip": (zipped({"d/a.jsonl": '{"text": "a"}\n{'}), [], "/d/a.jsonl:2: not valid JSON"),
-    "book.xlsx": (zipped({"[Content_Types].xml": "<Types/>"}), [], ": this is a workbook"),
-    "cut.parquet": (columnar(OBJECTS)[:-9], [], ": cannot read it as Parquet or Arrow"),
-    "pointer.parquet": ("version https://git-lfs.github.com/spec/v1\n", [], ": this is a Git LFS pointer"),
-    "uneven.json": (
-        '{"in put": ["a", "b"], "output": ["c"]}',
-        COLUMNS,
-        ':1: "in put" and "output" do not match',
-    ),
-    "splits.json": (
-        json.dumps({"train": OBJECTS, "test": OBJECTS}),
-        COLUMNS,
-        ':1: both "train" and "test" hold records',
-    ),
-    "places.jsonl": (
-        json_lines([{"m": chat(("user", "a"))}, {"m": chat(("system", "b"))}]),
-        ["--target", "m.1.content"],
-        ':2: m.1.role is "system" here and "user" above; choose turns by role',
-    ),
-    "broken.jsonl": ('{"text": "a"}\n\n{"text": "b}\n{"text": "c"}\n', [], ":3: not valid JSON"),
-    "fenced.json": ('```json\n["a"]\n```', [], ":1: not valid JSON, which has no comments, fences"),
-    "open.json": ('[{"text": "a"},\n', [], ":2: not valid JSON: the array is never closed"),
-    "header-only.csv": ("in put,output\n", COLUMNS, ": there is no text to read"),
-    "deep.jsonl": ('{"a":' * 100_000, [], ":1: the record is over the limit of 64 levels"),
-    "long-name.jsonl": (json.dumps({"k" * 2000: "a"}), [], ":1: the record is over the limit of 1024 bytes"),
-    "many.jsonl": (
-        '[{"a":[' + "0," * 2**20 + "0]}]",
-        [],
-        ":1: the record is over the limit of 1048576 values",
-    ),
-    "columns.csv": ("a," * 5000, [], ":1: the row is over the limit of 4096 columns"),
-}
-
-
-@pytest.mark.parametrize("name", REFUSED)
-def test_bad_input_is_refused_with_its_place_and_cause(dlm, write, name):
-    content, flags, message = REFUSED[name]
-    path = write(name, content)
-    result = dlm("data", "--print", path, *flags, status=2)
-    assert result.stderr.splitlines()[-1].startswith(f"dlm: {path}{message}")
-
-
-def test_an_endless_line_is_refused(dlm, write):
-    path = write("endless.txt.gz", gzip.compress(b"a" * 2**20) * 1000)
-    assert ":1: the line is over the limit of 128 MiB" in dlm("data", "--print", path, status=2).stderr
-
-
-def test_an_archive_that_unpacks_without_end_is_refused(dlm, write):
-    member = tarfile.TarInfo(".hidden")
-    member.size = 2**32
-    zeros = pyarrow.compress(bytes(2**24), "zstd", asbytes=True)
-    path = write("bomb.tar.zst", pyarrow.compress(member.tobuf(), "zstd", asbytes=True) + zeros * 256)
-    assert "more than the limit of 1 GiB and 1000 times" in dlm("data", "--print", path, status=2).stderr
-
-
-def text_of(path):
-    return (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
-
-
-def lines_of(path):
-    return [line for line in text_of(path).split("\n") if line.strip()]
-
-
-@pytest.mark.parametrize(
-    ("name", "source", "targets"),
-    [
-        ("paradetox/paradetox.tsv", "toxic", ["neutral1", "neutral2", "neutral3"]),
-        ("cnn_dailymail/sample.csv", "text", ["y"]),
-        ("gsm8k/train.jsonl.gz", "question", ["answer"]),
-        ("gsm8k/test.jsonl", "question", ["answer"]),
-        ("gsm8k/test-programs.jsonl", "question", ["generated"]),
-        ("tinygsm/sample.jsonl", "question", ["code"]),
-        ("qqp/train.jsonl.gz", "src", ["trg"]),
-        ("qqp/valid.jsonl", "src", ["trg"]),
-        ("qqp/test.jsonl", "src", ["trg"]),
-        ("quasar-t/valid.jsonl", "src", ["trg"]),
-        ("xsum/test-sample.jsonl", "document", ["summary"]),
-    ],
-)
-def test_real_pairs(read, real_data, name, source, targets):
-    path = real_data / name
-    if ".jsonl" in name:
-        rows = map(json.loads, lines_of(path))
-    else:
-        rows = csv.DictReader(io.StringIO(text_of(path)), delimiter="\t" if ".tsv" in name else ",")
-    expected = []
-    for row in rows:
-        texts = [text for t in targets for text in (row[t] if isinstance(row[t], list) else [row[t]])]
-        record = {"source": strip(row[source]), "targets": [strip(text) for text in texts if strip(text)]}
-        if record["source"] and record["targets"]:
-            expected.append(record)
-    assert read(path, "--source", source, "--target", *targets)[0] == expected
-
-
-@pytest.mark.parametrize(
-    ("name", "divide"),
-    [
-        ("tinystories/sample.txt", lambda path: text_of(path).split("<|endoftext|>")),
-        ("tinyshakespeare/input.txt", lambda path: text_of(path).split("\n\n")),
-        ("paradetox/test.toxic.txt", lines_of),
-        ("paradetox/test.refs.txt", lines_of),
-        ("rocstories/valid.json", lambda path: [json.loads(line)[0] for line in lines_of(path)]),
-        (
-            "rocstories/train.tsv.gz",
-            lambda path: [" ".join(map(strip, x.split("\t"))) for x in lines_of(path)],
-        ),
-    ],
-)
-def test_real_documents_need_no_flags(read, real_data, name, divide):
-    assert read(real_data / name)[0] == [strip(text) for text in divide(real_data / name) if strip(text)]
-
-
-def test_real_openwebtext(read, real_data, write, tmp_path):
-    path = real_data / "openwebtext/urlsf_subset00-1_data.tar"
-    with tarfile.open(path) as archive:
-        files = sorted(write(member.name, archive.extractfile(member).read()) for member in archive)
-    expected = [strip(text_of(file)) for file in files]
-    assert read(tmp_path)[0] == expected
-    assert read(*files)[0] == expected
-    release = write(
-        "release.tar",
-        tar({"openwebtext/urlsf_subset00-1_data.xz": lzma.compress(path.read_bytes(), preset=0)}),
-    )
-    assert sorted(read(release)[0]) == sorted(read(path)[0]) == sorted(expected)

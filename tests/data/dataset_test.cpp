@@ -1,115 +1,21 @@
 #include "data/dataset.h"
 
-#include <omp.h>
-
-#include <fstream>
 #include <random>
 #include <set>
 
-#include "data/shard_folder.h"
 #include "data/spool.h"
 #include "data/tokenised.h"
-#include "tests/catch.h"
-#include "tests/scratch_folder.h"
+#include "tests/data/small_corpora.h"
 
 using namespace dlm;
+using namespace dlm::small_corpora;
 
 namespace {
-
-using Tokens = std::vector<Token>;
-using Texts = std::vector<std::string>;
-
-// No merges, so a token is a byte and lengths are easy to read.
-const Tokenizer& bytes() {
-  static const Tokenizer tokenizer = Tokenizer::train(Texts{"a"}, 300);
-  return tokenizer;
-}
-
-// The same with one token as begin, separator and end, as in GPT-2.
-const Tokenizer& bytes_with_one_special() {
-  static const Tokenizer tokenizer = [] {
-    std::string json = bytes().json();
-    for (const std::string name : {"<|begin|>", "<|separator|>"}) {
-      for (size_t at = 0; (at = json.find(name)) != std::string::npos;) json[at + 2] = '_';
-    }
-    return Tokenizer::parse(json, "one special token");
-  }();
-  REQUIRE(tokenizer.special().begin == tokenizer.special().end);
-  return tokenizer;
-}
-
-Tokens operator+(Tokens left, const Tokens& right) {
-  left.insert(left.end(), right.begin(), right.end());
-  return left;
-}
 
 Tokens pair_row(const std::string& source, const std::string& target) {
   const Token begin = bytes().special().begin, end = bytes().special().end;
   return Tokens{begin} + bytes().encode(source) + Tokens{bytes().special().separator} +
          bytes().encode(target) + Tokens{end};
-}
-
-std::vector<Tokens> all_rows(const Corpus& corpus) {
-  std::vector<Tokens> rows;
-  bool shapes_agree = true;
-  for (int64_t row = 0; row < corpus.size(); ++row) {
-    const Example example = corpus.at(row);
-    const RowShape shape = corpus.shape(row);
-    shapes_agree &= shape.prompt >= 1 && shape.target >= 1 &&
-                    shape.prompt + shape.target == std::ssize(example.tokens) &&
-                    shape.prompt == example.shape.prompt && shape.closed == example.shape.closed;
-    rows.push_back(example.tokens);
-  }
-  REQUIRE(shapes_agree);
-  return rows;
-}
-
-Texts random_words(int count, unsigned seed) {
-  std::mt19937 random(seed);
-  Texts words(count);
-  for (std::string& word : words) {
-    for (unsigned length = 1 + random() % 40; length > 0; --length)
-      word += static_cast<char>('a' + random() % 26);
-  }
-  return words;
-}
-
-std::string as_lines(const Texts& texts) {
-  std::string lines;
-  for (const std::string& text : texts) lines += text + '\n';
-  return lines;
-}
-
-struct Files {
-  ScratchFolder folder;
-  Tokenizer tokenizer = bytes();
-  std::string notices;
-  Notice notice = [this](const std::string& line) { notices += line + '\n'; };
-
-  DataOptions documents(const Texts& texts) {
-    return {.files = {folder.write("documents.txt", as_lines(texts))}, .valid_share = 0};
-  }
-  DataOptions pairs(const std::string& rows) {
-    return {.files = {folder.write("pairs.tsv", "in\tout\tother\n" + rows)},
-            .read = {.source = "in", .targets = {"out", "other"}},
-            .valid_share = 0};
-  }
-  Dataset load(const DataOptions& options) { return load_dataset(options, tokenizer, notice); }
-};
-
-// Lays out a shard as docs/data.md describes it. Unwritten tokens are zeros, and take no disk.
-void write_sparse_shard(const std::string& path, int64_t tokens, const std::vector<int64_t>& ends,
-                        const Tokens& last) {
-  std::ofstream file(path, std::ios::binary);
-  const auto put = [&](auto value) { file.write(reinterpret_cast<const char*>(&value), sizeof value); };
-  file << "DLMSHARD";
-  for (const int32_t field : {1, bytes().size(), 0, 0}) put(field);
-  file.seekp(24 + 2 * (tokens - std::ssize(last)));
-  for (const Token token : last) put(static_cast<uint16_t>(token));
-  file.seekp(24 + (2 * tokens + 7) / 8 * 8);
-  for (const int64_t end : ends) put(end);
-  for (const int64_t field : {tokens, static_cast<int64_t>(ends.size()), int64_t{0}}) put(field);
-  REQUIRE(file.flush());
 }
 
 }  // namespace
@@ -365,154 +271,11 @@ TEST_CASE("validation files merge a source's references, and evaluation keeps ro
   CHECK(data.valid.pairs[0].targets == Texts{"x", "y", "w"});
 }
 
-TEST_CASE("a shard folder gives the rows of its files, at any context and thread count") {
-  Files files;
-  const Texts words = random_words(4000, 4);
-  std::string table;
-  for (size_t i = 0; i < words.size(); ++i) table += words[i / 2] + "\t" + words[i] + "\t\n";
-  const bool pairs = GENERATE(false, true);
-  DataOptions options = pairs ? files.pairs(table) : files.documents(words);
-  options.valid_share = 0.05;
-  options.vocabulary = 300;
-  const int threads = omp_get_max_threads();
-  omp_set_num_threads(3);
-  write_shard_folder(options, files.folder / "shards", files.notice, [](const ShardProgress&) {});
-  omp_set_num_threads(1);
-  std::set<std::string> fingerprints;
-  for (const int context : {16, 128}) {
-    options.context = context;
-    options.pack = context == 128;
-    const Dataset direct = load_dataset(options, {}, files.notice);
-    const Dataset mapped = load_dataset(
-        {.files = {files.folder / "shards"}, .context = context, .pack = options.pack}, {}, files.notice);
-    CHECK(mapped.tokenizer.json() == direct.tokenizer.json());
-    CHECK(mapped.conditional == pairs);
-    CHECK(all_rows(*mapped.train) == all_rows(*direct.train));
-    CHECK(all_rows(*mapped.valid.rows) == all_rows(*direct.valid.rows));
-    REQUIRE(mapped.valid.pairs.size() == direct.valid.pairs.size());
-    if (pairs) CHECK(mapped.valid.pairs.at(0).targets == direct.valid.pairs.at(0).targets);
-    CHECK(mapped.valid.hash == direct.valid.hash);
-    CHECK(mapped.fingerprint == direct.fingerprint);
-    fingerprints.insert(mapped.fingerprint);
-  }
-  omp_set_num_threads(threads);
-  CHECK(fingerprints.size() == 2);
-  CHECK_THROWS_WITH(files.load({.files = {files.folder / "shards"}}),
-                    Mentions("its tokenizer is not the model's"));
-}
-
 TEST_CASE("the fingerprint sees one changed letter") {
   Files files;
   const std::string before = files.load(files.documents({"abc", "def"})).fingerprint;
   CHECK(files.load(files.documents({"abc", "def"})).fingerprint == before);
   CHECK(files.load(files.documents({"abc", "deg"})).fingerprint != before);
-}
-
-TEST_CASE("shards work past 2^32 tokens, in one file and across two") {
-  Files files;
-  if (GENERATE(false, true)) files.tokenizer = bytes_with_one_special();
-  const Token begin = files.tokenizer.special().begin, end = files.tokenizer.special().end;
-  const Tokens text = bytes().encode("the last one") + Tokens{end};
-  const Tokens stored = begin == end ? text : Tokens{begin} + text;
-  const int64_t tokens = (int64_t{1} << 32) + 1001;
-  write_sparse_shard(files.folder / "a.shard", tokens, {tokens - std::ssize(stored), tokens}, stored);
-  files.folder.write("tokenizer.json", files.tokenizer.json());
-  files.folder.write("shards.json",
-                     R"({"version": 1, "pairs": false, "train": ["a.shard", "a.shard"], "valid": []})");
-
-  const Dataset documents = files.load({.files = {files.folder / ""}, .context = 64});
-  CHECK(documents.train->at(documents.train->size() - 1).tokens == Tokens{begin} + text);
-
-  const Dataset packed = files.load({.files = {files.folder / ""}, .context = 2, .pack = true});
-  const int64_t rows = 2 * tokens - (begin != end);
-  REQUIRE(packed.train->size() == rows);
-  CHECK(packed.train->at(rows - 1).tokens == bytes().encode("e") + Tokens{end});
-  CHECK(packed.train->at(rows - tokens).tokens == Tokens{end, 0});
-}
-
-TEST_CASE("a damaged shard is refused or stays within its vocabulary") {
-  std::string whole;
-  ShardWriter writer(GENERATE(300, 70'000), false, [&](std::string_view part) { whole += part; });
-  writer.add(Tokens{1, 2, 299});
-  writer.add(Tokens{4, 5});
-  writer.finish();
-  const auto tokens_of = [](std::string_view file) {
-    const Shard shard({nullptr, file}, "x.shard");
-    Tokens tokens;
-    for (int64_t text = 0; text < shard.texts(); ++text)
-      shard.read(shard.start(text), shard.length(text), tokens);
-    for (const Token token : tokens) CHECK((token >= 0 && token < shard.vocabulary()));
-    return tokens;
-  };
-  CHECK(tokens_of(whole) == Tokens{1, 2, 299, 4, 5});
-  for (size_t at = 0; at < whole.size(); ++at) {
-    CHECK_THROWS_AS(tokens_of(whole.substr(0, at)), InputError);
-    std::string damaged = whole;
-    damaged[at] = '\xFF';
-    try {
-      const Tokens tokens = tokens_of(damaged);
-      CHECK(tokens.size() == 5);
-    } catch (const InputError& error) {
-      CHECK_THAT(error.what(), Mentions("x.shard"));
-    }
-  }
-  whole[8] = 2;
-  CHECK_THROWS_WITH(tokens_of(whole), Mentions("shard format 2; this program reads format 1"));
-}
-
-TEST_CASE("a damaged manifest is refused by name") {
-  Files files;
-  files.folder.write("tokenizer.json", bytes().json());
-  const auto open = [&](const std::string& manifest) {
-    files.folder.write("shards.json", manifest);
-    return open_shard_folder(files.folder / "");
-  };
-  CHECK_THROWS_WITH(open("{"), Mentions("shards.json: byte"));
-  CHECK_THROWS_WITH(open(R"({"version": 2})"), Mentions("format 2"));
-  CHECK_THROWS_WITH(open(R"({"version": 1, "pairs": 3})"), Mentions("a boolean pairs"));
-  CHECK_THROWS_WITH(open(R"({"version": 1, "pairs": true, "train": ["../x"], "valid": []})"),
-                    Mentions("not a file of this folder"));
-  CHECK_THROWS_WITH(open(R"({"version": 1, "pairs": true, "train": ["gone"], "valid": []})"),
-                    Mentions("gone: cannot read"));
-}
-
-TEST_CASE("mutated files give clean records or an input error") {
-  const Texts seeds{"sep=;\na;b\r\n\"x\"\"y\";\"z\nw\"\n1 2;3 4\n", "a\tb\n\"x y\tz\nu v\tw\"\n\"p\nq\"\tr\n",
-                    "[{\"a\": [\"x\", 1.5], \"b\": {\"c\": null}},\n{\"a\": \"\\u00e9\", \"b\": \"y\"}]",
-                    "one\n\ntwo<|endoftext|>\n"};
-  const Texts names{"f.csv", "f.tsv", "f.json", "f.txt"};
-  const std::string alphabet = "\"\t\n\r,;[]{}\\ a\xFF";
-  std::mt19937 random(5);
-  int read = 0, refused = 0, unclean = 0;
-  for (int trial = 0; trial < 2000; ++trial) {
-    std::string file = seeds[trial % 4];
-    for (unsigned edits = random() % 4; edits > 0; --edits) {
-      const size_t at = random() % file.size(), removed = random() % 2;
-      file.replace(at, removed, 1, alphabet[random() % alphabet.size()]);
-    }
-    const ReadOptions options = trial % 8 < 3 ? ReadOptions{.targets = {"a"}} : ReadOptions{};
-    try {
-      parse_records(file, names[trial % 4], options, nullptr, [&](const Record& record) {
-        unclean += record.targets.empty();
-        for (const std::string& text : record.targets) unclean += text.empty() || text.back() == ' ';
-      });
-      ++read;
-    } catch (const InputError& error) {
-      refused += 1;
-      unclean += !std::string_view(error.what()).starts_with(names[trial % 4]);
-    }
-  }
-  CHECK(unclean == 0);
-  CHECK(read > 200);
-  CHECK(refused > 200);
-}
-
-TEST_CASE("read_lines keeps files aligned") {
-  const ScratchFolder folder;
-  CHECK(read_lines(folder.write("a", "\xEF\xBB\xBFone\r\n\r\n two \nthr\ree")) ==
-        Texts{"one", "", " two ", "thr\ree"});
-  CHECK(read_lines(folder.write("b", "one\r\rtwo\r")) == Texts{"one", "", "two"});
-  CHECK(read_lines(folder.write("c", "")).empty());
 }
 
 TEST_CASE("with no files there is the built-in task") {

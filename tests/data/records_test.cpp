@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <random>
+
 #include "engine/error.h"
 #include "tests/catch.h"
 #include "tests/scratch_folder.h"
@@ -66,6 +68,45 @@ TEST_CASE("lines from a pipe are taken before more are waited for") {
       [&](const Record& record, bool) { events.push_back(record.targets[0]); }, send_more);
   close(ends[0]);
   CHECK(events == Texts{"wait", "one", "wait", "two", "wait", "three"});
+}
+
+TEST_CASE("mutated files give clean records or an input error") {
+  const Texts seeds{"sep=;\na;b\r\n\"x\"\"y\";\"z\nw\"\n1 2;3 4\n", "a\tb\n\"x y\tz\nu v\tw\"\n\"p\nq\"\tr\n",
+                    "[{\"a\": [\"x\", 1.5], \"b\": {\"c\": null}},\n{\"a\": \"\\u00e9\", \"b\": \"y\"}]",
+                    "one\n\ntwo<|endoftext|>\n"};
+  const Texts names{"f.csv", "f.tsv", "f.json", "f.txt"};
+  const std::string alphabet = "\"\t\n\r,;[]{}\\ a\xFF";
+  std::mt19937 random(5);
+  int read = 0, refused = 0, unclean = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::string file = seeds[trial % 4];
+    for (unsigned edits = random() % 4; edits > 0; --edits) {
+      const size_t at = random() % file.size(), removed = random() % 2;
+      file.replace(at, removed, 1, alphabet[random() % alphabet.size()]);
+    }
+    const ReadOptions options = trial % 8 < 3 ? ReadOptions{.targets = {"a"}} : ReadOptions{};
+    try {
+      parse_records(file, names[trial % 4], options, nullptr, [&](const Record& record) {
+        unclean += record.targets.empty();
+        for (const std::string& text : record.targets) unclean += text.empty() || text.back() == ' ';
+      });
+      ++read;
+    } catch (const InputError& error) {
+      refused += 1;
+      unclean += !std::string_view(error.what()).starts_with(names[trial % 4]);
+    }
+  }
+  CHECK(unclean == 0);
+  CHECK(read > 200);
+  CHECK(refused > 200);
+}
+
+TEST_CASE("read_lines keeps files aligned") {
+  const ScratchFolder folder;
+  CHECK(read_lines(folder.write("a", "\xEF\xBB\xBFone\r\n\r\n two \nthr\ree")) ==
+        Texts{"one", "", " two ", "thr\ree"});
+  CHECK(read_lines(folder.write("b", "one\r\rtwo\r")) == Texts{"one", "", "two"});
+  CHECK(read_lines(folder.write("c", "")).empty());
 }
 
 }  // namespace
