@@ -8,7 +8,7 @@
 
 namespace dlm {
 
-// Links are followed. These are false for a path that cannot be looked at, and opening it then says why.
+// Links are followed. A path that cannot be looked at counts as absent, and opening it then says why.
 bool is_present(const std::string& path);
 bool is_folder(const std::string& path);
 bool is_file(const std::string& path);  // a regular one
