@@ -59,7 +59,9 @@ LIBRARY_OBJECTS := $(call objects,$(filter-out $(SIMD_SOURCES),$(call sources_in
 ENGINE_OBJECTS := $(filter $(BUILD)/obj/engine/% $(BUILD)/obj/ops/%,$(LIBRARY_OBJECTS))
 CLI_OBJECTS := $(call objects,$(call sources_in,cli))
 DEVICE_OBJECTS :=
+ifneq ($(MAKECMDGOALS),lines)
 include scripts/devices.mk
+endif
 
 .PHONY: all clean FORCE
 all: $(BUILD)/dlm $(BUILD)/libdlm.a

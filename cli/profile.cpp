@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <filesystem>
-
 #include "cli/data_flags.h"
 #include "cli/device_flags.h"
 #include "cli/dry_run_table.h"
@@ -188,8 +186,8 @@ class ProfileCommand : public Command {
     const std::unique_ptr<Device> device = device_flags_.choice().open(precision());
     const Peaks peaks = measure_peaks(*device);
     if (!peaks.known()) throw InputError("--peaks: this device needs its matmul and copy kernels first");
-    print_lines(json_ ? peaks_json(peaks, device->description())
-                      : concat("device    ", device->description(), "\n", peaks_text(peaks), "\n"));
+    print_part(json_ ? peaks_json(peaks, device->description())
+                     : concat("device    ", device->description(), "\n", peaks_text(peaks), "\n"));
   }
 
   void print_dry_run() const {
@@ -226,7 +224,7 @@ class ProfileCommand : public Command {
     if (!baseline_.empty() &&
         saved.setting != setting_of(profile.workload, profile.device, profile.precision))
       print_notice(one_line(concat(baseline_, " is of another setting: ", saved.setting)));
-    if (json_) return print_lines(profile_json(profile, by_shape_, saved.ops));
+    if (json_) return print_part(profile_json(profile, by_shape_, saved.ops));
     print_result(concat("profile   ", one_line(profile.workload), "\ndevice    ", profile.device, "; ",
                         profile.precision, "\n", peaks_text(profile.peaks)));
     if (op == nullptr) {
@@ -240,8 +238,6 @@ class ProfileCommand : public Command {
                  op_table(by_shape ? profile.shapes : profile.ops, profile.outside_seconds, saved.ops));
     if (op == nullptr) print_result("\n" + memory_table(profile));
   }
-
-  static void print_lines(std::string_view lines) { print_result(lines.substr(0, lines.size() - 1)); }
 
   std::string precision() const {
     for (const char* known : {"auto", "fp32", "bf16", "tf32", "int8"}) {
@@ -271,8 +267,7 @@ class ProfileCommand : public Command {
   Workload chosen_workload() const {
     if (!pass_.empty() || cold_) throw InputError(concat("--pass and --cold are for one op: ", op_names()));
     if (batch_ && !sample_) throw InputError("--batch goes with --sample; for training, --set train.batch=N");
-    std::error_code unreadable;
-    const bool is_run = std::filesystem::is_directory(what_, unreadable);
+    const bool is_run = is_folder(what_);
     const RunFolder run(what_);
     Recipe recipe = is_run ? run.recipe() : load_recipe();
     for (const std::string& assignment : assignments_) recipe.set(assignment);
@@ -293,8 +288,7 @@ class ProfileCommand : public Command {
     try {
       return Recipe::load(what_);
     } catch (const InputError& error) {
-      std::error_code unreadable;
-      if (std::filesystem::exists(what_, unreadable)) throw;
+      if (is_present(what_)) throw;
       throw InputError(concat(error.what(), "; nor is it one of the ops ", op_names()));
     }
   }

@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "cli/frames.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "data/data_files.h"
+#include "data/files.h"
 #include "data/word_problems.h"
 #include "sample/prompt.h"
 #include "train/checkpoint.h"
@@ -14,11 +14,7 @@ namespace dlm {
 namespace {
 
 // A file or a folder, and not a pipe that a run once read from.
-bool is_stored(const std::string& path) {
-  std::error_code unreadable;
-  return std::filesystem::is_regular_file(path, unreadable) ||
-         std::filesystem::is_directory(path, unreadable);
-}
+bool is_stored(const std::string& path) { return is_file(path) || is_folder(path); }
 
 Json mask_of(const Figures::Attention& mask) {
   Json visible;
@@ -46,8 +42,7 @@ std::optional<std::string> source_from_data(const DataOptions& data) {
   const std::string& path = data.valid.empty() ? data.files.front() : data.valid.front();
   if (!is_stored(path)) return std::nullopt;
   try {
-    const Notice quiet = [](const std::string&) {};
-    read_files(held_out_files({path}, SplitName::kValid, data.read, quiet), data.read, quiet,
+    read_files(held_out_files({path}, SplitName::kValid, data.read, nullptr), data.read, nullptr,
                [](Record record) { throw record; });
   } catch (const Record& first) {
     return first.source;
@@ -136,8 +131,7 @@ Workload workload_of(const RunFolder& folder, Recipe recipe, Model& model) {
       if (!std::ranges::all_of(recipe.data.files, is_stored) ||
           !std::ranges::all_of(recipe.data.valid, is_stored))
         throw InputError("no data");
-      return run_workload(
-          folder, [](const std::string&) {}, recipe);
+      return run_workload(folder, nullptr, recipe);
     } catch (const InputError&) {
       recipe.data.vocabulary = model.text().vocabulary;
       return random_workload(recipe);

@@ -1,19 +1,13 @@
 #include "data/json_log.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "data/bounded_json.h"
 #include "data/files.h"
+#include "data/readers/text_stream.h"
 
 namespace dlm {
 namespace {
-
-std::string_view take_line(std::string_view& rest) {
-  const std::string_view line = rest.substr(0, rest.find('\n'));
-  rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-  return line;
-}
 
 // Null unless it is an object.
 nlohmann::json parsed(std::string_view line) {
@@ -37,7 +31,7 @@ std::string_view last_object(std::string_view line) {
 
 void read_json_log(const std::string& path, const Notice& notice,
                    const std::function<void(const nlohmann::json&, std::string_view)>& take) {
-  if (std::error_code unreadable; !std::filesystem::exists(path, unreadable)) return;
+  if (!is_present(path)) return;
   const MappedFile file = map_file(path);
   int64_t number = 0, torn = 0, first_torn = 0;
   for (std::string_view rest = file.bytes; !rest.empty();) {

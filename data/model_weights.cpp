@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <filesystem>
 
 #include "data/bounded_json.h"
 #include "data/tokenizer/hub.h"
@@ -47,12 +46,7 @@ std::vector<float> numbers_of(const StoredTensor& tensor, int64_t count, const s
 }
 
 nlohmann::json read_model_json(const std::string& path) {
-  const MappedFile file = map_file(path);
-  try {
-    return parse_json_object(file.bytes, {.mebibytes = 64, .nesting = 8, .values = 4'000'000});
-  } catch (const InputError& error) {
-    throw InputError(concat(path, ": ", error.what()));
-  }
+  return read_json_object(path, {.mebibytes = 64, .nesting = 8, .values = 4'000'000});
 }
 
 ModelWeights::ModelWeights(std::string model) : model_(std::move(model)) {
@@ -91,9 +85,7 @@ const StoredTensor& ModelWeights::at(const std::string& name) const { return ope
 std::string ModelWeights::find(const std::string& file) const {
   if (paths_.contains(file)) return paths_.at(file);
   const std::string path = tokenizer::locate(model_, file);
-  std::error_code unreadable;
-  if (!std::filesystem::is_regular_file(path, unreadable))
-    throw InputError(concat(model_, ": has no ", file));
+  if (!is_file(path)) throw InputError(concat(model_, ": has no ", file));
   return paths_[file] = path;
 }
 

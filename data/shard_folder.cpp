@@ -25,20 +25,17 @@ struct Manifest {
 };
 
 Manifest read_manifest(const std::string& path) {
-  const MappedFile file = map_file(path);
+  const Json json = read_json_object(path, kManifestLimits);
   try {
-    const Json json = parse_json_object(file.bytes, kManifestLimits);
     if (json.at("version") != kVersion) {
       throw InputError(
-          concat("format ", json.at("version").dump(), "; this program reads format ", kVersion));
+          concat(path, ": format ", json.at("version").dump(), "; this program reads format ", kVersion));
     }
     return {json.at("pairs").get<bool>(), json.at("train").get<std::vector<std::string>>(),
             json.at("valid").get<std::vector<std::string>>()};
   } catch (const Json::exception&) {
     throw InputError(
         concat(path, ": it must give a version, a boolean pairs, and lists of file names train and valid"));
-  } catch (const InputError& error) {
-    throw InputError(concat(path, ": ", error.what()));
   }
 }
 
@@ -65,8 +62,7 @@ std::vector<std::string> file_names(const Encoder& encoder) {
 }
 
 void check_paths(const DataOptions& options, const fs::path& folder) {
-  std::error_code error;
-  if (fs::exists(folder, error) && !(fs::is_directory(folder, error) && fs::is_empty(folder, error))) {
+  if (!is_absent_or_empty(folder)) {
     throw InputError(concat(folder.string(), ": it already exists; give a new or empty folder"));
   }
   for (const std::string& path : options.files) {
@@ -77,16 +73,12 @@ void check_paths(const DataOptions& options, const fs::path& folder) {
 // Empties the folder unless the work finishes, so that the same command can be run again.
 class NewFolder {
  public:
-  explicit NewFolder(fs::path path) : path_(std::move(path)) {
-    std::error_code error;
-    fs::create_directories(path_, error);
-    if (error) throw InputError(concat(path_.string(), ": cannot create: ", error.message()));
-  }
+  explicit NewFolder(fs::path path) : path_(std::move(path)) { make_folder(path_); }
   NewFolder(const NewFolder&) = delete;
   NewFolder& operator=(const NewFolder&) = delete;
   ~NewFolder() {
+    if (is_shard_folder(path_)) return;
     std::error_code error;
-    if (fs::exists(path_ / kManifest, error)) return;
     for (fs::directory_iterator entry(path_, error), end; !error && entry != end; entry.increment(error)) {
       const fs::path name = entry->path().filename();
       if (name.extension() == ".shard" || name == kTokenizer || name == kValidPairs)
@@ -102,10 +94,7 @@ class NewFolder {
 
 }  // namespace
 
-bool is_shard_folder(const std::string& path) {
-  std::error_code error;
-  return fs::exists(fs::path(path) / kManifest, error);
-}
+bool is_shard_folder(const std::string& path) { return is_present(fs::path(path) / kManifest); }
 
 bool shards_hold_pairs(const std::string& folder) {
   return read_manifest(fs::path(folder) / kManifest).pairs;

@@ -3,20 +3,18 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <filesystem>
-
+#include "data/files.h"
 #include "train/key_scopes.h"
 #include "train/run_data.h"
 #include "train/trainer.h"
+#include "train/workload.h"
 
 namespace dlm {
 namespace {
 
 std::string data_name(const DataOptions& data, bool is_given) {
-  if (data.files.empty()) return "the built-in task";
-  const std::vector<std::string>& files = is_given || data.valid.empty() ? data.files : data.valid;
-  return concat(&files == &data.files && !is_given ? "kept out of " : "", files.front(),
-                files.size() > 1 ? concat(" and ", files.size() - 1, " more") : "");
+  if (is_given || data.files.empty()) return data_summary(data.files);
+  return data.valid.empty() ? "kept out of " + data_summary(data.files) : data_summary(data.valid);
 }
 
 }  // namespace
@@ -25,8 +23,7 @@ Split split_to_score(const RunFolder& folder, const Recipe& recipe, const Tokeni
                      const Model& model, bool is_given, const Notice& notice) {
   const DataOptions& data = recipe.data;
   for (const std::string& file : data.valid.empty() ? data.files : data.valid) {
-    std::error_code unreadable;
-    if (!is_given && file != "-" && !std::filesystem::exists(file, unreadable))
+    if (!is_given && file != "-" && !is_present(file))
       throw InputError(file + ": the run's own data is not here; give --data FILE");
   }
   Split split = is_given || data.files.empty() ? load_split(data, tokenizer, notice)

@@ -5,7 +5,6 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <numeric>
 #include <utility>
 
@@ -45,11 +44,9 @@ RecipeKey find_key(const std::vector<RecipeKey>& keys, const std::string& name, 
   const auto distance = [&name](const RecipeKey& key) {
     return edit_distance(last_part(name), last_part(key.name)) * 2 + edit_distance(name, key.name);
   };
-  const auto exact =
-      std::find_if(keys.begin(), keys.end(), [&](const RecipeKey& key) { return key.name == name; });
+  const auto exact = std::ranges::find(keys, name, &RecipeKey::name);
   if (exact != keys.end()) return *exact;
-  const auto nearest = std::min_element(
-      keys.begin(), keys.end(), [&](const auto& a, const auto& b) { return distance(a) < distance(b); });
+  const auto nearest = std::ranges::min_element(keys, {}, distance);
   throw InputError(concat(place, ": unknown key ", name, "; the nearest is ", nearest->name));
 }
 
@@ -71,8 +68,7 @@ void assign(const RecipeKey& key, const toml::node& node, const std::string& pla
     } else if constexpr (std::is_same_v<T, std::string>) {
       if (!node.is_string()) throw refuse("text in quotes");
       *field = node.as_string()->get();
-      if (!key.choices.empty() &&
-          std::find(key.choices.begin(), key.choices.end(), *field) == key.choices.end()) {
+      if (!key.choices.empty() && std::ranges::count(key.choices, *field) == 0) {
         throw refuse(fmt::format("one of {}, not {}", fmt::join(key.choices, ", "), *field));
       }
     } else {
@@ -211,8 +207,7 @@ const std::vector<BuiltInRecipe>& built_in_recipes() {
 }
 
 Recipe Recipe::load(const std::string& name) {
-  std::error_code unreadable;
-  if (std::filesystem::is_regular_file(name, unreadable)) return read_recipe(name, false);
+  if (is_file(name)) return read_recipe(name, false);
   Recipe recipe = parse(built_in(name, name + ": neither a file nor a built-in recipe").text, name);
   recipe.given.clear();
   return recipe;

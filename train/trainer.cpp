@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <utility>
-#include "ops/matmul/packed.h"
 
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
+#include "ops/matmul/packed.h"
 
 namespace dlm {
 namespace {
