@@ -39,7 +39,9 @@ struct Int8Steps {
 #elif DLM_SIMD_BITS == 512
     return sums + bits_as<Ints>(_mm512_madd_epi16(bits_as<__m512i>(a), bits_as<__m512i>(b)));
 #elif DLM_SIMD_BITS == 256
-    return sums + bits_as<Ints>(_mm256_madd_epi16(bits_as<__m256i>(a), bits_as<__m256i>(b)));
+    sums += bits_as<Ints>(_mm256_madd_epi16(bits_as<__m256i>(a), bits_as<__m256i>(b)));
+    asm volatile("" : "+x"(sums));  // or GCC takes all the products first, and runs out of registers
+    return sums;
 #else
     const auto low = [](Words x) { return bits_as<Ints>(x << 16) >> 16; };
     return sums + low(a) * low(b) + (bits_as<Ints>(a) >> 16) * (bits_as<Ints>(b) >> 16);
@@ -59,7 +61,7 @@ struct Tile {
 };
 
 // As many sums as the registers hold. One or two rows take more columns, or each sum would wait for its last.
-constexpr int kMostRows = kLanes == 16 ? 12 : 6;
+constexpr int kMostRows = kLanes == 16 ? 12 : 5;
 constexpr int vectors_for(int64_t rows) { return kLanes < 16 && rows <= 2 ? 4 : 2; }
 
 template <class Steps, int kRows>
