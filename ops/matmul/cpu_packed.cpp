@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "ops/matmul/cpu_tile.h"
-
 namespace dlm::DLM_SIMD {
 namespace {
 
@@ -107,13 +105,13 @@ constexpr auto kTileKernels = tile_kernels<Steps>(std::make_integer_sequence<int
 
 LeftWords::LeftWords(Cpu& cpu, const View& a, DType weight) : depth_(a.cols) {
   const bool rounds = weight == DType::kPackedI8;
-  copy_ = Tensor(cpu, a.rows, (rounds || kHasPairs ? depth_ / 2 : depth_) + kLanes, DType::kI32);
-  words_ = copy_;
+  // The spare vector keeps long rows out of each other's sets in the cache.
+  words_ = Tensor(cpu, a.rows, (rounds || kHasPairs ? depth_ / 2 : depth_) + kLanes, DType::kI32);
   if (rounds) scales_ = Tensor(cpu, a.rows, 1);
   cpu.for_rows(a.rows, a.cols, [&](int64_t n) {
-    const Row row(a, n),
-        copy({words_.row<Word>(n), 1, depth_, depth_, kHasPairs ? DType::kBf16 : DType::kF32}, 0);
+    const Row row(a, n);
     if (rounds) return round_row(row, n);
+    const Row copy({words_of(n), 1, depth_, depth_, kHasPairs ? DType::kBf16 : DType::kF32}, 0);
     for (int64_t k = 0; k < depth_; k += kLanes) copy.store(k, kLanes, row.load(k, kLanes));
   });
 }
@@ -131,7 +129,7 @@ void LeftWords::round_row(const Row& row, int64_t n) const {
   const float largest = std::max(1e-30f, max(top));
   for (int64_t k = 0; k < depth_; k += kLanes) {
     const auto rounded = bits_as<Ints>(row.load(k, kLanes) * (limit / largest) + kRounder);
-    store_lanes(words_.row<Word>(n) + k / 2, kLanes, __builtin_convertvector(rounded, HalfShorts));
+    store_lanes(words_of(n) + k / 2, kLanes, __builtin_convertvector(rounded, HalfShorts));
   }
   scales_.view().put(n, 0, largest / limit + sum(zero_if_finite));
 }
@@ -149,7 +147,7 @@ void LeftWords::multiply(int64_t first_row, int64_t rows, const void* panel, flo
   for (int64_t strip = 0; strip < strips; ++strip) {
     const int64_t r = rows * strip / strips, height = rows * (strip + 1) / strips - r;
     for (int64_t column = 0; column < kPackedRows; column += width, ahead += words * pace) {
-      kernels[height - 1]({words_.row<Word>(first_row + r), words_.stride,
+      kernels[height - 1]({words_of(first_row + r), words_.cols(),
                            scales_ ? scales_.view().row<float>(first_row + r) : nullptr,
                            static_cast<const Word*>(panel) + column, words, ahead, pace,
                            c + r * c_stride + column, c_stride});

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/cpu/rows.h"
+#include "ops/matmul/cpu_tile.h"
 #include "ops/matmul/packed.h"
 
 // Products with a weight from packed.h, which passes the rows of A once, from front to back. In bf16 an
@@ -17,11 +17,11 @@ class LeftWords {
   void multiply(int64_t first_row, int64_t rows, const void* panel, float* c, int64_t c_stride) const;
 
  private:
+  Word* words_of(int64_t n) const { return words_.view().row<Word>(n); }
   void round_row(const Row& row, int64_t n) const;
 
   int64_t depth_;
-  Tensor copy_, scales_;
-  View words_;
+  Tensor words_, scales_;
 };
 
 }  // namespace dlm::DLM_SIMD
