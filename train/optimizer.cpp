@@ -20,7 +20,7 @@ bool is_matrix_of_block(const Parameters::Entry& entry) {
 double learning_rate_factor(const TrainConfig& config, int64_t step) {
   const double rising = static_cast<double>(step + 1) / std::max(1, config.warmup);
   const double falling = (config.steps - step) / std::max(1.0, config.decay_share * config.steps);
-  return std::min({1.0, rising, falling});
+  return std::clamp(std::min(rising, falling), 0.0, 1.0);
 }
 
 Optimizer::Optimizer(const Parameters& parameters, const TrainConfig& config)

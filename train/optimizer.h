@@ -6,7 +6,8 @@
 
 namespace dlm {
 
-// Rises linearly over the warm-up, and falls linearly over the last share of the steps. At most 1.
+// Rises linearly over the warm-up, and falls linearly over the last share of the steps. At most 1, and 0
+// past the last step, where a profile may run.
 double learning_rate_factor(const TrainConfig& config, int64_t step);
 
 // AdamW, or Muon for the blocks' matrices, with the weights' moving average. The network, the table and the

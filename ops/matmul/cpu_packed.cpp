@@ -70,9 +70,10 @@ void multiply_tile(const Tile& tile) {
   uintptr_t ahead = tile.ahead;
   for (const Word* end = b + tile.words * kPackedRows; b != end; b += kPackedRows, ahead += tile.ahead_step) {
 #pragma GCC unroll 2
-    for (int line = 0; line < kVectors * kLanes; line += 16)
-      __builtin_prefetch(reinterpret_cast<const Word*>(ahead) + line, 0,
-                         3);  // NOLINT(performance-no-int-to-ptr)
+    for (int line = 0; line < kVectors * kLanes; line += 16) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const Word*>(ahead) + line, 0, 3);
+    }
 #pragma GCC unroll 2
     for (int step = 0; step < Steps::kSteps; ++step, ++a) {
       Words parts[kVectors];

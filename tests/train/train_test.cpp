@@ -164,7 +164,7 @@ TEST_CASE("the head and each block are complete, last first, while the backward 
 
 TEST_CASE("the learning rate rises, holds and falls") {
   const TrainConfig config{.steps = 100, .warmup = 10, .decay_share = 0.4};
-  for (const auto& [step, factor] : {std::pair{0, 0.1}, {9, 1}, {60, 1}, {80, 0.5}, {99, 0.025}}) {
+  for (const auto& [step, factor] : {std::pair{0, 0.1}, {9, 1}, {60, 1}, {80, 0.5}, {99, 0.025}, {500, 0}}) {
     CHECK(learning_rate_factor(config, step) == Approx(factor));
   }
 }
