@@ -4,14 +4,14 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <string>
 
-#include "data/files.h"
 #include "engine/error.h"
 
 namespace dlm {
 
-// A temporary folder that is removed with its contents.
+// A temporary folder that is removed with its contents. It links without data/, as the engine's tests must.
 class ScratchFolder {
  public:
   ScratchFolder() : path_(std::filesystem::temp_directory_path() / "dlm-test-XXXXXX") {
@@ -27,7 +27,8 @@ class ScratchFolder {
   std::string operator/(const std::string& name) const { return path_ + "/" + name; }
 
   std::string write(const std::string& name, std::string_view text) const {
-    write_file(*this / name, text);
+    std::filesystem::remove(*this / name);  // it may be mapped
+    expect((std::ofstream(*this / name) << text << std::flush).good(), "cannot write ", name);
     return *this / name;
   }
 
