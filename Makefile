@@ -124,21 +124,15 @@ clean:
 
 GENERATED := $(addprefix $(BUILD)/generated/,version.h commit.h simd_levels.h built_in_recipes.h sandbox_runner.h arrow_rows.h)
 
-$(BUILD)/generated/version.h: Makefile
-	@mkdir -p $(@D)
-	@printf '\043define DLM_VERSION "%s"\n' $(VERSION) > $@
-
-# Rewritten only when the commit changes, and included by one small file. A tarball has its commit in .commit.
+# Each is rewritten only when its value changes. A tarball has its commit in .commit.
 COMMIT = $(shell { [ -e .git ] && git describe --always --dirty --abbrev=40 --exclude='*' || cat .commit || \
                    echo unknown; } 2>/dev/null)
-$(BUILD)/generated/commit.h: FORCE
+$(BUILD)/generated/version.h: DEFINITION = DLM_VERSION "$(VERSION)"
+$(BUILD)/generated/commit.h: DEFINITION = DLM_COMMIT "$(COMMIT)"
+$(BUILD)/generated/simd_levels.h: DEFINITION = DLM_SIMD_LEVELS "$(SIMD_LEVELS:%=cpu:%) "
+$(addprefix $(BUILD)/generated/,version.h commit.h simd_levels.h): FORCE
 	@mkdir -p $(@D)
-	@printf '\043define DLM_COMMIT "%s"\n' $(COMMIT) > $@.new
-	@cmp -s $@.new $@ || cp $@.new $@; rm $@.new
-
-$(BUILD)/generated/simd_levels.h: FORCE
-	@mkdir -p $(@D)
-	@printf '\043define DLM_SIMD_LEVELS "%s"\n' '$(SIMD_LEVELS:%=cpu:%) ' > $@.new
+	@printf '\043define %s\n' '$(DEFINITION)' > $@.new
 	@cmp -s $@.new $@ || cp $@.new $@; rm $@.new
 
 # One {name, text} initialiser for each recipe, so that the program needs no checkout.
