@@ -36,6 +36,7 @@ def lines(options: Options) -> Iterator[Line | str]:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (default: all)")
+    parser.add_argument("--precision", default="auto", help="of a training step")
     options = parser.parse_args()
     if unknown := [row for row in options.rows if row not in ROWS]:
         parser.error(f"no row is called {unknown[0]}; there are {', '.join(ROWS)}")

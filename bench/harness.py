@@ -26,7 +26,6 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--rounds", type=int, help="turns that each contestant takes")
     parser.add_argument("--steps", type=int, help="training steps in a turn")
     parser.add_argument("--batch", type=int, help="rows in a training step")
-    parser.add_argument("--precision", default="auto", help="of a training step")
     parser.add_argument("--layers", type=int, default=12, help="of the full-size models")
     return parser
 

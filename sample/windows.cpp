@@ -103,7 +103,7 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
   std::vector<int32_t> latent_of(sites.size(), -1);
   std::iota(latent_of.end() - std::ssize(noisy), latent_of.end(), 0);
   const RowIndex priors = predictions > 0 ? RowIndex(inputs, latent_of, false) : RowIndex();
-  // Their prior is zero too, so unless an estimate is wanted the head needs no table.
+  // A blank latent's prior is zero too, so unless an estimate is wanted the head needs no table.
   const bool feeds_back = model_.config().self_conditioning > 0,
              reads_table = !noisy.empty() && (!are_blank || feeds_back || host_table_.empty());
   const Chooser chooser(setup_, calls_, sites, reads_table ? width_ : 0);

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "engine/cpu/simd_math.h"
+
 namespace dlm::DLM_SIMD {
 namespace {
 
@@ -118,7 +120,6 @@ LeftWords::LeftWords(Cpu& cpu, const View& a, DType weight) : depth_(a.cols) {
 }
 
 void LeftWords::round_row(const Row& row, int64_t n) const {
-  constexpr float kRounder = 0x1.8p23f;  // a sum with it has the nearest integer in its low bits
   const auto limit =
       static_cast<float>(std::min<int64_t>(INT16_MAX, INT32_MAX / (127 * depth_)));  // no sum overflows
   Floats top{}, zero_if_finite{};
