@@ -60,7 +60,7 @@ ENGINE_OBJECTS := $(filter $(BUILD)/obj/engine/% $(BUILD)/obj/ops/%,$(LIBRARY_OB
 CLI_OBJECTS := $(call objects,$(call sources_in,cli))
 DEVICE_OBJECTS :=
 ifneq ($(MAKECMDGOALS),lines)
-include scripts/devices.mk
+include scripts/make/devices.mk
 endif
 
 .PHONY: all clean FORCE
@@ -94,7 +94,7 @@ $(HEADERS).gch/%: $(HEADERS) $(BUILD)/settings
 	@echo "  compile the libraries' headers ($*)"
 	@$(CXX) $(FLAGS) $(OPT) $(SANITIZERS) $(CXXFLAGS) $(SIMD_FLAGS_$*) -x c++-header $< -o $(HEADERS).$*
 	@mv $(HEADERS).$* $@
-$(HEADERS): scripts/library_headers.h
+$(HEADERS): scripts/make/library_headers.h
 	@mkdir -p $(@D) && cp $< $@
 endif
 
@@ -143,21 +143,21 @@ $(BUILD)/generated/built_in_recipes.h: $(sort $(wildcard train/recipes/*.toml))
 	done > $@
 
 # Python scripts as string literals, for the same reason.
-$(BUILD)/generated/sandbox_runner.h: eval/sandbox_runner.py
+$(BUILD)/generated/sandbox_runner.h: eval/programs/sandbox_runner.py
 $(BUILD)/generated/arrow_rows.h: data/readers/arrow_rows.py
 $(addprefix $(BUILD)/generated/,sandbox_runner.h arrow_rows.h):
 	@mkdir -p $(@D)
 	@{ printf 'R"python('; cat $^; printf ')python"\n'; } > $@
 
 # The page of `dlm report` as a string literal, with each line "@include FILE" replaced by that file.
-$(BUILD)/generated/report_page.h: cli/report/page.html $(wildcard cli/report/*)
+$(BUILD)/generated/report_page.h: cli/report/page.html $(wildcard cli/report/*.js cli/report/*.css)
 	@mkdir -p $(@D)
 	@{ printf 'R"page('; \
 	   awk '$$1 == "@include" { while ((getline line < ("$(<D)/" $$2)) > 0) print line; next } 1' $<; \
 	   printf ')page"\n'; } > $@
 
 $(LIBRARY_OBJECTS) $(CLI_OBJECTS): | $(GENERATED)
-$(call objects,cli/report.cpp) $(BUILD)/tidy/cli/report.cpp.ok: $(BUILD)/generated/report_page.h
+$(call objects,cli/report/report.cpp) $(BUILD)/tidy/cli/report/report.cpp.ok: $(BUILD)/generated/report_page.h
 
-include scripts/checks.mk scripts/gpu_checks.mk scripts/install.mk
+include scripts/make/checks.mk scripts/make/gpu_checks.mk scripts/make/install.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -6,8 +6,8 @@
 
 #include "engine/tools/profiler.h"
 #include "sample/solvers.h"
-#include "train/profile.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
+#include "train/tools/profile.h"
 
 namespace dlm {
 namespace {

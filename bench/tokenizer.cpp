@@ -1,12 +1,12 @@
 // Our side of bench/tokenizer.py: tokenizer_bench TOKENIZER FILE, where a zero byte ends each text of FILE.
 // Prints the processor seconds of loading and of two passes, then the number of tokens in a pass.
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
 #include <cstdio>
 #include <ctime>
 #include <exception>
 
-#include "data/files.h"
+#include "data/io/files.h"
 #include "engine/error.h"
 
 namespace {

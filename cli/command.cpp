@@ -1,8 +1,8 @@
-#include "cli/command.h"
-
 #include <CLI/CLI.hpp>
+#include <exception>
 #include <map>
 
+#include "cli/command.h"
 #include "cli/terminal.h"
 #include "engine/error.h"
 #include "version.h"
@@ -109,3 +109,15 @@ int run_command_line(int argc, char** argv) {
 }
 
 }  // namespace dlm
+
+int main(int argc, char** argv) {
+  try {
+    return dlm::run_command_line(argc, argv);
+  } catch (const dlm::InputError& error) {
+    dlm::print_notice(dlm::concat("dlm: ", error.what()));
+    return 2;
+  } catch (const std::exception& error) {
+    dlm::print_notice(dlm::concat("dlm: ", error.what()));
+    return 1;
+  }
+}

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "data/json_line.h"
+#include "data/io/json_line.h"
 
 namespace dlm {
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "cli/terminal.h"
-#include "train/checkpoint.h"
-#include "train/facts.h"
+#include "train/run/checkpoint.h"
+#include "train/run/run_folder.h"
 
 namespace dlm {
 

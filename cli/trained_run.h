@@ -1,11 +1,12 @@
 #pragma once
 
-#include "cli/data_flags.h"
-#include "cli/job.h"
+#include "cli/flags.h"
 #include "cli/sweep.h"
+#include "cli/terminal.h"
 #include "sample/prompt.h"
-#include "train/key_scopes.h"
-#include "train/run_folder.h"
+#include "train/recipe/recipe.h"
+#include "train/run/run_data.h"
+#include "train/run/run_folder.h"
 
 namespace dlm {
 
@@ -53,5 +54,13 @@ class TrainedRun {
   std::optional<double> delta_, eta_;
   NoiseNumbers numbers_;
 };
+
+// The files that the flags name, or else the rows that the run kept out of training.
+inline Split held_out(TrainedRun& run, const DataFlags& flags) {
+  if (flags.any() && !flags.has_files()) throw InputError("--source and --target go with --data");
+  flags.apply(run.recipe);
+  return split_to_score(RunFolder(run.path()), run.recipe, run.tokenizer, *run.model, flags.has_files(),
+                        print_notice);
+}
 
 }  // namespace dlm

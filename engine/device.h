@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/arena.h"
 #include "engine/error.h"
+#include "engine/memory/arena.h"
 #include "engine/view.h"
 
 namespace dlm {

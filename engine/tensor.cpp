@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/memory/transfer.h"
 #include "engine/tools/finite_watch.h"
 #include "engine/tools/tally.h"
-#include "engine/transfer.h"
 
 namespace dlm {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "data/word_problems.h"
+#include "data/task/word_problems.h"
 #include "engine/error.h"
 
 namespace dlm {

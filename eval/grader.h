@@ -1,9 +1,9 @@
 #pragma once
 
-#include "data/records.h"
-#include "eval/metrics.h"
-#include "eval/programs.h"
-#include "eval/score_sheet.h"
+#include "data/readers/records.h"
+#include "eval/metrics/metrics.h"
+#include "eval/programs/programs.h"
+#include "eval/score.h"
 
 namespace dlm {
 

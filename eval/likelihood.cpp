@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include "data/stable_hash.h"
+#include "data/io/stable_hash.h"
 
 namespace dlm {
 namespace {

@@ -1,8 +1,8 @@
-#include "eval/perplexity.h"
+#include "eval/likelihood.h"
 
 #include <algorithm>
 
-#include "models/decoder.h"
+#include "models/decoder/decoder.h"
 
 namespace dlm {
 namespace {

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "data/io/json_line.h"
+
 namespace dlm {
 
 // A few numbers for each example, whose sums give a score. So the score of a resample is cheap.
@@ -44,5 +46,24 @@ struct Difference {
 constexpr int kResamples = 1000;
 constexpr int kFewestPaired = 10;  // fewer examples all favour one side too often by chance
 Difference paired_bootstrap(const Statistics& ours, const Statistics& theirs);
+
+// Scores with their errors, and beside each copying's and a baseline's where those have the same basis.
+struct ScoreSheet {
+  struct Rival {
+    double value;
+    bool is_bound;
+    std::optional<Difference> gain;
+  };
+  struct Entry {
+    Score score;
+    std::optional<Rival> copied, baseline;
+  };
+
+  void add(const std::vector<Score>& scores, const std::vector<Score>& copied = {},
+           const std::vector<Score>& baseline = {});
+  void add_to(JsonLine& line) const;
+
+  std::vector<Entry> entries;
+};
 
 }  // namespace dlm

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/parameters.h"
+#include "engine/memory/parameters.h"
 #include "ops/matmul/matmul.h"
 
 namespace dlm {

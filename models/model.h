@@ -3,8 +3,8 @@
 #include <memory>
 #include <span>
 
-#include "data/dataset.h"
-#include "engine/parameters.h"
+#include "data/corpus/dataset.h"
+#include "engine/memory/parameters.h"
 #include "models/config.h"
 
 namespace dlm {

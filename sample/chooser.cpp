@@ -95,4 +95,19 @@ Scopes with_choice_scopes(Scopes scopes, const SampleConfig& resolved, bool read
   return scopes;
 }
 
+void Calls::begin() {
+  inputs.clear();
+  results.clear();
+}
+
+void Calls::run(const Batch& batch, const std::function<void()>& work) {
+  std::vector<int64_t> key = inputs.layout();
+  key.insert(key.end(), results.layout().begin(), results.layout().end());
+  for (const Mask* mask : {&batch.mask, &batch.last_mask})
+    key.insert(key.end(), {mask->view.most_queries, mask->view.most_keys});
+  inputs.send();
+  replays_.run(std::move(key), work);
+  results.receive();
+}
+
 }  // namespace dlm

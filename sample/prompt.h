@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/dataset.h"
+#include "data/corpus/dataset.h"
 
 // From a user's text to tokens and back, so that a prompt and its continuation join as one text would.
 namespace dlm {

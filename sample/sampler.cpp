@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "data/stable_hash.h"
+#include "data/io/stable_hash.h"
 #include "engine/tools/profiler.h"
 #include "sample/method.h"
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <unordered_map>
 
-#include "engine/ranks.h"
-#include "models/batch.h"
+#include "engine/ranks/ranks.h"
+#include "models/decoder/batch.h"
 #include "models/model.h"
 
 namespace dlm {

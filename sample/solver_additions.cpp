@@ -1,4 +1,4 @@
-#include "sample/solver_additions.h"
+#include "sample/solvers.h"
 
 #include <numeric>
 

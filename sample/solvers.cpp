@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "sample/solver_additions.h"
-
 namespace dlm {
 namespace {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/smoothie.h"
+#include "models/smoothie/smoothie.h"
 #include "sample/sampler.h"
 
 namespace dlm {
@@ -17,5 +17,10 @@ struct SolverConfig {
 
 // "rebuild", "ddpm", "ddim" or "hybrid". docs/smoothie.md describes them.
 std::unique_ptr<Sampler> solver_sampler(const SmoothieModel& model, const SamplerSetup& setup);
+
+// Ours, for small models, which are often unsure. With the default keys it is `model.estimate(output,
+// decodes)`, as in the paper. Otherwise the end token is decided apart from the others.
+SmoothieModel::Estimate adjusted_estimate(const SmoothieModel& model, const SolverConfig& config, Token end,
+                                          const Tensor& output, bool decodes);
 
 }  // namespace dlm

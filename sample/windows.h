@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "models/clock.h"
+#include "models/clock/clock.h"
 #include "sample/chooser.h"
 
 namespace dlm {

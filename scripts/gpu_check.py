@@ -17,8 +17,8 @@ from pathlib import Path
 # ruff: noqa: E402
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from scripts.gpu_report import FAIL, OUT_OF_TIME, Section, attempt, may_replace, report
-from scripts.gpu_stages import ROOT, STAGES, Checks, missing_packages, objects_in
+from scripts.gpu.gpu_report import FAIL, OUT_OF_TIME, Section, attempt, may_replace, report
+from scripts.gpu.gpu_stages import ROOT, STAGES, Checks, missing_packages, objects_in
 
 SECONDS = 560
 

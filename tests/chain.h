@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 // A corpus whose entropy is known, and small models of it.
 namespace dlm {

@@ -1,4 +1,4 @@
-#include "data/embeddings/learn.h"
+#include "data/embeddings/embeddings.h"
 
 #include <algorithm>
 #include <numeric>

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
 namespace dlm {
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "data/readers/columns.h"
-#include "data/readers/json_cursor.h"
+#include "data/readers/json.h"
 
 namespace dlm {
 

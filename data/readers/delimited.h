@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/records.h"
+#include "data/readers/records.h"
 
 // The syntax of CSV and TSV. General CSV libraries take one quoting rule for granted; TSV corpora come with
 // CSV's quotes, with none, and with both.

@@ -1,4 +1,4 @@
-#include "data/readers/json_cursor.h"
+#include "data/readers/json.h"
 
 #include <algorithm>
 #include <charconv>

@@ -5,9 +5,9 @@
 #include <set>
 #include <string>
 
+#include "data/readers/records.h"
 #include "data/readers/text_stream.h"
 #include "data/readers/unpack.h"
-#include "data/records.h"
 
 namespace dlm {
 

@@ -14,7 +14,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "data/files.h"
+#include "data/io/files.h"
 #include "data/readers/columns.h"
 #include "engine/error.h"
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "data/records.h"
-#include "data/spool.h"
+#include "data/io/files.h"
+#include "data/readers/records.h"
 
 namespace dlm {
 

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 #include "data/tokenizer/trie.h"
 
 // Byte-pair encoding.

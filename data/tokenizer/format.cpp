@@ -1,4 +1,4 @@
-#include "data/tokenizer/format.h"
+#include "data/tokenizer/pipeline.h"
 
 #include <map>
 #include <unordered_map>

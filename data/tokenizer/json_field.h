@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/bounded_json.h"
+#include "data/io/json.h"
 #include "data/tokenizer/unicode.h"
 
 namespace dlm::tokenizer {

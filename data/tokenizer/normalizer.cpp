@@ -1,4 +1,4 @@
-#include "data/tokenizer/normalizer.h"
+#include "data/tokenizer/pipeline.h"
 
 #include <unicode/uchar.h>
 
@@ -6,7 +6,6 @@
 #include <span>
 #include <utility>
 
-#include "data/tokenizer/character_set.h"
 #include "data/tokenizer/unicode.h"
 #include "data/tokenizer/unicode_forms.h"
 

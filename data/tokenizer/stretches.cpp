@@ -10,7 +10,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "data/tokenizer/words.h"
+#include "data/tokenizer/pipeline.h"
 
 namespace dlm::tokenizer {
 namespace {

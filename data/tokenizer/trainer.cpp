@@ -1,13 +1,18 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <queue>
 #include <tuple>
 #include <unordered_map>
 
 #include "data/tokenizer/bpe.h"
-#include "data/tokenizer/words.h"
+#include "data/tokenizer/pipeline.h"
+
+namespace dlm::tokenizer {
 
 // Learns merges: again and again, the commonest pair of neighbours becomes a token. Counts are kept up to
 // date, so a merge costs only as much as the distinct words that hold its pair.
-namespace dlm::tokenizer {
+
 namespace {
 
 constexpr size_t kLongestWord = 128;  // longer ones are cut, which bounds the cost of a merge
@@ -131,6 +136,61 @@ MergeList train_merges(std::span<const std::string> texts, int most) {
     bytes_of.push_back(bytes_of[pair->left] + bytes_of[pair->right]);
   }
   return merges;
+}
+
+namespace {
+
+constexpr const char* kAddedToken =
+    R"({{"id": {}, "content": "{}", "single_word": false, "lstrip": false, "rstrip": false, )"
+    R"("normalized": false, "special": true}})";
+
+// Shards and runs compare tokenizers by their bytes, so the layout is fixed.
+constexpr const char* kFile = R"({{
+  "version": "1.0",
+  "truncation": null,
+  "padding": null,
+  "added_tokens": [
+    {}
+  ],
+  "normalizer": null,
+  "pre_tokenizer": {{"type": "Sequence", "pretokenizers": [
+    {{"type": "Digits", "individual_digits": true}},
+    {{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true}}
+  ]}},
+  "post_processor": null,
+  "decoder": {{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true}},
+  "model": {{
+    "type": "BPE",
+    "vocab": {{
+      {}
+    }},
+    "merges": [
+      {}
+    ]
+  }}
+}}
+)";
+
+std::string in_quotes(const std::string& text) { return nlohmann::json(text).dump(); }
+
+}  // namespace
+
+std::string trained_json(const MergeList& merges) {
+  std::vector<std::string> added, vocabulary, pairs;
+  const auto add_token = [&](std::string_view bytes) {
+    vocabulary.push_back(fmt::format("{}: {}", in_quotes(spell_bytes(bytes)), vocabulary.size()));
+  };
+  for (const char* name : {"<|begin|>", "<|separator|>", "<|end|>"}) {
+    added.push_back(fmt::format(kAddedToken, vocabulary.size(), name));
+    add_token(name);
+  }
+  for (int byte = 0; byte < 256; ++byte) add_token(std::string(1, static_cast<char>(byte)));
+  for (const auto& [left, right] : merges) {
+    add_token(left + right);
+    pairs.push_back(in_quotes(spell_bytes(left) + " " + spell_bytes(right)));
+  }
+  return fmt::format(kFile, fmt::join(added, ",\n    "), fmt::join(vocabulary, ",\n      "),
+                     fmt::join(pairs, ",\n      "));
 }
 
 }  // namespace dlm::tokenizer

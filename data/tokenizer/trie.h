@@ -3,8 +3,8 @@
 #include <string_view>
 #include <vector>
 
-#include "data/tokenizer.h"
 #include "data/tokenizer/pair_table.h"
+#include "data/tokenizer/tokenizer.h"
 
 namespace dlm::tokenizer {
 

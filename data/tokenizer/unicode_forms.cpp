@@ -9,7 +9,7 @@
 #include <span>
 #include <utility>
 
-#include "data/tokenizer/character_set.h"
+#include "data/tokenizer/unicode.h"
 
 namespace dlm::tokenizer {
 namespace {

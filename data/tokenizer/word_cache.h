@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "data/tokenizer.h"
 #include "data/tokenizer/pair_table.h"
-#include "data/tokenizer/words.h"
+#include "data/tokenizer/pipeline.h"
+#include "data/tokenizer/tokenizer.h"
 
 namespace dlm::tokenizer {
 

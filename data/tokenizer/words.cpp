@@ -1,4 +1,4 @@
-#include "data/tokenizer/words.h"
+#include "data/tokenizer/pipeline.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <fmt/format.h>
@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "data/tokenizer/character_set.h"
+#include "data/tokenizer/unicode.h"
 
 namespace dlm::tokenizer {
 namespace {

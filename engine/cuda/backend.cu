@@ -1,7 +1,7 @@
 #include <cublas_v2.h>
 
-#include "engine/build_facts.h"
 #include "engine/cuda/cuda.h"
+#include "engine/tools/build_facts.h"
 
 namespace dlm {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/ranks.h"
+#include "engine/ranks/ranks.h"
 
 // How a process finds its job and its device. A job is never destroyed, since its watchdog never stops.
 namespace dlm {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/ranks.h"
+#include "engine/ranks/ranks.h"
 
 // A second after Open MPI's mpirun has passed on SIGTERM it kills its ranks, which is too soon to finish a
 // step and save. A rank cannot outlive it either, since MPI then aborts. So a rank that needs time suspends

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "engine/ranks.h"
+#include "engine/ranks/ranks.h"
 
 namespace dlm {
 

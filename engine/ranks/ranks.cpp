@@ -1,4 +1,4 @@
-#include "engine/ranks.h"
+#include "engine/ranks/ranks.h"
 
 #include <unistd.h>
 

@@ -11,7 +11,7 @@
 
 #include "engine/cpu/cpu.h"
 #include "engine/kernel_table.h"
-#include "engine/parameters.h"
+#include "engine/memory/parameters.h"
 #include "engine/tape.h"
 #include "ops/adamw/adamw.h"
 #include "ops/copy/copy.h"

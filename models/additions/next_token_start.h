@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/dataset.h"
-#include "engine/parameters.h"
+#include "data/corpus/dataset.h"
+#include "engine/memory/parameters.h"
 #include "ops/smooth/smooth.h"
 
 // Ours. With these and model.shifted, a next-token model is a denoiser before any training.

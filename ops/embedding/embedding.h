@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/parcel.h"
+#include "engine/memory/parcel.h"
 
 namespace dlm {
 

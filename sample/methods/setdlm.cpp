@@ -1,5 +1,5 @@
 // The record of SW-SetDLM, and its samplers.
-#include "models/setdlm.h"
+#include "models/baselines/setdlm.h"
 
 #include <cmath>
 

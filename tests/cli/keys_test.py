@@ -8,7 +8,7 @@ import pytest
 
 from tests.jobs import sets
 
-STORED = Path(__file__).parent
+STORED = Path(__file__).parents[1] / "stored"
 PAIRS = f"--data {STORED}/format1/pairs.tsv --source source --target target"
 TEXT = f"--data {STORED}/format1_documents/data"
 
@@ -77,7 +77,11 @@ def test_every_scope_names_real_keys(dlm):
         table = line[1:-1] + "." if line.startswith("[") else table
         keys |= {table, table + line.split(" ")[0]}
     root = STORED.parents[1]
-    files = [root / "train/key_scopes.cpp", root / "sample/chooser.cpp", *root.glob("sample/methods/*.cpp")]
+    files = [
+        root / "train/recipe/key_scopes.cpp",
+        root / "sample/chooser.cpp",
+        *root.glob("sample/methods/*.cpp"),
+    ]
     named = re.findall(r'"([a-z]+\.\w*)"', "".join(path.read_text() for path in files))
     assert len(named) > 80 and set(named) <= keys
 

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from tests.jobs import outcome, pairs_in, recipe_of, sets
 
-TOKENIZER = Path(__file__).parent / "format1_documents/tokenizer.json"
+TOKENIZER = Path(__file__).parents[1] / "stored/format1_documents/tokenizer.json"
 CONFIG = {
     "model_type": "llama",
     "architectures": ["LlamaForCausalLM"],

@@ -63,7 +63,7 @@ def pieces_run(dlm, tmp_path_factory):
 @pytest.fixture(scope="module")
 def stored_run(request):
     """Trained to translate numbers."""
-    return request.config.rootpath / "tests/cli/format1"
+    return request.config.rootpath / "tests/stored/format1"
 
 
 class Screen:

@@ -95,4 +95,7 @@ def test_a_contradiction_is_refused(dlm, training, tmp_path, settings, message):
 
 
 def test_diagnose_refuses_another_method(dlm):
-    assert "this run's method is clock" in dlm("diagnose", Path(__file__).parent / "format1", status=2).stderr
+    assert (
+        "this run's method is clock"
+        in dlm("diagnose", Path(__file__).parents[1] / "stored/format1", status=2).stderr
+    )

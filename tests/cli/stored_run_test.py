@@ -9,7 +9,7 @@ import pytest
 
 @pytest.fixture
 def stored(tmp_path):
-    return lambda name: shutil.copytree(Path(__file__).parent / name, tmp_path / "run")
+    return lambda name: shutil.copytree(Path(__file__).parents[1] / "stored" / name, tmp_path / "run")
 
 
 def test_its_weights_score_and_write_as_they_did(dlm, stored):
@@ -32,7 +32,7 @@ def test_it_translates_and_reports_as_it_did(dlm, stored, name, rouge):
 
 def test_its_tokenizer_cannot_be_swapped(dlm, stored):
     run = stored("format1_aligned")
-    shutil.copy(Path(__file__).parent / "format1_documents/tokenizer.json", run)
+    shutil.copy(Path(__file__).parents[1] / "stored/format1_documents/tokenizer.json", run)
     assert "tokenizer.json: not the one" in dlm("sample", run, "--prompt", "two", status=2).stderr
 
 

@@ -12,7 +12,7 @@ from tests.jobs import sets
 
 transformers = pytest.importorskip("transformers")
 
-TOKENIZER = Path(__file__).parent / "format1_documents/tokenizer.json"
+TOKENIZER = Path(__file__).parents[1] / "stored/format1_documents/tokenizer.json"
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 TEXTS = ["Tom found a red stone by the river, and took it home.", "It rained for 12 days."]
 LLAMA_3 = {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}

@@ -1,10 +1,10 @@
-#include "data/dataset.h"
+#include "data/corpus/dataset.h"
 
 #include <random>
 #include <set>
 
-#include "data/spool.h"
-#include "data/tokenised.h"
+#include "data/corpus/tokenised.h"
+#include "data/io/files.h"
 #include "tests/data/small_corpora.h"
 
 using namespace dlm;

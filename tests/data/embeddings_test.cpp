@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "data/embeddings/learn.h"
-#include "data/embeddings/prepare.h"
+#include "data/embeddings/embeddings.h"
 #include "engine/random.h"
 #include "tests/catch.h"
 

@@ -1,8 +1,8 @@
-#include "data/files.h"
+#include "data/io/files.h"
 
 #include <nlohmann/json.hpp>
 
-#include "data/json_log.h"
+#include "data/io/json.h"
 #include "tests/catch.h"
 #include "tests/scratch_folder.h"
 

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <set>
 
-#include "data/shard_folder.h"
+#include "data/corpus/shard_folder.h"
 #include "tests/data/small_corpora.h"
 
 using namespace dlm;

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "data/dataset.h"
+#include "data/corpus/dataset.h"
 #include "tests/catch.h"
 #include "tests/scratch_folder.h"
 

@@ -1,11 +1,11 @@
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
 #include <algorithm>
 #include <map>
 #include <random>
 #include <thread>
 
-#include "data/tokenizer/words.h"
+#include "data/tokenizer/pipeline.h"
 #include "engine/error.h"
 #include "tests/catch.h"
 

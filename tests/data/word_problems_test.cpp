@@ -1,4 +1,4 @@
-#include "data/word_problems.h"
+#include "data/task/word_problems.h"
 
 #include <algorithm>
 #include <map>

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
+from scripts.gpu.gpu_stages import FULL, RECIPE, ROOT, SMALL, STAGES, made_up_text, two_layers
 from scripts.gpu_check import SECONDS
-from scripts.gpu_stages import FULL, RECIPE, ROOT, SMALL, STAGES, made_up_text, two_layers
 from tests.jobs import run
 
 

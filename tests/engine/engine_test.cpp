@@ -2,9 +2,9 @@
 #include <set>
 
 #include "engine/host_device.h"
-#include "engine/parameters.h"
-#include "engine/parcel.h"
-#include "engine/replays.h"
+#include "engine/memory/parameters.h"
+#include "engine/memory/parcel.h"
+#include "engine/memory/replays.h"
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 #include "ops/loss/loss.h"

@@ -1,9 +1,9 @@
-#include "eval/programs.h"
+#include "eval/programs/programs.h"
 
 #include <algorithm>
 #include <random>
 
-#include "data/word_problems.h"
+#include "data/task/word_problems.h"
 #include "tests/catch.h"
 
 namespace dlm {

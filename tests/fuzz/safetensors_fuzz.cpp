@@ -1,4 +1,4 @@
-#include "data/safetensors.h"
+#include "data/io/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 void dlm::check(std::string_view input) {

@@ -1,4 +1,4 @@
-#include "data/shard.h"
+#include "data/corpus/shard.h"
 #include "tests/fuzz/fuzz.h"
 
 void dlm::check(std::string_view input) {

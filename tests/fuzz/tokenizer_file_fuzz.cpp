@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 #include "data/tokenizer/unicode.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,8 +1,7 @@
-#include "data/tokenizer.h"
 #include "data/tokenizer/bpe.h"
-#include "data/tokenizer/normalizer.h"
+#include "data/tokenizer/pipeline.h"
+#include "data/tokenizer/tokenizer.h"
 #include "data/tokenizer/unicode.h"
-#include "data/tokenizer/words.h"
 #include "tests/fuzz/fuzz.h"
 
 // Any bytes, valid UTF-8 or not, through each stage that sees users' text.

@@ -1,4 +1,4 @@
-#include "models/smoothie.h"
+#include "models/smoothie/smoothie.h"
 
 #include "sample/solvers.h"
 #include "tests/catch.h"

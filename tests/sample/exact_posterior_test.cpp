@@ -1,9 +1,9 @@
 // The bounds and the samplers, with the exact posterior of a Markov chain in the network's place.
 #include <array>
 
-#include "eval/perplexity.h"
-#include "models/clock.h"
-#include "models/masked.h"
+#include "eval/likelihood.h"
+#include "models/baselines/masked.h"
+#include "models/clock/clock.h"
 #include "ops/latent/latent.h"
 #include "tests/catch.h"
 #include "tests/chain.h"

@@ -1,7 +1,7 @@
 #include <map>
 #include <set>
 
-#include "models/masked.h"
+#include "models/baselines/masked.h"
 #include "sample/commit_rules.h"
 #include "sample/windows.h"
 #include "tests/catch.h"

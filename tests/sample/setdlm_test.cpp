@@ -1,9 +1,9 @@
-#include "models/setdlm.h"
+#include "models/baselines/setdlm.h"
 
 #include <array>
 #include <cmath>
 
-#include "eval/perplexity.h"
+#include "eval/likelihood.h"
 #include "tests/catch.h"
 #include "tests/chain.h"
 

@@ -1,12 +1,12 @@
 // A whole method in one file, which the rest of the program has never heard of.
-#include "eval/perplexity.h"
+#include "eval/likelihood.h"
 #include "ops/embedding/embedding.h"
 #include "ops/head/head.h"
 #include "ops/loss/loss.h"
 #include "tests/catch.h"
 #include "tests/chain.h"
 #include "tests/scratch_folder.h"
-#include "train/key_scopes.h"
+#include "train/recipe/recipe.h"
 
 namespace dlm {
 namespace {

@@ -1,14 +1,14 @@
 #include <numeric>
 
-#include "eval/perplexity.h"
-#include "models/clock.h"
+#include "eval/likelihood.h"
+#include "models/clock/clock.h"
 #include "tests/catch.h"
 #include "tests/chain.h"
 #include "tests/cpu_levels.h"
 #include "tests/scratch_folder.h"
-#include "train/diagnosis.h"
-#include "train/plan.h"
-#include "train/trainer.h"
+#include "train/run/loop.h"
+#include "train/run/plan.h"
+#include "train/step/trainer.h"
 
 namespace dlm {
 

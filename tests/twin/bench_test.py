@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def test_recipes_read_as_toml_does(dlm):
-    stored = (ROOT / "tests/cli/format1/recipe.toml").read_text()
+    stored = (ROOT / "tests/stored/format1/recipe.toml").read_text()
     for text in (stored, dlm("recipes", "clock-openwebtext").stdout, dlm("recipes", "smoothie-tiny").stdout):
         tables = parse_recipe(text)
         assert tables.pop("top") | tables == tomllib.loads(text)

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "engine/build_facts.h"
 #include "engine/ranks/launch.h"
+#include "engine/tools/build_facts.h"
 
 namespace dlm {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <exception>
 
-#include "engine/build_facts.h"
 #include "engine/cuda/cuda.h"
-#include "engine/ranks.h"
+#include "engine/ranks/ranks.h"
+#include "engine/tools/build_facts.h"
 
 namespace dlm {
 namespace {

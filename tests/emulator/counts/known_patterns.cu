@@ -1,4 +1,4 @@
-// Accesses whose cost the CUDA programming guide gives. scripts/cuda_counts.py holds the counter to them
+// Accesses whose cost the CUDA programming guide gives. scripts/gpu/cuda_counts.py holds the counter to them
 // before it reports anything, by running `dlm profile known_patterns`.
 
 #include "engine/cuda/kernel.cuh"

@@ -1,0 +1,221 @@
+#include <algorithm>
+
+#include "cli/animation.h"
+#include "cli/report/report.h"
+#include "cli/terminal.h"
+#include "data/io/files.h"
+#include "data/readers/records.h"
+#include "data/task/word_problems.h"
+#include "sample/prompt.h"
+#include "train/run/checkpoint.h"
+#include "train/tools/profile.h"
+
+namespace dlm {
+namespace {
+
+// A file or a folder, and not a pipe that a run once read from.
+bool is_stored(const std::string& path) { return is_file(path) || is_folder(path); }
+
+Json mask_of(const Figures::Attention& mask) {
+  Json visible;
+  for (const Visible& keys : mask.visible) visible.push_back({keys.prefix, keys.begin, keys.end});
+  return {{"prompt", mask.prompt},
+          {"clean", mask.clean},
+          {"noisy", mask.noisy},
+          {"visible", visible},
+          {"remark", mask.remark}};
+}
+
+Json plotted(const std::function<double(double)>& function) {
+  constexpr int kIntervals = 100;
+  Json points;
+  for (int i = 0; i <= kIntervals; ++i) {
+    const double time = static_cast<double>(i) / kIntervals;
+    points.push_back({time, rounded(function(time))});
+  }
+  return points;
+}
+
+// The source of the first row in the held-out files, or else in the training files, if they are still there.
+std::optional<std::string> source_from_data(const DataOptions& data) {
+  if (data.files.empty()) return word_problem(ProblemSet::kTest, 0).question;
+  const std::string& path = data.valid.empty() ? data.files.front() : data.valid.front();
+  if (!is_stored(path)) return std::nullopt;
+  try {
+    read_files(held_out_files({path}, SplitName::kValid, data.read, nullptr), data.read, nullptr,
+               [](Record record) { throw record; });
+  } catch (const Record& first) {
+    return first.source;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+  return std::nullopt;
+}
+
+Json replay_of(const Model& model, const Tokenizer& tokenizer, const SampleConfig& sampling,
+               const std::vector<Token>& prompt, int64_t seed) {
+  std::vector<Frame> frames;
+  FrameReader reader(tokenizer);
+  Json replay = {{"sampler", sampling.sampler}, {"pieces", Json::array()}};
+  const SampleRequest request{1,
+                              [&](int64_t) { return prompt; },
+                              tokenizer.special().end,
+                              static_cast<uint64_t>(seed),
+                              1,
+                              [&](const Draft& draft) { frames.push_back(reader.whole(draft)); }};
+  generate(model, sampling, request, [&](int64_t, const Sample& sample) { replay["ended"] = sample.ended; });
+
+  // A long replay keeps evenly spaced frames.
+  constexpr int64_t kMostFrames = 200, kMostGuesses = 8000;
+  int64_t guesses = 0;
+  for (const Frame& frame : frames) guesses += std::ssize(frame.guesses);
+  const int64_t stride = std::max(ceil_div(std::ssize(frames), kMostFrames), ceil_div(guesses, kMostGuesses));
+  const auto percent = [](float share) { return share > 0 ? std::lround(100 * std::min(share, 1.f)) : 0; };
+  Json& pieces = replay["pieces"];
+  for (const Frame& frame : frames) {
+    const size_t fresh = pieces.size();
+    for (const std::string& piece : frame.committed) pieces.push_back(piece);
+    if (frame.calls % stride != 0 && !frame.is_last) continue;
+    Json shown = Json::array();
+    for (const Frame::Guess& guess : frame.guesses)
+      shown.push_back({guess.text, percent(guess.noise), percent(guess.confidence)});
+    replay["frames"].push_back({{"calls", frame.calls},
+                                {"fresh", fresh},
+                                {"tokens", pieces.size()},
+                                {"accepted", frame.accepted},
+                                {"rejected", frame.rejected},
+                                {"guesses", shown}});
+  }
+  return replay;
+}
+
+// The run's own sampler first. A left-to-right model also gets every other one that fits it.
+std::vector<SampleConfig> samplings_of(const Recipe& recipe) {
+  constexpr int kLongestReplay = 96;  // tokens
+  SampleConfig config = recipe.sample;
+  if (config.max_tokens == 0 || config.max_tokens > kLongestReplay) config.max_tokens = kLongestReplay;
+  std::vector<SampleConfig> samplings{config.resolved(recipe.model, recipe.run.conditional)};
+  if (!recipe.method().sampling.streams) return samplings;
+  for (const std::string& name : recipe.method().sampling.names) {
+    if (name == samplings.front().sampler) continue;
+    config.sampler = name;
+    try {
+      samplings.push_back(config.resolved(recipe.model, recipe.run.conditional));
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  return samplings;
+}
+
+Json replays_of(const Model& model, const Tokenizer& tokenizer, const Recipe& recipe,
+                const ReportOptions& options) {
+  const bool conditional = recipe.run.conditional;
+  const std::optional<std::string> prompt =
+      options.prompt || !conditional ? options.prompt.value_or("") : source_from_data(recipe.data);
+  if (!prompt) return {{"no_replay", "The run's data gave no input to sample from. Give one with --prompt."}};
+  const Prompt made = make_prompt(*prompt, conditional, recipe.data, tokenizer, print_notice);
+  Json replays;
+  for (const SampleConfig& sampling : samplings_of(recipe)) {
+    replays.push_back(replay_of(model, tokenizer, sampling, made.tokens, options.seed));
+    replays.back()["lead"] = conditional ? *prompt + "\n" : made.lead();
+  }
+  return {{"replays", replays}};
+}
+
+// The run's own rows and weights if they are there, and fewer rows if a step would take long on this device.
+Workload workload_of(const RunFolder& folder, Recipe recipe, Model& model) {
+  constexpr double kSeconds = 3, kQuickAnywhere = 2e11;  // FLOPs
+  Workload workload = [&] {
+    try {
+      if (!std::ranges::all_of(recipe.data.files, is_stored) ||
+          !std::ranges::all_of(recipe.data.valid, is_stored))
+        throw InputError("no data");
+      return run_workload(folder, nullptr, recipe);
+    } catch (const InputError&) {
+      recipe.data.vocabulary = model.text().vocabulary;
+      return random_workload(recipe);
+    }
+  }();
+  int& batch = workload.recipe.train.batch;
+  const double row_flops = 6.0 * model.parameters().count() * model.training_rows(workload.rows->shape(0));
+  if (batch * row_flops > kQuickAnywhere)
+    batch = static_cast<int>(
+        std::clamp<double>(kSeconds * measure_peaks(model.device()).fp32 / row_flops, 1, batch));
+  return workload;
+}
+
+Json profile_of(const Workload& workload, const DeviceChoice& device) {
+  const Profile profile = profile_training(workload, device);
+  Json ops;
+  for (const OpRow& row : profile.ops) {
+    ops.push_back({{"op", row.op},
+                   {"calls", row.calls},
+                   {"seconds", row.seconds},
+                   {"flops", row.flops},
+                   {"bytes", row.bytes},
+                   {"roof_seconds", row.roof_seconds}});
+  }
+  ops.push_back({{"op", "outside any op"}, {"seconds", profile.outside_seconds}});
+  return {{"summary",
+           concat("This is ", profile.workload, ", in ", profile.precision, " on ", profile.device, ".")},
+          {"seconds", profile.seconds},
+          {"ops", ops},
+          {"memory", profile.memory}};
+}
+
+}  // namespace
+
+std::vector<Recipe> replayed_recipes(const RunFolder& folder, const ReportOptions& options) {
+  Recipe recipe = folder.recipe();
+  for (const std::string& assignment : options.assignments) recipe.set(assignment);
+  std::vector<Recipe> recipes;
+  for (const SampleConfig& sampling : samplings_of(recipe)) recipes.emplace_back(recipe).sample = sampling;
+  return recipes;
+}
+
+Json model_figures(const RunFolder& folder, const ReportOptions& options) {
+  Recipe recipe = folder.sampling_recipe();
+  for (const std::string& assignment : options.assignments) recipe.set(assignment);
+  recipe.check();
+  const Tokenizer tokenizer = folder.tokenizer();
+  const std::unique_ptr<Device> device = options.device.open(recipe.train.precision);
+  const std::unique_ptr<Model> model =
+      make_model(*device, recipe.model, recipe.text_shape(tokenizer, folder.embeddings()));
+  const auto [title, mask, ladder, schedule] = recipe.method().figures(*model, recipe.model);
+  Json figures = {{"method", title},
+                  {"parameters", model->parameters().count()},
+                  {"is_bound", model->measure() == Measure::kBound},
+                  {"mask", mask_of(mask)},
+                  {"ladder", {{"times", ladder.times}, {"remark", ladder.remark}}}};
+
+  model->parameters().allocate(*device, compute_type(recipe.train.precision, *device), false);
+  Json& curve = figures["schedule"];
+  if (schedule.at) curve = {{"title", schedule.title}, {"x", schedule.x}, {"y", schedule.y}};
+  if (schedule.is_learned) {
+    model->parameters().initialise(recipe.train.seed);
+    curve["initial"] = plotted(schedule.at);
+  }
+  const bool has_weights = is_stored(folder.averaged_weights());
+  if (has_weights) load_weights(folder.averaged_weights(), model->parameters());
+  if (schedule.at && (has_weights || !schedule.is_learned)) curve["points"] = plotted(schedule.at);
+  if (has_weights && !options.no_replay) {
+    figures.update(replays_of(*model, tokenizer, recipe, options));
+  } else {
+    figures["no_replay"] =
+        has_weights ? "Left out by --no-replay or --watch." : "This run has saved no weights yet.";
+  }
+  if (options.no_profile) {
+    figures["no_profile"] = "Left out by --no-profile or --watch.";
+    return figures;
+  }
+  // A run that diverged, or that does not fit this machine, still gets its page.
+  try {
+    figures["profile"] = profile_of(workload_of(folder, recipe, *model), options.device);
+  } catch (const Error& error) {
+    figures["no_profile"] = concat("A training step failed here: ", error.what());
+  }
+  return figures;
+}
+
+}  // namespace dlm

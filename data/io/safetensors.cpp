@@ -1,0 +1,317 @@
+#include "data/io/safetensors.h"
+
+#include <fmt/format.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "data/io/json.h"
+#include "data/tokenizer/model_folder.h"
+#include "engine/error.h"
+#include "engine/view.h"
+
+namespace dlm {
+
+// The format: the header's length in 8 bytes, the header as JSON, then the tensors' bytes with no gaps.
+
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+using Json = nlohmann::json;
+constexpr JsonLimits kHeaderLimits{.mebibytes = 64, .nesting = 3, .values = 4'000'000};
+constexpr size_t kMostDimensions = 32;
+constexpr const char* kMetadataKey = "__metadata__";
+constexpr const char* kFormat = "1";
+
+// 0 for the format's many other types. No caller reads those, so any length passes for them.
+int64_t element_size(const std::string& dtype) {
+  static const std::map<std::string, int64_t> sizes = {
+      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"U16", 2}, {"I16", 2}, {"F16", 2}, {"BF16", 2},
+      {"U32", 4},  {"I32", 4}, {"F32", 4}, {"U64", 8}, {"I64", 8}, {"F64", 8}};
+  const auto found = sizes.find(dtype);
+  return found == sizes.end() ? 0 : found->second;
+}
+
+// What is wrong with a tensor's description, or nothing.
+std::string fault_of(const StoredTensor& tensor) {
+  int64_t bytes = element_size(tensor.dtype);
+  if (tensor.shape.size() > kMostDimensions) return concat("more than ", kMostDimensions, " dimensions");
+  for (const int64_t extent : tensor.shape) {
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) return "impossible shape";
+  }
+  if (element_size(tensor.dtype) == 0 || static_cast<size_t>(bytes) == tensor.bytes.size()) return "";
+  return concat("its shape needs ", bytes, " bytes, but it has ", tensor.bytes.size());
+}
+
+std::vector<int64_t> read_sizes(const Json& entry, const char* key) {
+  const auto is_size = [](const Json& value) {
+    return value.is_number_unsigned() && value.get<uint64_t>() <= uint64_t{INT64_MAX};
+  };
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_size)) {
+    throw InputError(concat(key, " must be a list of sizes"));
+  }
+  return list->get<std::vector<int64_t>>();
+}
+
+StoredTensor read_tensor(const std::string& name, const Json& entry, std::span<const std::byte> body) {
+  try {
+    const auto dtype = entry.find("dtype");
+    if (dtype == entry.end() || !dtype->is_string()) throw InputError("dtype must be a string");
+    const std::vector<int64_t> range = read_sizes(entry, "data_offsets");
+    if (range.size() != 2 || range[0] > range[1]) throw InputError("data_offsets must be a start and an end");
+    if (static_cast<size_t>(range[1]) > body.size()) throw InputError("the file ends before it does");
+    StoredTensor tensor{name, dtype->get<std::string>(), read_sizes(entry, "shape"),
+                        body.subspan(range[0], range[1] - range[0])};
+    if (const std::string fault = fault_of(tensor); !fault.empty()) throw InputError(fault);
+    return tensor;
+  } catch (const InputError& error) {
+    throw InputError(concat("tensor ", name.substr(0, 200), ": ", error.what()));
+  }
+}
+
+Metadata read_metadata(const Json& entry) {
+  if (entry.is_null()) return {};
+  const auto is_string = [](const Json& value) { return value.is_string(); };
+  if (!entry.is_object() || !std::all_of(entry.begin(), entry.end(), is_string)) {
+    throw InputError(concat(kMetadataKey, " must map strings to strings"));
+  }
+  return entry.get<Metadata>();
+}
+
+std::string_view header_of(std::string_view file) {
+  uint64_t length = 0;
+  if (file.size() < sizeof length) throw InputError("too short to be a safetensors file");
+  std::memcpy(&length, file.data(), sizeof length);
+  file.remove_prefix(sizeof length);
+  if (!file.starts_with('{')) throw InputError("not a safetensors file");
+  if (length > file.size()) throw InputError("the file ends before its header does");
+  return file.substr(0, length);
+}
+
+Json parse_header(std::string_view header) {
+  try {
+    return parse_json_object(header, kHeaderLimits);
+  } catch (const InputError& error) {
+    throw InputError(concat("header: ", error.what()));
+  }
+}
+
+void sort_and_check_coverage(std::vector<StoredTensor>& tensors, std::span<const std::byte> body) {
+  std::stable_sort(tensors.begin(), tensors.end(), [](const StoredTensor& a, const StoredTensor& b) {
+    return std::pair(a.bytes.data(), a.bytes.size()) < std::pair(b.bytes.data(), b.bytes.size());
+  });
+  for (const StoredTensor& tensor : tensors) {
+    if (tensor.bytes.data() != body.data()) {
+      throw InputError(concat("tensor ", tensor.name.substr(0, 200), ": ",
+                              tensor.bytes.data() < body.data() ? "overlaps another" : "follows a gap"));
+    }
+    body = body.subspan(tensor.bytes.size());
+  }
+  if (!body.empty()) throw InputError(concat(body.size(), " bytes follow the last tensor"));
+}
+
+// CRC-32 of the other metadata, then of each tensor's name and bytes in the order of their names.
+std::string checksum(std::vector<StoredTensor> tensors, const Metadata& metadata,
+                     const FillBytes& fill = {}) {
+  uLong crc = 0;
+  const auto add = [&crc](const auto& bytes) {
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  };
+  for (const auto& [key, value] : metadata) {
+    if (key != "crc32") add(key + value);
+  }
+  std::sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) { return a.name < b.name; });
+  for (const StoredTensor& tensor : tensors) {
+    if (fill) fill(tensor);
+    add(tensor.name);
+    add(tensor.bytes);
+  }
+  return fmt::format("{:08x}", crc);
+}
+
+// Hands `write` the file's bytes, in order.
+template <class Write>
+void lay_out(std::span<const StoredTensor> tensors, const Metadata& metadata, const Write& write,
+             const FillBytes& fill = {}) {
+  std::vector<StoredTensor> ordered(tensors.begin(), tensors.end());
+  std::stable_sort(ordered.begin(), ordered.end(), [](const StoredTensor& a, const StoredTensor& b) {
+    return element_size(a.dtype) > element_size(b.dtype);
+  });
+  Json entries = Json::object();
+  if (!metadata.empty()) entries[kMetadataKey] = metadata;
+  size_t offset = 0;
+  for (const StoredTensor& tensor : ordered) {
+    const bool taken = tensor.name == kMetadataKey || entries.contains(tensor.name);
+    const std::string fault = taken ? "the name is taken" : fault_of(tensor);
+    expect(fault.empty(), "safetensors: tensor ", tensor.name, ": ", fault);
+    Json& entry = entries[tensor.name];
+    entry["dtype"] = tensor.dtype;
+    entry["shape"] = tensor.shape;
+    entry["data_offsets"] = {offset, offset + tensor.bytes.size()};
+    offset += tensor.bytes.size();
+  }
+  std::string header = entries.dump(-1, ' ', false, Json::error_handler_t::replace);
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  parse_json_object(header, kHeaderLimits);  // never write what cannot be read back
+  const uint64_t length = header.size();
+  write(std::as_bytes(std::span(&length, 1)));
+  write(std::as_bytes(std::span(header)));
+  for (const StoredTensor& tensor : ordered) {
+    if (fill) fill(tensor);
+    write(tensor.bytes);
+  }
+}
+
+}  // namespace
+
+void write_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
+                       const Metadata& metadata, const FillBytes& fill) {
+  AtomicFile file(path);
+  lay_out(
+      tensors, metadata, [&](std::span<const std::byte> part) { file.write(part); }, fill);
+  file.commit();
+}
+
+std::string safetensors_bytes(std::span<const StoredTensor> tensors, const Metadata& metadata) {
+  std::string bytes;
+  lay_out(tensors, metadata, [&](std::span<const std::byte> part) {
+    bytes.append(reinterpret_cast<const char*>(part.data()), part.size());
+  });
+  return bytes;
+}
+
+void write_sealed_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
+                              Metadata metadata, const FillBytes& fill) {
+  metadata.emplace("dlm_format", kFormat);
+  metadata["crc32"] = checksum({tensors.begin(), tensors.end()}, metadata, fill);
+  write_safetensors(path, tensors, metadata, fill);
+}
+
+Safetensors::Safetensors(const std::string& path) : Safetensors(path, map_file(path)) {}
+
+Safetensors::Safetensors(std::string path, const MappedFile& file)
+    : path_(std::move(path)), mapping_(file.owner) {
+  try {
+    const std::string_view header = header_of(file.bytes);
+    const auto body = std::as_bytes(std::span(file.bytes)).subspan(sizeof(uint64_t) + header.size());
+    const Json entries = parse_header(header);
+    for (const auto& [name, entry] : entries.get_ref<const Json::object_t&>()) {
+      if (name == kMetadataKey) {
+        metadata_ = read_metadata(entry);
+      } else {
+        tensors_.push_back(read_tensor(name, entry, body));
+      }
+    }
+    sort_and_check_coverage(tensors_, body);
+  } catch (const InputError& error) {
+    throw InputError(concat(path_, ": ", error.what()));
+  }
+}
+
+void Safetensors::check_seal() const {
+  if (const auto format = metadata_.find("dlm_format");
+      format != metadata_.end() && format->second != kFormat)
+    throw InputError(concat(path_, ": written in format ", format->second, ", which needs a newer dlm"));
+  if (const auto crc = metadata_.find("crc32");
+      crc != metadata_.end() && crc->second != checksum(tensors_, metadata_))
+    throw InputError(path_ + ": damaged: its checksum does not match its contents");
+}
+
+const StoredTensor& Safetensors::at(const std::string& name) const {
+  for (const StoredTensor& tensor : tensors_) {
+    if (tensor.name == name) return tensor;
+  }
+  throw InputError(concat(path_, ": has no tensor ", name));
+}
+
+namespace {
+
+constexpr const char* kWholeFile = "model.safetensors";
+
+float from_f16(uint16_t half) {
+  const int exponent = (half >> 10) & 31, fraction = half & 1023;
+  const float size = exponent == 31
+                         ? INFINITY
+                         : std::ldexp(static_cast<float>(exponent > 0 ? 1024 + fraction : fraction),
+                                      std::max(exponent, 1) - 25);
+  return half >> 15 ? -size : size;
+}
+
+}  // namespace
+
+std::vector<float> numbers_of(const StoredTensor& tensor, int64_t count, const std::string& path) {
+  constexpr float kLargestValue = 1e9;  // so that sums of squares stay finite
+  const auto refuse = [&](const std::string& cause) {
+    return InputError(concat(path, ": tensor ", tensor.name.substr(0, 200), ": ", cause));
+  };
+  const bool is_narrow = tensor.dtype != "F32", is_bf16 = tensor.dtype == "BF16";
+  if (is_narrow && !is_bf16 && tensor.dtype != "F16") throw refuse(tensor.dtype + " is not F32, F16 or BF16");
+  std::vector<float> values(count);
+  if (!is_narrow) std::memcpy(values.data(), tensor.bytes.data(), values.size() * sizeof(float));
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (is_narrow) {
+      uint16_t half = 0;
+      std::memcpy(&half, &tensor.bytes[i * sizeof half], sizeof half);
+      values[i] = is_bf16 ? from_bf16(half) : from_f16(half);
+    }
+    if (!(std::abs(values[i]) <= kLargestValue))
+      throw refuse(
+          concat("row ", i / tensor.shape.back(), " holds a number that is too large or not finite"));
+  }
+  return values;
+}
+
+nlohmann::json read_model_json(const std::string& path) {
+  return read_json_object(path, {.mebibytes = 64, .nesting = 8, .values = 4'000'000});
+}
+
+ModelWeights::ModelWeights(std::string model) : model_(std::move(model)) {
+  try {
+    path_ = find(kWholeFile);
+  } catch (const InputError& unsharded) {
+    try {
+      path_ = find("model.safetensors.index.json");
+    } catch (const InputError&) {
+      throw InputError(unsharded);
+    }
+    const nlohmann::json parts = read_model_json(path_)["weight_map"];
+    for (const auto& part : parts.items())
+      file_of_[part.key()] = part.value().is_string() ? part.value().get<std::string>() : "";
+    return;
+  }
+  for (const StoredTensor& tensor : open(path_).tensors()) file_of_[tensor.name] = kWholeFile;
+}
+
+std::vector<std::string> ModelWeights::names() const {
+  std::vector<std::string> names;
+  names.reserve(file_of_.size());
+  for (const auto& [name, file] : file_of_) names.push_back(name);
+  return names;
+}
+
+std::string ModelWeights::path_of(const std::string& name) const {
+  if (!file_of_.contains(name)) throw InputError(concat(path_, ": has no tensor ", name));
+  if (!tokenizer::is_name_part(file_of_.at(name)))
+    throw InputError(concat(path_, ": ", name.substr(0, 200), " must map to a file beside it"));
+  return find(file_of_.at(name));
+}
+
+const StoredTensor& ModelWeights::at(const std::string& name) const { return open(path_of(name)).at(name); }
+
+std::string ModelWeights::find(const std::string& file) const {
+  if (paths_.contains(file)) return paths_.at(file);
+  const std::string path = tokenizer::locate(model_, file);
+  if (!is_file(path)) throw InputError(concat(model_, ": has no ", file));
+  return paths_[file] = path;
+}
+
+const Safetensors& ModelWeights::open(const std::string& path) const {
+  return files_.try_emplace(path, path).first->second;
+}
+
+}  // namespace dlm

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/io/files.h"
+
+namespace dlm {
+
+struct StoredTensor {
+  std::string name;
+  std::string dtype;  // the format's spelling: "F32", "BF16", "I32", ...
+  std::vector<int64_t> shape;
+  std::span<const std::byte> bytes;
+};
+
+using Metadata = std::map<std::string, std::string>;
+// Is called before each reading of a tensor's bytes, so tensors can take turns in one buffer.
+using FillBytes = std::function<void(const StoredTensor&)>;
+
+// Replaces `path` atomically. Equal arguments give equal bytes. Tensors are stored in the order given, except
+// that wider types come first, which aligns each to its element size.
+void write_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
+                       const Metadata& metadata = {}, const FillBytes& fill = {});
+// What that file would hold.
+std::string safetensors_bytes(std::span<const StoredTensor> tensors, const Metadata& metadata);
+// A file with our format's version and a checksum in the metadata.
+void write_sealed_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
+                              Metadata metadata = {}, const FillBytes& fill = {});
+
+// A validated, memory-mapped file. Its tensors' bytes live as long as it does.
+class Safetensors {
+ public:
+  explicit Safetensors(const std::string& path);
+  // A file that is already in memory. `path` names it in error messages.
+  Safetensors(std::string path, const MappedFile& file);
+
+  // In the order of their bytes in the file.
+  const std::vector<StoredTensor>& tensors() const { return tensors_; }
+  const Metadata& metadata() const { return metadata_; }
+  const StoredTensor& at(const std::string& name) const;
+  // Throws if the version is newer or the checksum is wrong. Another program's file has neither, and passes.
+  void check_seal() const;
+
+ private:
+  std::string path_;
+  std::shared_ptr<const void> mapping_;
+  std::vector<StoredTensor> tensors_;
+  Metadata metadata_;
+};
+
+// The first `count` numbers of an F32, F16 or BF16 tensor that has so many. Throws if one is not finite.
+std::vector<float> numbers_of(const StoredTensor& tensor, int64_t count, const std::string& path);
+
+// A JSON file of a model's folder.
+nlohmann::json read_model_json(const std::string& path);
+
+// The weights of a Hugging Face model, in one safetensors file or in shards. `model` is its folder or its
+// name. A shard is fetched when it is first needed.
+class ModelWeights {
+ public:
+  explicit ModelWeights(std::string model);
+
+  const std::string& path() const { return path_; }  // of the one file, or of the shards' index
+  std::vector<std::string> names() const;
+  std::string path_of(const std::string& name) const;
+  const StoredTensor& at(const std::string& name) const;
+
+ private:
+  std::string find(const std::string& file) const;
+  const Safetensors& open(const std::string& path) const;
+
+  std::string model_, path_;
+  std::map<std::string, std::string> file_of_;
+  mutable std::map<std::string, std::string> paths_;  // by file
+  mutable std::map<std::string, Safetensors> files_;  // by path
+};
+
+}  // namespace dlm

@@ -1,0 +1,107 @@
+#include "engine/memory/parameters.h"
+
+#include "engine/tape.h"
+
+namespace dlm {
+namespace {
+
+constexpr size_t kLargeParameter = 1 << 18;  // worth filling on several threads
+
+int64_t padded_size(const Parameters::Entry& entry) {
+  return round_up(entry.rows * entry.cols, Arena::kAlignment / size_of(DType::kBf16));
+}
+
+}  // namespace
+
+const Tensor& Parameters::declare(std::string name, int64_t rows, int64_t cols, Group group, Init init) {
+  expect(!values_, name, " is declared after the parameters were allocated");
+  entries_.push_back({std::move(name), rows, cols, group, std::move(init)});
+  return entries_.back().tensor;
+}
+
+int64_t Parameters::lay_out() {
+  int64_t total = 0;
+  for (int group = 0; group < kGroupCount; ++group) {
+    const int64_t first = total;
+    for (Entry& entry : entries_) {
+      if (entry.group != static_cast<Group>(group)) continue;
+      entry.offset = total;
+      total += padded_size(entry);
+    }
+    spans_[group] = {first, total - first};
+  }
+  return total;
+}
+
+void Parameters::allocate(Device& device, DType compute, bool with_gradients) {
+  const Tensor values = zeros(device, 1, lay_out());
+  share(values, compute == DType::kBf16 ? zeros(device, 1, span(Group::kMatrices).count, compute) : Tensor());
+  if (!with_gradients) return;
+  gradients_ = zeros(device, 1, values.cols());
+  for (Entry& entry : entries_) entry.tensor.track_into(part(gradients_, entry));
+}
+
+void Parameters::share(const Tensor& values, const Tensor& rounded) {
+  expect_shape("parameters: values", values, 1, lay_out(), DType::kF32);
+  values_ = values;
+  rounded_ = rounded;
+  for (Entry& entry : entries_)
+    entry.tensor = part(rounded && entry.group == Group::kMatrices ? rounded : values, entry);
+}
+
+void Parameters::initialise(uint64_t seed) {
+  if (values_.device().shape_only()) return;
+  const Stream stream = random_stream(seed, Purpose::kInit);
+  uint32_t number = 0;
+  for (const Entry& entry : entries_) {
+    std::vector<float> values = entry.init.values;
+    if (values.empty()) {
+      values.resize(entry.rows * entry.cols);
+#pragma omp parallel for if (values.size() > kLargeParameter)
+      for (int64_t r = 0; r < entry.rows; ++r) {
+        RandomBlock random{};
+        for (int64_t c = 0; c < entry.cols; ++c) {
+          if (c % 4 == 0) random = stream.block(number, r, c / 4);
+          values[r * entry.cols + c] =
+              entry.init.centre + entry.init.spread * (2 * to_uniform(random.word[c % 4]) - 1);
+        }
+      }
+    }
+    for (const auto& [place, amount] : entry.init.additions) values[place] += amount;
+    set(entry, values);
+    ++number;
+  }
+}
+
+void Parameters::copy_for_products(Tensor (*make)(const Tensor&)) {
+  for (Entry& entry : entries_) {
+    if (const Tensor copy = entry.group == Group::kMatrices ? make(entry.tensor) : Tensor())
+      entry.tensor.set_for_products(copy);
+  }
+}
+
+int64_t Parameters::count() const {
+  int64_t total = 0;
+  for (const Entry& entry : entries_) total += entry.rows * entry.cols;
+  return total;
+}
+
+void Parameters::set(const Entry& entry, std::span<const float> values) {
+  write(part(values_, entry), values);
+  if (rounded_ && entry.group == Group::kMatrices) write(part(rounded_, entry), values);
+}
+
+void Parameters::announce_use(const Tensor& first, const Tensor& last) const {
+  if (!listener_ || !Tape::wants(first)) return;
+  int64_t begin = 0, end = 0;
+  for (const Entry& entry : entries_) {
+    if (&entry.tensor == &first) begin = entry.offset;
+    if (&entry.tensor == &last) end = entry.offset + padded_size(entry);
+  }
+  ++open_uses_[begin];
+  Tape::record([this, begin, end] {
+    if (--open_uses_[begin] == 0) listener_({begin, end - begin});
+  });
+}
+
+}  // namespace dlm

@@ -1,0 +1,282 @@
+#include "eval/saved.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <tuple>
+#include <utility>
+
+#include "data/io/files.h"
+#include "data/io/json.h"
+#include "data/io/stable_hash.h"
+#include "data/readers/text_stream.h"
+#include "engine/error.h"
+
+namespace dlm {
+namespace {
+
+// What a terminal is shown in place of the breaks.
+constexpr std::string_view kSpellings[][2] = {{"\\n", "\n"}, {"\\x0d", "\r"}};
+
+std::string with_breaks(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    size_t size = 1;
+    std::string_view meaning = text.substr(0, 1);
+    for (const auto& [spelling, character] : kSpellings) {
+      if (text.starts_with(spelling)) std::tie(size, meaning) = std::pair(spelling.size(), character);
+    }
+    result += meaning;
+    text.remove_prefix(size);
+  }
+  return result;
+}
+
+}  // namespace
+
+const FileKind kOutputsFile{"a file that --outputs wrote", [](std::string_view bytes) {
+                              return lines_have_keys(bytes, {"text", "setting"}, {"source", "references"});
+                            }};
+const bool is_no_data = add_output_kind(kOutputsFile);
+
+std::string output_lines(const std::vector<std::string>& texts, int64_t setting,
+                         std::span<const Record> pairs) {
+  std::string lines;
+  for (size_t i = 0; i < texts.size(); ++i) {
+    nlohmann::ordered_json line = {{"text", texts[i]}, {"setting", setting}};
+    if (!pairs.empty()) line.update({{"source", pairs[i].source}, {"references", pairs[i].targets}});
+    lines += line.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + '\n';
+  }
+  return lines;
+}
+
+SavedTexts read_saved_texts(const std::string& path, ReadOptions options, const Notice& notice) {
+  SavedTexts saved;
+  read_aligned(path, options, notice, [&saved](Record record, bool is_line) {
+    saved.records.push_back(std::move(record));
+    saved.are_lines = is_line;
+  });
+  if (!saved.are_lines || options.targets.empty()) return saved;
+  if (path == "-" || options.format != "auto")
+    throw InputError(concat(path == "-" ? "standard input" : path, ": plain text has no column ",
+                            options.targets.front()));
+  options.format = "tsv";  // one with no header
+  return read_saved_texts(path, options, notice);
+}
+
+// Other backslashes, as in LaTeX, speak against it, unless texts that could hold real breaks do.
+bool restore_line_breaks(std::span<SavedTexts* const> files) {
+  bool are_spelt = false, are_real = false, has_other_backslashes = false;
+  const auto for_each_text = [&files](const auto& visit) {
+    for (SavedTexts* file : files) {
+      for (Record& record : file->records) {
+        visit(record.source, *file);
+        for (std::string& text : record.targets) visit(text, *file);
+      }
+    }
+  };
+  for_each_text([&](const std::string& text, const SavedTexts& file) {
+    const std::string restored = with_breaks(text);
+    are_spelt = are_spelt || (file.are_lines && restored != text);
+    are_real = are_real || text.find('\n') != std::string::npos;
+    has_other_backslashes = has_other_backslashes || restored.find('\\') != std::string::npos;
+  });
+  if (!are_spelt || (has_other_backslashes && !are_real)) return false;
+  for_each_text([](std::string& text, const SavedTexts&) { text = with_breaks(text); });
+  return true;
+}
+
+std::string program_from_line(std::string_view line) {
+  std::string program;
+  std::string_view closer;  // of the string or comment that is open
+  while (!line.empty()) {
+    const bool in_short_string = closer.size() == 1, is_break = line.starts_with("\\n") && !in_short_string;
+    size_t size = 1;
+    if (!closer.empty() && line.starts_with(closer)) {
+      size = std::exchange(closer, {}).size();
+    } else if (is_break || (line[0] == '\\' && !closer.empty() && closer != "\\n")) {
+      size = std::min<size_t>(2, line.size());
+    } else if (closer.empty() && line[0] == '#') {
+      closer = "\\n";
+    } else if (closer.empty() && (line[0] == '"' || line[0] == '\'')) {
+      size = line.starts_with(std::string(3, line[0])) ? 3 : 1;
+      closer = line.substr(0, size);
+    }
+    program += is_break ? "\n" : line.substr(0, size);
+    line.remove_prefix(size);
+  }
+  return program;
+}
+
+namespace {
+
+using Texts = std::vector<std::string>;
+
+bool is_blank(const std::string& text) { return trimmed(text).empty(); }
+
+struct System {
+  std::string setting;
+  Texts texts;
+};
+
+std::vector<System> systems_in(const SavedTexts& file, const std::string& path, bool are_programs) {
+  std::vector<System> systems;
+  for (const Record& record : file.records) {
+    if (record.targets.size() != 1)
+      throw InputError(concat(path, ": a row holds ", record.targets.size(), " texts, not one"));
+    auto system = std::ranges::find(systems, record.source, &System::setting);
+    if (system == systems.end()) system = systems.insert(system, {record.source});
+    system->texts.push_back(are_programs && file.are_lines ? program_from_line(record.targets[0])
+                                                           : record.targets[0]);
+  }
+  if (systems.empty()) throw InputError(concat(path, ": no text to score"));
+  return systems;
+}
+
+class SavedGrader {
+ public:
+  SavedGrader(const SavedFiles& files, const MetricOptions& metrics, const SandboxOptions& sandbox,
+              const Notice& notice)
+      : files_(files), metrics_(metrics), sandbox_(sandbox), notice_(notice) {}
+
+  GradedSystems grade() {
+    const std::vector<System> systems = read();
+    std::vector<Verdict> unused;
+    const std::vector<Score> baseline =
+                                 baseline_.empty() ? std::vector<Score>() : scores_of(baseline_, unused),
+                             copied = sources_.empty() ? std::vector<Score>() : scores_of(sources_, unused);
+    GradedSystems graded;
+    for (const auto& [setting, texts] : systems) {
+      graded.settings.push_back(setting);
+      Graded& result = graded.results.emplace_back(Graded{facts_of(texts)});
+      result.sheet.add(scores_of(texts, result.verdicts), copied, baseline);
+    }
+    if (systems.size() == 1 && graded.results.front().sheet.entries.empty())
+      throw InputError(files_.hypotheses +
+                       (references_.empty() ? ": diversity is undefined, since most texts have under 4 words"
+                                            : ": these texts are too short to score"));
+    return graded;
+  }
+
+ private:
+  std::vector<System> read() {
+    ReadOptions written{.source = "setting"};
+    if (files_.field) written.targets = {*files_.field};
+    SavedTexts hypotheses = read_saved_texts(files_.hypotheses, written, notice_), baseline;
+    if (files_.baseline) baseline = read_saved_texts(*files_.baseline, written, notice_);
+    std::vector<SavedTexts> references;
+    references.reserve(files_.references.size());
+    std::vector<SavedTexts*> all{&hypotheses, &baseline};
+    for (const std::string& path : files_.references)
+      all.push_back(&references.emplace_back(
+          read_saved_texts(path, {files_.source_column, files_.reference_columns}, notice_)));
+    if (!files_.are_programs && restore_line_breaks(all))
+      notice_("reading \\n as a line break, as dlm sample --input spells it");
+
+    std::vector<System> systems = systems_in(hypotheses, files_.hypotheses, files_.are_programs);
+    const auto expect_aligned = [&](const std::string& path, size_t count, const char* what) {
+      for (const System& system : systems) {
+        if (count == system.texts.size()) continue;
+        throw InputError(concat(path, " has ", count, what, " but ", files_.hypotheses, " has ",
+                                system.texts.size(), " texts: they must agree line for line"));
+      }
+    };
+    for (size_t i = 0; i < references.size(); ++i) {
+      expect_aligned(files_.references[i], references[i].records.size(), " references");
+      add_references(references[i].records);
+    }
+    if (files_.baseline) {
+      const std::vector<System> others = systems_in(baseline, *files_.baseline, files_.are_programs);
+      if (others.size() > 1)
+        throw InputError(
+            concat(*files_.baseline, ": holds ", others.size(), " settings, and a baseline is one"));
+      baseline_ = others.front().texts;
+      expect_aligned(*files_.baseline, baseline_.size(), " texts");
+    }
+    if (!files_.source_column.empty()) {
+      for (const Record& record : references.front().records) sources_.emplace_back(trimmed(record.source));
+      if (std::ranges::all_of(sources_, is_blank))
+        throw InputError(
+            concat(files_.references.front(), ": no source in a column named ", files_.source_column));
+    }
+    check_references();
+    return systems;
+  }
+
+  void add_references(const std::vector<Record>& records) {
+    references_.resize(records.size());
+    for (size_t i = 0; i < records.size(); ++i) {
+      for (const std::string& text : records[i].targets) {
+        if (!is_blank(text))
+          references_[i].emplace_back(files_.reference_columns.empty() ? text : trimmed(text));
+      }
+    }
+  }
+
+  void check_references() {
+    for (size_t i = 0; i < references_.size(); ++i) {
+      if (files_.are_programs && (references_[i].size() != 1 || !expected_number(references_[i].front()))) {
+        throw InputError(
+            concat(files_.references.front(), ": answer ", i + 1, " is not one number, alone or after ####"));
+      }
+      unreferenced_ += references_[i].empty();
+      hash_ = scramble(hash_ + stable_hash(json_line({"", references_[i]})));
+    }
+    if (unreferenced_ == 0) return;
+    if (unreferenced_ == std::ssize(references_))
+      throw InputError(concat(files_.references.front(), ": every reference is empty"));
+    notice_(concat(unreferenced_, " of ", references_.size(),
+                   " texts have no reference, and are left out of BLEU and ROUGE"));
+  }
+
+  std::vector<Score> scores_of(const Texts& texts, std::vector<Verdict>& verdicts) const {
+    Texts kept;
+    std::vector<Texts> references;
+    for (size_t i = 0; i < references_.size(); ++i) {
+      if (references_[i].empty()) continue;
+      kept.push_back(texts[i]);
+      references.push_back(references_[i]);
+    }
+    std::vector<Score> scores;
+    if (files_.are_programs) {
+      Texts answers;
+      for (const Texts& row : references) answers.push_back(row.front());
+      verdicts = grade_programs(texts, answers, sandbox_);
+      scores = {pass_at_1(verdicts)};
+    } else if (!kept.empty()) {
+      scores = reference_scores(kept, references, metrics_);
+    }
+    for (Score& score : scores) score.basis += fmt::format(", references {:016x}", hash_);
+    if (const std::optional<Score> variety = files_.are_programs ? std::nullopt : diversity(texts))
+      scores.push_back(*variety);
+    return scores;
+  }
+
+  JsonLine facts_of(const Texts& texts) const {
+    JsonLine line = JsonLine()
+                        .integer("count", std::ssize(texts) - unreferenced_)
+                        .integer("empty_texts", std::ranges::count_if(texts, is_blank));
+    if (!references_.empty())
+      line.integer("without_reference", unreferenced_).text("references_hash", fmt::format("{:016x}", hash_));
+    return line;
+  }
+
+  const SavedFiles& files_;
+  const MetricOptions& metrics_;
+  const SandboxOptions& sandbox_;
+  const Notice& notice_;
+  std::vector<Texts> references_;  // each text's alternatives
+  Texts sources_, baseline_;
+  int64_t unreferenced_ = 0;
+  uint64_t hash_ = 0;
+};
+
+}  // namespace
+
+GradedSystems grade_saved(const SavedFiles& files, const MetricOptions& metrics,
+                          const SandboxOptions& sandbox, const Notice& notice) {
+  return SavedGrader(files, metrics, sandbox, notice).grade();
+}
+
+}  // namespace dlm

@@ -1,0 +1,185 @@
+#include "models/decoder/transformer.h"
+
+#include <utility>
+
+#include "models/additions/aligned_start.h"
+#include "ops/norm/norm.h"
+#include "ops/rope/rope.h"
+#include "ops/swiglu/swiglu.h"
+
+namespace dlm {
+namespace {
+
+constexpr float kLlamaSpread = 0.0346f;  // a standard deviation of 0.02
+
+// A layer's modulation has six parts, and the last norm's has the first two.
+enum Part { kShift, kScale, kGate, kMlpShift, kMlpScale, kMlpGate };
+
+struct Modulation {
+  Tensor rows, bias;  // absent without adaLN
+  int64_t width;
+
+  Conditioned<Tensor> operator[](int part) const {
+    return {rows.col_range(part * width, width), bias.col_range(part * width, width)};
+  }
+};
+
+Tensor bias_of(const Linear& layer) { return layer.bias != nullptr ? *layer.bias : Tensor(); }
+
+}  // namespace
+
+Transformer::Transformer(Parameters& parameters, Device& device, const NetworkConfig& config, int vocabulary,
+                         int positions, int condition, bool has_source)
+    : parameters_(parameters),
+      config_(config),
+      is_aligned_(config.aligned && has_source),
+      angles_(rope_table(device, positions, config.head_width(), config.rope_base, config.rope_stretch)) {
+  const bool dit = config.is_dit(), qk_norm = dit ? config.qk_norm : config.network == "qwen3";
+  const int width = config.width, d = config.head_width(), hidden = config.hidden_width();
+  const auto spread = [dit](int in) { return dit ? Linear::usual_spread(in) : kLlamaSpread; };
+  const auto gain = [&](const std::string& name, int size) {
+    return &parameters.declare(name + ".gain", 1, size, Group::kVectors, {1});
+  };
+  const auto dense = [&](const std::string& name, int in, int out, bool biased) {
+    return Linear(parameters, name, in, out, spread(in), biased);
+  };
+  const auto modulation = [&](const std::string& name, int count) {
+    return condition > 0 ? Linear(parameters, name, condition, count * width, 0, true) : Linear();
+  };
+
+  const int queries = config.heads * d, keys = config.key_heads() * d;
+  const Init embeddings{0, (is_aligned_ ? aligned_start::kEmbeddingGain : 1) * spread(width)};
+  embedding_ = &parameters.declare("embedding.weight", vocabulary, width, Group::kMatrices, embeddings);
+  if (config.aligned) sides_ = &parameters.declare("sides.bias", 2, width, Group::kVectors, embeddings);
+  for (int layer = 0; layer < config.layers; ++layer) {
+    const std::string name = concat("blocks.", layer, ".");
+    const bool copies = is_aligned_ && layer > 0;
+    blocks_.push_back({gain(name + "attention_norm", width), gain(name + "mlp_norm", width),
+                       qk_norm ? gain(name + "q_norm", d) : nullptr,
+                       qk_norm ? gain(name + "k_norm", d) : nullptr, modulation(name + "modulation", 6),
+                       copies ? aligned_start::qkv(parameters, name + "qkv", config)
+                              : dense(name + "qkv", width, queries + 2 * keys, config.network == "qwen2"),
+                       copies ? aligned_start::out(parameters, name + "out", config)
+                              : dense(name + "out", queries, width, false),
+                       dense(name + "up", width, dit ? hidden : 2 * hidden, dit),
+                       dense(name + "down", hidden, width, dit)});
+  }
+  final_gain_ = gain("final_norm", width);
+  final_modulation_ = modulation("final_modulation", 2);
+  head_.weight =
+      config.tied ? embedding_ : &parameters.declare("head.weight", vocabulary, width, Group::kMatrices, {});
+  if (dit) head_.bias = &parameters.declare("head.bias", 1, vocabulary, Group::kVectors, {});
+  if (config.shifted) own_row_ = {parameters, "own_row", width, width, Init()};
+}
+
+Tensor Transformer::embed(const Batch& batch) const {
+  const Tensor x = embedding(*embedding_, batch.tokens, DType::kF32);
+  return batch.sides.index ? add_rows(x, *sides_, batch.sides) : x;
+}
+
+// Every bias between two matmuls of the residual stream is added by `residual_norm`, which saves a pass.
+Tensor Transformer::operator()(Tensor x, const Tensor& conditions, const Batch& batch,
+                               const Pass& pass) const {
+  const RowTags* rows = &batch.all_rows;
+  const auto modulation_of = [&](const Linear& layer, int number) -> Modulation {
+    if (layer.weight == nullptr) return {};
+    return {pass.modulations != nullptr ? (*pass.modulations)[number] : linear(conditions, *layer.weight),
+            *layer.bias, config_.width};
+  };
+  const auto branch_of = [&](const Linear& project, const Tensor& h, const Conditioned<Tensor>& gate,
+                             int site) {
+    return Branch{linear(h, *project.weight),
+                  bias_of(project),
+                  gate,
+                  pass.dropout ? static_cast<float>(config_.dropout) : 0,
+                  random_stream(pass.seed, Purpose::kDropout, pass.step, site),
+                  rows->ids};
+  };
+  // x += gate·dropout(branch), and then norm(x)·(1 + scale) + shift.
+  const auto add_and_norm = [&](const Branch& branch, const Tensor& gain, const Modulation& modulation,
+                                Part shift) {
+    const Residual result =
+        residual_norm(x, branch,
+                      {gain, config_.is_dit(), static_cast<float>(config_.epsilon()), modulation[shift + 1],
+                       modulation[shift]},
+                      modulation.rows ? rows->condition : Tensor(), parameters_.compute_type());
+    x = result.sum;
+    return result.normed;
+  };
+
+  Branch mlp;
+  for (int layer = 0; layer < config_.layers; ++layer) {
+    const Block& block = blocks_[layer];
+    const Linear& first = block.modulation.weight != nullptr ? block.modulation : block.qkv;
+    parameters_.announce_use(*first.weight, *block.down.weight);
+    const Modulation modulation = modulation_of(block.modulation, layer);
+
+    Tensor h = add_and_norm(std::exchange(mlp, {}), *block.attention_gain, modulation, kShift);
+    h = attend(layer, h, batch, pass);
+    if (layer + 1 == config_.layers) {  // no later attention reads the other rows
+      h = take_rows(h, batch.outputs);
+      x = take_rows(x, batch.outputs);
+      rows = &batch.output_rows;
+    }
+    h = add_and_norm(branch_of(block.out, h, modulation[kGate], 2 * layer), *block.mlp_gain, modulation,
+                     kMlpShift);
+    h = config_.is_dit() ? block.up(h, {.activation = Activation::kGelu}) : swiglu(block.up(h));
+    mlp = branch_of(block.down, h, modulation[kMlpGate], 2 * layer + 1);
+  }
+  const Tensor hidden =
+      add_and_norm(mlp, *final_gain_, modulation_of(final_modulation_, config_.layers), kShift);
+  return batch.rows_before.index ? read_shifted(hidden, batch) : hidden;
+}
+
+// Ours: latent ℓ is read as h_(ℓ-1) + W·h_ℓ. W starts at zero, and then this is next-token prediction.
+Tensor Transformer::read_shifted(const Tensor& hidden, const Batch& batch) const {
+  const Tensor own = own_row_(hidden.row_range(batch.prediction_ids.rows(), batch.latent_ids.rows()));
+  return add_rows(take_rows(hidden, batch.rows_before), own, batch.own_rows);
+}
+
+Modulations Transformer::modulations(const Tensor& conditions) const {
+  if (!conditions) return {};
+  Modulations tables;
+  for (const Block& block : blocks_) tables.push_back(linear(conditions, *block.modulation.weight));
+  tables.push_back(linear(conditions, *final_modulation_.weight));
+  return tables;
+}
+
+Logits Transformer::logits(const Tensor& hidden) const {
+  if (!config_.tied) parameters_.announce_use(*head_.weight, *head_.weight);
+  return {hidden, *head_.weight, bias_of(head_), static_cast<float>(config_.logit_cap)};
+}
+
+Tensor Transformer::attend(int layer, const Tensor& h, const Batch& batch, const Pass& pass) const {
+  const Block& block = blocks_[layer];
+  const int64_t d = config_.head_width(), q_width = config_.heads * d, k_width = config_.key_heads() * d;
+  const Tensor qkv = block.qkv(h);
+  Tensor q = qkv.col_range(0, q_width), k = qkv.col_range(q_width, k_width);
+  const Tensor v = qkv.col_range(q_width + k_width, k_width);
+  if (block.q_gain != nullptr) {
+    const auto eps = static_cast<float>(config_.epsilon());
+    q = rms_norm(q, *block.q_gain, eps, parameters_.compute_type());
+    k = rms_norm(k, *block.k_gain, eps, parameters_.compute_type());
+  }
+  const Rotation rotation{batch.positions, angles_};
+  const Mask& mask = layer + 1 < config_.layers ? batch.mask : batch.last_mask;
+  if (pass.cache == nullptr) return attention(q, k, v, mask, d, rotation);
+  const Tensor &keys = pass.cache->keys[layer], &values = pass.cache->values[layer];
+  rotate_into_cache(q, k, v, rotation, batch.cache_rows, keys, values);
+  return attention(q, keys, values, mask, d);
+}
+
+KvCache Transformer::make_cache(int slots) const {
+  KvCache cache{static_cast<int32_t>(angles_.rows())};
+  if (slots * angles_.rows() > INT32_MAX)
+    throw InputError(concat("a batch of ", slots, " is too large for the KV cache"));
+  for (int layer = 0; layer < config_.layers; ++layer) {
+    for (std::vector<Tensor>* half : {&cache.keys, &cache.values}) {
+      half->emplace_back(angles_.device(), slots * angles_.rows(), config_.key_heads() * config_.head_width(),
+                         parameters_.compute_type());
+    }
+  }
+  return cache;
+}
+
+}  // namespace dlm

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/memory/parameters.h"
+#include "models/config.h"
+#include "models/decoder/batch.h"
+#include "models/linear.h"
+#include "ops/head/head.h"
+#include "ops/residual_norm/residual_norm.h"
+
+namespace dlm {
+
+// The keys and values of `slots` sequences. A forward pass writes all its rows' there, and the next one
+// overwrites the noisy ones.
+struct KvCache {
+  int32_t slot_size = 0;
+  std::vector<Tensor> keys, values;  // for each layer
+};
+
+// What adaLN makes of some conditions, before its biases: a tensor for each layer, then the last norm's.
+using Modulations = std::vector<Tensor>;
+
+// How one forward pass runs.
+struct Pass {
+  bool dropout = false;
+  uint64_t seed = 0;
+  int64_t step = 0;
+  const KvCache* cache = nullptr;
+  const Modulations* modulations = nullptr;  // a sampler's, in place of the pass's conditions
+};
+
+// A pre-norm transformer with rotary positions, from tokens to the terms of their logits.
+//   dit    LayerNorm and a GELU MLP. With a condition, adaLN shifts and scales norms and gates branches
+//   llama  RMSNorm and SwiGLU
+//   qwen2  the same, with biases on q, k and v
+//   qwen3  the same, with normalised q and k in their place
+// The residual stream is fp32, and everything between two matmuls has the compute type.
+class Transformer {
+ public:
+  // `condition` is the width of the adaLN input, or 0 for none. `positions` is the most a sequence takes.
+  Transformer(Parameters& parameters, Device& device, const NetworkConfig& config, int vocabulary,
+              int positions, int condition, bool has_source);
+
+  // The clean rows' embeddings, and zeros in the noisy rows. If aligned, each row's side is added.
+  Tensor embed(const Batch& batch) const;
+  // From all the batch's rows to its predicting rows and latents. Row j of `conditions` serves tag j.
+  Tensor operator()(Tensor x, const Tensor& conditions, const Batch& batch, const Pass& pass) const;
+  Logits logits(const Tensor& hidden) const;
+  // Empty without adaLN.
+  Modulations modulations(const Tensor& conditions) const;
+
+  const Tensor& embeddings() const { return *embedding_; }
+  Arrangement arrangement() const { return {is_aligned_, config_.shifted}; }
+  KvCache make_cache(int slots) const;
+
+ private:
+  struct Block {
+    const Tensor *attention_gain, *mlp_gain, *q_gain, *k_gain;
+    Linear modulation, qkv, out, up, down;
+  };
+
+  Tensor attend(int layer, const Tensor& h, const Batch& batch, const Pass& pass) const;
+  Tensor read_shifted(const Tensor& hidden, const Batch& batch) const;
+
+  const Parameters& parameters_;
+  NetworkConfig config_;
+  bool is_aligned_;  // without a source there is nothing to align, though the parameters are the same
+  Tensor angles_;
+  const Tensor *embedding_, *final_gain_, *sides_ = nullptr;
+  std::vector<Block> blocks_;
+  Linear final_modulation_, head_, own_row_;
+};
+
+}  // namespace dlm

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <vector>
+
+#include "models/config.h"
+#include "models/linear.h"
+#include "models/smoothie/config.h"
+#include "ops/attention/attention.h"
+#include "ops/embedding/embedding.h"
+
+namespace dlm {
+
+// The rows of a tensor that belong to one text.
+struct Extent {
+  int32_t first = 0, count = 0;
+};
+
+// Texts laid end to end, in each of which every position sees every other.
+struct TextRows {
+  // `numbers` name the texts' random draws.
+  TextRows(Device& device, const std::vector<int32_t>& numbers, const std::vector<int32_t>& lengths);
+
+  std::vector<Extent> extents;
+  Mask mask;
+  RowIndex position, text;  // of each row
+  Tensor ids;               // the text's number, and the position
+};
+
+// Each block's cross-attention keys and then values, for every row of some sources.
+struct SourceKeys {
+  std::vector<Tensor> blocks;
+  std::vector<Extent> extents;  // of the source of each text that attends to them
+};
+
+// Smoothie's denoiser f_θ (Section 4.5): BERT blocks with U-Net skips, each of which adds its own projections
+// of the time and of the encoded last prediction, and attends to the encoded source. The residual stream is
+// fp32.
+class SmoothieNetwork {
+ public:
+  // How one forward pass runs.
+  struct Pass {
+    bool dropout = false;
+    uint64_t seed = 0;
+    int64_t step = 0;
+  };
+
+  // It reads embeddings of width `embedding`, at up to `positions` places. Its output is one too, if
+  // `regresses`, and otherwise its last hidden state.
+  SmoothieNetwork(Parameters& parameters, Device& device, const ModelConfig& config, int embedding,
+                  int positions, bool conditional, bool regresses);
+
+  SourceKeys encode(const Tensor& sources, const TextRows& rows, const Pass& pass) const;
+  // `times` has one for each text. `previous` is read if the network is self-conditioned.
+  Tensor operator()(const Tensor& noisy, const std::vector<double>& times, const Tensor& previous,
+                    const SourceKeys& sources, const TextRows& rows, const Pass& pass) const;
+
+  SourceKeys empty_keys(int64_t rows) const;
+
+ private:
+  struct Norm {
+    const Tensor *gain = nullptr, *bias = nullptr;
+  };
+  struct Block {
+    uint32_t site = 0;  // of its first dropout
+    Linear qkv, out, cross_query, cross_out, up, down, time, previous;
+    Norm attention_norm, cross_norm, mlp_norm;
+  };
+  struct Stack {
+    Linear input;  // absent where the embeddings go in as they are
+    std::vector<Block> blocks;
+    Norm final_norm;  // with pre-norm
+  };
+  class Builder;
+
+  Tensor enter(const Stack& stack, const Tensor& embeddings, const TextRows& rows) const;
+  Tensor leave(const Stack& stack, const Tensor& x) const;
+  Tensor run_encoder(const Stack& stack, const Tensor& embeddings, const TextRows& rows,
+                     const Pass& pass) const;
+  Tensor run_block(const Block& block, Tensor x, const TextRows& rows, const Pass& pass,
+                   const Tensor& source_keys = {}, const Mask& source_mask = {}) const;
+  Tensor embed_times(const std::vector<double>& times) const;
+  Tensor rounded(const Tensor& x) const;
+  void rotate(const Tensor& heads, const TextRows& rows) const;
+
+  const Parameters& parameters_;
+  Device& device_;
+  NetworkConfig config_;
+  bool pre_norm_;
+  Tensor angles_;  // with rotary positions
+  const Tensor* positions_;
+  Stack source_, previous_, decoder_;
+  std::vector<Linear> source_keys_;
+  Linear time_in_, time_out_, output_;
+  bool self_conditioned_;
+};
+
+}  // namespace dlm

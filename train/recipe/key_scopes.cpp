@@ -1,0 +1,109 @@
+#include "train/recipe/recipe.h"
+
+#include <algorithm>
+
+#include "data/corpus/shard_folder.h"
+
+namespace dlm {
+namespace {
+
+// clang-format off
+Scopes command_scopes(const Use& use) {
+  const bool splits = use.trains || use.makes_table || use.makes_shards;
+  return {
+      {{"run.conditional", "run.data_fingerprint", "run.first_release"}, false, "a run writes it"},
+      {{"model.", "train.", "run."}, use.trains, "only training reads it"},
+      {method_tables(), use.trains, "only training reads it"},
+      {{"embeddings."}, use.trains || use.makes_table, "only training reads it"},
+      {{"data.tokenizer", "data.vocabulary", "data.valid_share", "data.both_ways"}, splits, "no tokenizer or split is made"},
+      {{"data.files", "data.valid", "data.source", "data.target", "data.format", "data.documents", "data.separator",
+        "data.header", "data.quoting", "data.pack", "data.drop_long", "data.valid_limit"},
+       use.reads_data, "no data is read"},
+      {{"sample."}, use.trains || use.writes_texts, "nothing is sampled"},
+  };
+}
+
+Scopes method_scopes(const std::string& key, const Recipe& recipe, const Use& use) {
+  const Method& method = recipe.method();
+  const std::string cause = "the method is " + method.name;
+  return {
+      {{key}, !is_another_methods(key, recipe), cause},
+      // A method reads these only if its record says so.
+      {{"model.condition", "model.logit_cap", "model.tied", "model.aligned", "model.qk_norm", "model.shifted",
+        "model.norm_eps", "model.rope_stretch", "train.table_learning_rate",
+        "train.schedule_learning_rate", "sample.updates", "sample.temperature", "sample.estimate",
+        "sample.noise_temperature", "sample.threshold", "sample.top_k", "sample.top_p", "sample.repetition_penalty",
+        "sample.penalise_prompt", "sample.length_penalty", "sample.length_penalty_start", "sample.min_tokens",
+        "sample.greedy_noise", "sample.stagger"}, is_listed(method.reads, key), cause},
+      {{"model.qk_norm"}, recipe.model.network.is_dit(), "model.network is " + recipe.model.network.network},
+      {{"embeddings."}, method.reads_table || use.makes_table, cause},
+      {{"embeddings.learner"}, recipe.embeddings.table.empty(), "the table is named, not learned"},
+      {{"train.exact_sum"}, recipe.train.micro_batches() > 1, "a step is one micro-batch"},
+  };
+}
+
+// A recipe's file serves runs with and without --minutes, so only a --set is held to that flag.
+Scopes deadline_scopes(const Recipe& recipe, const Use& use) {
+  const auto place = recipe.given.find("train.least_steps");
+  if (place == recipe.given.end() || !place->second.starts_with("--set ")) return {};
+  return {
+      {{"train.least_steps"}, use.has_deadline, "--minutes is not given"},
+      {{"train.least_steps"}, !recipe.given.contains("train.batch"), "--minutes keeps a train.batch that is given"},
+  };
+}
+
+Scopes data_scopes(const Recipe& recipe, const Use& use) {
+  const DataOptions& data = recipe.data;
+  const bool pairs = recipe.run.conditional, built_in = data.files.empty();
+  const bool shards = !built_in && is_shard_folder(data.files[0]), reads_files = !built_in && !shards;
+  const bool has_columns = !data.read.source.empty() || !data.read.targets.empty();
+  const bool is_named = !recipe.embeddings.table.empty() && (recipe.method().reads_table || use.makes_table);
+  const char* origin = built_in ? "the data is the built-in task" : "the data is a shard folder";
+  return {
+      {{"data.source", "data.target", "data.format", "data.documents", "data.separator", "data.header", "data.quoting"},
+       reads_files || !data.valid.empty() || use.writes_texts, origin},
+      {{"data.valid_share"}, reads_files, origin},
+      {{"data.valid_limit", "data.vocabulary"}, !shards, origin},
+      {{"data.valid_share", "data.valid_limit"}, data.valid.empty(), "validation has its own files"},
+      {{"data.documents", "data.separator"}, !has_columns, "the text comes from columns"},
+      {{"data.vocabulary"}, data.tokenizer.empty() && !is_named, "the tokenizer is named, not trained"},
+      {{"data.source_length", "data.both_ways"}, pairs, "plain text has no source"},
+      {{"model.aligned"}, pairs || !recipe.run.init.empty(), "plain text has no source"},
+      {{"data.pack"}, !pairs, "pairs are never packed"},
+      {{"data.target_length", "data.drop_long"}, pairs || !data.pack, "data.pack is true"},
+      {{"data.drop_long"}, pairs || data.target_length > 0, "documents have no data.target_length"},
+  };
+}
+// clang-format on
+
+}  // namespace
+
+std::string why_idle(const std::string& key, const Recipe& recipe, const Use& use) {
+  if (key == "train.precision" && !use.makes_table) return "";
+  const Method& method = recipe.method();
+  const bool pairs = recipe.run.conditional;
+  // A run keeps its [sample] table for whichever sampler is chosen later.
+  for (const Scopes& scopes :
+       {command_scopes(use), method_scopes(key, recipe, use),
+        method.scopes(recipe.model, recipe.sample, pairs), data_scopes(recipe, use),
+        deadline_scopes(recipe, use),
+        use.trains ? Scopes()
+                   : method.sampling.scopes(recipe.model, recipe.sample.resolved(recipe.model, pairs))}) {
+    for (const Scope& scope : scopes) {
+      if (!scope.holds && is_listed(scope.keys, key)) return scope.otherwise;
+    }
+  }
+  return "";
+}
+
+void expect_effect(std::span<const Recipe> settings, const Use& use) {
+  for (const auto& given : settings.front().given) {
+    const auto is_idle = [&](const Recipe& recipe) { return !why_idle(given.first, recipe, use).empty(); };
+    if (std::ranges::all_of(settings, is_idle)) {
+      throw InputError(concat(given.second, ": ", given.first, " has no effect, since ",
+                              why_idle(given.first, settings.front(), use)));
+    }
+  }
+}
+
+}  // namespace dlm

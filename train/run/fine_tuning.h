@@ -1,0 +1,74 @@
+#pragma once
+
+#include "data/io/safetensors.h"
+#include "train/recipe/recipe.h"
+#include "train/run/run_folder.h"
+
+namespace dlm {
+
+// A Llama or Qwen checkpoint as `transformers` saves it, seen as one of our next-token runs.
+class PretrainedModel {
+ public:
+  static constexpr int kUsualSteps = 300;
+
+  // `name` is a folder or a name on the hub. Any other architecture or option is refused before weights are
+  // fetched.
+  explicit PretrainedModel(const std::string& name);
+
+  // Its network and tokenizer, and settings that suit its fine-tuning.
+  const Recipe& recipe() const { return recipe_; }
+  // Throws unless each of its tensors is a part of one of the parameters, and has that shape.
+  void expect_fit(const Parameters& parameters) const;
+  // Empty for a parameter that a next-token model lacks.
+  std::vector<float> values_of(const Parameters::Entry& entry) const;
+
+ private:
+  struct Part {
+    std::string name;
+    int64_t rows;  // 0 for a vector
+    int64_t cols;
+  };
+  // The tensors that make a parameter when they are laid end to end.
+  std::vector<Part> parts_of(const Parameters::Entry& entry) const;
+  std::vector<float> values_of(const Part& part) const;
+  const StoredTensor& checked(const Part& part) const;
+
+  Recipe recipe_;
+  ModelWeights weights_;
+};
+
+// Trained weights expect in full what a method fades in. So it fades in again only if the recipe's writer
+// chose other steps for that than the parent had.
+void skip_fade_ins(Recipe& recipe, const RunFolder& parent);
+
+// What a new run starts from (--init): one of our runs, or a published model.
+class Parent {
+ public:
+  explicit Parent(const std::string& name);
+
+  const RunFolder* folder() const { return published_ ? nullptr : &folder_; }
+
+  // Gives `recipe` the keys that these weights, their tokenizer and their table were made with. Throws if its
+  // network is another, or if the user gave one of those keys another value.
+  void hand_down(Recipe& recipe, const Notice& notice) const;
+  // Throws unless the weights are the parameters of `recipe`'s model.
+  void expect_fit(const Recipe& recipe, const Parameters& parameters) const;
+  // Overwrites the initialised parameters with the weights, which of a run are the averaged ones.
+  void start(Parameters& parameters, const Recipe& recipe, const Corpus& corpus) const;
+
+ private:
+  // From next-token prediction to diffusion.
+  bool converts(const Recipe& recipe) const {
+    return recipe_.method().start.is_next_token && !recipe.method().start.is_next_token;
+  }
+  void impose(Recipe& recipe, const std::string& key, const std::string& value) const;
+  void hand_down_network(Recipe& recipe) const;
+  void hand_down_tuning(Recipe& recipe) const;
+
+  RunFolder folder_;
+  std::optional<PretrainedModel> published_;
+  std::optional<Safetensors> weights_;  // a run's
+  Recipe recipe_;
+};
+
+}  // namespace dlm

@@ -1,0 +1,95 @@
+#include "train/run/plan.h"
+
+#include <algorithm>
+
+#include "train/run/loop.h"
+#include "train/step/trainer.h"
+#include "train/tools/workload.h"
+
+namespace dlm {
+namespace {
+
+// Rows only estimate a micro-batch's memory, so several candidates are tried. A run longer than the scan may
+// later meet a slightly larger one, for which the arena then grows.
+constexpr int64_t kCandidates = 8, kMostScannedExamples = 1 << 21, kMostTriedExamples = 1 << 14;
+
+std::vector<int64_t> largest_steps(const TrainConfig& config, const Corpus& corpus, const Model& model) {
+  std::vector<std::pair<int64_t, int64_t>> sizes;
+  for (int64_t step = 0; step < std::min<int64_t>(config.steps, ceil_div(kMostScannedExamples, config.batch));
+       ++step) {
+    int64_t largest = 0, rows = 0;
+    for (int i = 0; i < config.batch; ++i) {
+      if (i % config.rows_per_micro_batch() == 0) rows = 0;
+      rows += model.training_rows(corpus.shape(scheduled_row(config, corpus.size(), step, i)));
+      largest = std::max(largest, rows);
+    }
+    sizes.emplace_back(largest, step);
+  }
+  std::sort(sizes.rbegin(), sizes.rend());
+  std::vector<int64_t> steps;
+  for (int64_t i = 0;
+       i < std::min({kCandidates, ceil_div(kMostTriedExamples, config.batch), std::ssize(sizes)}); ++i)
+    steps.push_back(sizes[i].second);
+  return steps;
+}
+
+MemoryPlan plan_for(const Recipe& recipe, const TextShape& text, const Dataset& dataset,
+                    const DeviceChoice& choice) {
+  const std::unique_ptr<Device> device = choice.open(recipe.train.precision, true);
+  if (recipe.train.steps == 0) {  // a conversion holds the weights alone
+    const std::unique_ptr<Model> model = make_model(*device, recipe.model, text);
+    model->parameters().allocate(*device, DType::kF32, false);
+    return {model->parameters().count(), device->arena().in_use(), device->arena().peak()};
+  }
+  Trainer trainer(*device, recipe, text, *dataset.train);
+  MemoryPlan plan{trainer.model().parameters().count(), device->arena().in_use()};
+  for (const int64_t step : largest_steps(recipe.train, *dataset.train, trainer.model())) trainer.step(step);
+  validate(*trainer.averaged_model(), recipe, dataset, trainer.ranks());
+  plan.peak_bytes = device->arena().peak();
+  return plan;
+}
+
+}  // namespace
+
+MemoryPlan plan_memory(const Recipe& recipe, const Dataset& dataset, const DeviceChoice& choice) {
+  return plan_for(recipe, recipe.text_shape(dataset.tokenizer, dataset.embeddings), dataset, choice);
+}
+
+MemoryPlan plan_full_rows(const Recipe& recipe, const DeviceChoice& choice) {
+  Workload full = random_workload(recipe);
+  full.recipe.train.steps = 1;  // all are alike
+  return plan_for(
+      full.recipe, full.text,
+      {Tokenizer::train({}, recipe.data.vocabulary), full.rows, {full.rows}, full.text.conditional}, choice);
+}
+
+void expect_step_within_limits(const TrainConfig& config) {
+  constexpr int kMostInStep = 1 << 16, kMostInMicroBatch = 1 << 13;
+  if (config.batch > kMostInStep)
+    throw InputError(
+        concat("train.batch is ", config.batch, ", and a step has at most ", kMostInStep, " examples"));
+  if (config.rows_per_micro_batch() > kMostInMicroBatch) {
+    throw InputError(concat("a micro-batch would have ", config.rows_per_micro_batch(),
+                            " of train.batch's examples; set train.micro_batch to ", kMostInMicroBatch,
+                            " or less"));
+  }
+}
+
+void reserve_memory(Device& device, const MemoryPlan& plan, const Recipe& recipe) {
+  try {
+    device.arena().reserve(plan.reserve_bytes());
+  } catch (const InputError& refusal) {
+    const NetworkConfig& network = recipe.model.network;
+    const std::string_view cause = refusal.what();
+    throw InputError(concat(
+        cause.substr(0, cause.rfind("; lower")), "; ",
+        2 * plan.state_bytes > plan.peak_bytes
+            ? concat(plan.parameters, " parameters need ", plan.state_bytes >> 20,
+                     " MiB, so lower model.width (", network.width, ") or model.layers (", network.layers,
+                     ")")
+            : concat("lower train.micro_batch (", recipe.train.rows_per_micro_batch(), " of train.batch's ",
+                     recipe.train.batch, " examples) or data.context (", recipe.data.context, ")")));
+  }
+}
+
+}  // namespace dlm

@@ -1,0 +1,105 @@
+#include "train/tools/workload.h"
+
+#include <numeric>
+
+#include "train/step/trainer.h"
+
+namespace dlm {
+namespace {
+
+class RandomRows : public Corpus {
+ public:
+  RandomRows(RowShape shape, int vocabulary) : shape_(shape), vocabulary_(vocabulary) {}
+
+  int64_t size() const override { return 1 << 20; }
+  RowShape shape(int64_t) const override { return shape_; }
+  Example at(int64_t row) const override {
+    const Stream stream = random_stream(0, Purpose::kCheck, row);
+    Example example{shape_, std::vector<Token>(shape_.prompt + shape_.target)};
+    for (size_t i = 0; i < example.tokens.size(); ++i) example.tokens[i] = stream.below(vocabulary_, i);
+    return example;
+  }
+
+ private:
+  RowShape shape_;
+  int vocabulary_;
+};
+
+// Learning a table takes long, and its values do not change the work.
+std::shared_ptr<const EmbeddingTable> random_table(const Recipe& recipe, int vocabulary) {
+  if (!recipe.method().reads_table) return nullptr;
+  EmbeddingTable table;
+  table.width = recipe.embeddings.width > 0 ? recipe.embeddings.width : recipe.model.network.width;
+  table.tokens.resize(vocabulary);
+  std::iota(table.tokens.begin(), table.tokens.end(), 0);
+  const Stream stream = random_stream(0, Purpose::kCheck, 0);
+  for (int32_t token = 0; token < vocabulary; ++token) {
+    for (int i = 0; i < table.width; ++i)
+      table.values.push_back(std::sqrt(12.f) * (stream.uniform(token, 0, i) - 0.5f));
+  }
+  return std::make_shared<EmbeddingTable>(std::move(table));
+}
+
+}  // namespace
+
+std::string data_summary(const std::vector<std::string>& files) {
+  if (files.empty()) return "the built-in task";
+  return files.size() == 1 ? files[0] : concat(files[0], " and ", files.size() - 1, " more");
+}
+
+std::vector<Token> Workload::prompt(int64_t step, int64_t index) const {
+  Example example = rows->at(scheduled_row(recipe.train, rows->size(), step, index));
+  example.tokens.resize(example.shape.prompt);
+  return example.tokens;
+}
+
+Workload random_workload(Recipe recipe, Sizes sizes) {
+  recipe.check();
+  const DataOptions& data = recipe.data;
+  // A pair's prompt holds two special tokens, and its target one.
+  const int source = data.source_length > 0 ? std::min(data.source_length + 2, data.context - 1) : 1;
+  const int prompt = sizes.count("prompt", source, 1, data.source_length > 0 ? source : data.context - 1);
+  const int room =
+      std::min(data.context - prompt, data.target_length > 0 ? data.target_length + 1 : INT32_MAX);
+  const RowShape shape{prompt, sizes.count("target", room, 1, room), true};
+  const bool asks_tokenizer = !data.tokenizer.empty() && !sizes.has("vocabulary");
+  const int vocabulary = sizes.count(
+      "vocabulary", asks_tokenizer ? Tokenizer::load(data.tokenizer).size() : data.vocabulary, 2, 1 << 20);
+  recipe.run.conditional = prompt > 1;
+  TextShape text{vocabulary,
+                 data.context,
+                 vocabulary - 1,
+                 data.source_length,
+                 data.target_length,
+                 recipe.run.conditional,
+                 random_table(recipe, vocabulary)};
+  return {recipe,
+          std::move(text),
+          std::make_shared<RandomRows>(shape, vocabulary),
+          concat("random tokens (", sizes.finish(), ")"),
+          "",
+          shape.target,
+          true};
+}
+
+Workload data_workload(Recipe recipe, const Notice& notice) {
+  recipe.check();
+  const Dataset dataset = load_dataset(recipe.data, std::nullopt, notice);
+  recipe.run.conditional = dataset.conditional;
+  return {recipe, recipe.text_shape(dataset.tokenizer, random_table(recipe, dataset.tokenizer.size())),
+          dataset.train, data_summary(recipe.data.files)};
+}
+
+Workload run_workload(const RunFolder& run, const Notice& notice, std::optional<Recipe> changed) {
+  const Recipe recipe = changed ? *std::move(changed) : run.recipe();
+  recipe.check();
+  const Dataset dataset = load_dataset(recipe.data, run.tokenizer(), notice);
+  if (dataset.conditional != recipe.run.conditional) {
+    throw InputError(concat(run.path(), " was trained on ", recipe.run.conditional ? "pairs" : "plain text",
+                            ", and ", data_summary(recipe.data.files), " is read as the other kind"));
+  }
+  return {recipe, recipe.text_shape(dataset.tokenizer, run.embeddings()), dataset.train,
+          data_summary(recipe.data.files), run.weights("ema")};
+}
+
+}  // namespace dlm

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ops/check/sizes.h"
+#include "train/run/run_folder.h"
+
+namespace dlm {
+
+// A model and the rows that it is profiled on.
+struct Workload {
+  Recipe recipe;
+  TextShape text;
+  std::shared_ptr<const Corpus> rows;
+  std::string summary;     // of the rows
+  std::string weights;     // a file; none leaves them as they start
+  int target = INT32_MAX;  // the tokens after a random row's prompt
+  bool is_random = false;
+
+  std::vector<Token> prompt(int64_t step, int64_t index) const;
+};
+
+std::string data_summary(const std::vector<std::string>& files);
+
+// Random tokens, as many as the recipe allows or as `sizes` says: prompt, target and vocabulary.
+Workload random_workload(Recipe recipe, Sizes sizes = Sizes());
+// The rows that `dlm train` would make of the recipe's data.
+Workload data_workload(Recipe recipe, const Notice& notice);
+// A run's weights and tokenizer, and the data of its recipe or of one given in its place.
+Workload run_workload(const RunFolder& run, const Notice& notice, std::optional<Recipe> changed = {});
+
+}  // namespace dlm
