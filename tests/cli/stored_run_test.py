@@ -30,6 +30,25 @@ def test_it_translates_and_reports_as_it_did(dlm, stored, name, rouge):
     assert saved["rouge1_protocol"] in (run / "page.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("name", "prompt", "text"),
+    [
+        ("format1_setdlm", "two five", "dos cinco\n"),
+        ("format1_chats", "two five", "dos cinco\n"),
+        ("format1_export", "two five", "dos cinco\n"),
+        (
+            "format1_converted",
+            "The",
+            "Thesix five four three two one six five four three two one six five five",
+        ),
+    ],
+)
+def test_it_writes_what_its_release_wrote(dlm, stored, name, prompt, text):
+    assert dlm("sample", stored(name), "--prompt", prompt, "--set", "sample.temperature=0").stdout.startswith(
+        text
+    )
+
+
 def test_its_tokenizer_cannot_be_swapped(dlm, stored):
     run = stored("format1_aligned")
     shutil.copy(Path(__file__).parents[1] / "stored/format1_documents/tokenizer.json", run)
@@ -58,6 +77,9 @@ def test_a_child_knows_its_texts_while_its_files_last(dlm, stored):
         ("format1_smoothie", 1201, 0.0060244),
         ("format1_aligned", 1201, 0.0069089),
         ("format1_documents", 301, 0.18307),
+        ("format1_setdlm", 1201, 3.7404e-05),
+        ("format1_converted", 1201, 0.095429),
+        ("format1_chats", 1201, 0.00015838),
     ],
 )
 def test_it_resumes_on_its_own_split_and_rows_to_the_loss_it_did(dlm, stored, name, step, loss):
