@@ -7,7 +7,7 @@
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
-VERSION := 0.1.0
+VERSION := 0.3.0
 BUILD ?= build
 DEPS ?= $(CONDA_PREFIX)
 OPT ?= $(if $(SANITIZE),-O1 -g1,-O2)

@@ -74,8 +74,8 @@ class Data : public Command {
     }
     if (problems_ > 0) return 0;
     if (print_) {
-      read_files(training_files(options_.files, options_.read, print_notice).train, options_.read,
-                 print_notice, [](const Record& record) { print_result(json_line(record)); });
+      read_files(training_files(options_.files, print_notice).train, options_.read, print_notice,
+                 [](const Record& record) { print_result(json_line(record)); });
     } else {
       write_shards();
     }
@@ -101,7 +101,7 @@ class Data : public Command {
     if (out_.empty() && (valid_limit_ || !options_.valid.empty()))
       throw InputError("--valid and --valid-limit go with --out");
     expect_effect(recipe, {.reads_data = true, .makes_shards = !out_.empty()});
-    if ((valid_share_ || valid_limit_) && !training_files(options_.files, read, nullptr).valid.empty())
+    if ((valid_share_ || valid_limit_) && !training_files(options_.files, nullptr).valid.empty())
       throw InputError(
           "--valid-share and --valid-limit have no effect, since the data has a validation split");
     options_.vocabulary = static_cast<int>(vocabulary_.value_or(options_.vocabulary));

@@ -42,7 +42,7 @@ std::optional<std::string> source_from_data(const DataOptions& data) {
   const std::string& path = data.valid.empty() ? data.files.front() : data.valid.front();
   if (!is_stored(path)) return std::nullopt;
   try {
-    read_files(held_out_files({path}, SplitName::kValid, data.read, nullptr), data.read, nullptr,
+    read_files(held_out_files({path}, SplitName::kValid, nullptr), data.read, nullptr,
                [](Record record) { throw record; });
   } catch (const Record& first) {
     return first.source;

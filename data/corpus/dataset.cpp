@@ -100,9 +100,7 @@ Dataset load_dataset(const DataOptions& options, const std::optional<Tokenizer>&
 }
 
 Split load_split(const DataOptions& options, const Tokenizer& tokenizer, const Notice& notice) {
-  DataOptions testing = options;
-  testing.read.first_release = false;  // a model is tested by today's rules, whichever it was trained by
-  Split split = held_out_rows(tokenise_test(testing, tokenizer, notice), false, testing, tokenizer, notice);
+  Split split = held_out_rows(tokenise_test(options, tokenizer, notice), false, options, tokenizer, notice);
   if (!options.files.empty()) expect_known(*split.rows, tokenizer, nullptr, options.files[0]);
   return split;
 }

@@ -145,7 +145,7 @@ class DocumentRows final : public ItemRows {
   DocumentRows(std::vector<Shard> shards, SpecialTokens special, const DataOptions& options)
       : ItemRows(std::move(shards), special, options, 1),
         stored_begin_(special.begin != special.end),
-        most_kept_(options.drop_long || options.read.first_release ? options.target_length : 0) {
+        most_kept_(options.drop_long ? options.target_length : 0) {
     stride_ = capped(options.context - 1, options.target_length > most_kept_ ? options.target_length + 1 : 0);
     index([&](const Shard& shard, int64_t text, bool is_dropped) {
       if (length(shard, text) < 0)
@@ -279,8 +279,7 @@ std::shared_ptr<const Rows> rows_of(std::vector<Shard> shards, SpecialTokens spe
   check_lengths(options, pairs);
   if (pairs) return std::make_shared<PairRows>(std::move(shards), special, options);
   if (!options.pack) return std::make_shared<DocumentRows>(std::move(shards), special, options);
-  return std::make_shared<PackedRows>(std::move(shards), special, options.context,
-                                      for_training || options.read.first_release);
+  return std::make_shared<PackedRows>(std::move(shards), special, options.context, for_training);
 }
 
 void fit_lengths(std::span<const Shard> shards, int most_context, DataOptions& options) {

@@ -120,9 +120,9 @@ ShardSummary write_shard_folder(const DataOptions& options, const std::string& f
   std::optional<Tokenizer> given;
   if (!options.tokenizer.empty()) given = Tokenizer::load(options.tokenizer);
   const NewFolder output(folder);
-  const std::vector<DataFile> valid_files =
-      options.valid.empty() ? std::vector<DataFile>()
-                            : held_out_files(options.valid, SplitName::kValid, options.read, notice);
+  const std::vector<DataFile> valid_files = options.valid.empty()
+                                                ? std::vector<DataFile>()
+                                                : held_out_files(options.valid, SplitName::kValid, notice);
 
   ShardProgress state;
   const TrainedTexts inherited;

@@ -51,7 +51,7 @@ SplitReader::SplitReader(const DataOptions& options, const std::optional<Tokeniz
                          const std::function<void()>& on_record)
     : options_(options.read),
       notice_(notice),
-      files_(training_files(options.files, options.read, notice)),
+      files_(training_files(options.files, notice)),
       survey_(options, options.valid.empty() && files_.valid.empty(), tokenizer, inherited) {
   if (!options.valid.empty()) files_.valid.clear();
   if (survey_.has_work()) {
@@ -104,7 +104,6 @@ Survey::Survey(const DataOptions& options, bool holds_out, std::optional<Tokeniz
     : share_(options.valid_share),
       limit_(holds_out && options.valid_share > 0 ? options.valid_limit : 0),
       vocabulary_(options.vocabulary),
-      first_release_(options.read.first_release),
       tokenizer_(std::move(tokenizer)),
       inherited_(inherited) {
   if (!(share_ >= 0 && share_ < 1)) throw InputError("data.valid_share must be at least 0 and less than 1");
@@ -205,16 +204,8 @@ void Survey::choose() {
   }
 }
 
-// The split of the first release's runs, which heeds no sizes.
-void Survey::choose_by_count() {
-  const auto threshold = static_cast<uint64_t>(share_ * 0x1p64);
-  for (const auto& [key, group] : sources_) {
-    if (key != sources_.rbegin()->first && (key <= threshold || held_.empty())) held_.insert(key);
-  }
-}
-
 Tokenizer Survey::finish() {
-  if (limit_ > 0) first_release_ ? choose_by_count() : choose();
+  if (limit_ > 0) choose();
   if (tokenizer_) return *tokenizer_;
   std::sort(sample_.begin(), sample_.end());
   std::vector<std::string> texts;

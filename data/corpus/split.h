@@ -49,12 +49,10 @@ class Survey {
   size_t head_size(const Record& record) const;
   double hold_whole(const Groups& groups, double budget);
   void choose();
-  void choose_by_count();
 
   double share_;
   size_t limit_;
   int vocabulary_;
-  bool first_release_;
   std::optional<Tokenizer> tokenizer_;
   const TrainedTexts& inherited_;
 

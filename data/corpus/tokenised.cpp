@@ -130,7 +130,7 @@ HeldOut tokenise_held_out(const std::vector<std::string>& paths, SplitName prefe
     return held_out_part(*folder, {});
   }
   HeldOutEncoder encoder(tokenizer, !options.source.empty());
-  read_files(held_out_files(paths, preferred, options, notice), options, notice,
+  read_files(held_out_files(paths, preferred, notice), options, notice,
              [&](Record record) { encoder.add(std::move(record)); });
   return encoder.finish();
 }

@@ -114,8 +114,7 @@ void Chats::divide(Flat record, const std::function<void(Flat)>& take) {
 
 void Chats::check_place(const std::string& place, const std::string& role, int64_t line) {
   const std::string& before = role_at_.try_emplace(place, role).first->second;
-  if (before == role || !is_usual_role(before) || !is_usual_role(role) || reading_.options().first_release)
-    return;
+  if (before == role || !is_usual_role(before) || !is_usual_role(role)) return;
   stream_.fail(line, concat(place, "role is \"", role, "\" here and \"", before,
                             "\" above; choose turns by role, as with --source user --target assistant"));
 }

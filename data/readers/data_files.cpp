@@ -108,8 +108,7 @@ struct Entry {
 
 class Listing {
  public:
-  Listing(const std::vector<std::string>& paths, const ReadOptions& options, Notice notice)
-      : knows_splits_(!options.first_release), notice_(std::move(notice)) {
+  Listing(const std::vector<std::string>& paths, Notice notice) : notice_(std::move(notice)) {
     if (paths.empty()) throw InputError("no data files were given");
     const bool many = paths.size() >= kManyFiles;
     for (const std::string& path : paths) {
@@ -154,7 +153,7 @@ class Listing {
     const bool has_crowd = std::max({count(kNone), count(kTrain), count(kValid), count(kTest)}) > 1;
     std::vector<DataFile> files;
     for (auto entry = entries_.begin(); entry != entries_.end();) {
-      DataFile file{entry->path, entry->is_crowded && (has_crowd || !knows_splits_)};
+      DataFile file{entry->path, entry->is_crowded && has_crowd};
       std::map<Kind, bool> wanted;
       bool is_read = false;
       do {
@@ -200,7 +199,7 @@ class Listing {
   }
 
   void add_file(const std::string& path, const std::string& name, bool is_given, bool is_crowded) {
-    const SplitName split = knows_splits_ ? split_named(name) : kNone;
+    const SplitName split = split_named(name);
     std::map<Kind, Entry> kinds;
     size_t members = 0;
     const auto add_member = [&](const std::string& member) {
@@ -211,7 +210,7 @@ class Listing {
             .first->second.files;
       ++members;
     };
-    if (knows_splits_ && is_file(path)) for_each_member(path, add_member);
+    if (is_file(path)) for_each_member(path, add_member);
     if (members == 0) entries_.push_back({path, "", split, is_given, is_crowded});
     for (auto& [kind, entry] : kinds) {
       // A name such as train-and-test.zip gives way to the names inside it, unless those are a crowd's.
@@ -230,18 +229,18 @@ class Listing {
     if (error) throw InputError(concat(folder.string(), ": cannot read: ", error.message()));
     std::ranges::sort(names);
     is_crowded |= names.size() > 1;
-    const bool is_from_hub = knows_splits_ && check_card(folder);
+    const bool is_from_hub = check_card(folder);
     for (const std::string& own : names) {
       const fs::path path = folder / own;
       if (describes_its_folder(path)) {
         skip(path, "hidden, README and licence files");
-      } else if (knows_splits_ && (is_metadata(path) || (is_from_hub && path.extension() == ".py"))) {
+      } else if (is_metadata(path) || (is_from_hub && path.extension() == ".py")) {
         skip(path, "files of metadata");
       } else if (fs::is_directory(fs::symlink_status(path, error))) {
         add_folder(path, concat(name, "/", own), is_crowded);
       } else if (!is_file(path)) {
         skip(path, "special files, broken links and links to folders");
-      } else if (knows_splits_ && is_output(path)) {
+      } else if (is_output(path)) {
         skip(path, "logs, and files that dlm wrote");
       } else {
         add_file(path, concat(name, "/", own), false, is_crowded);
@@ -249,7 +248,6 @@ class Listing {
     }
   }
 
-  bool knows_splits_;
   Notice notice_;
   std::vector<Entry> entries_;
   std::map<std::string, std::pair<std::string, int64_t>> skipped_;  // the first of each kind, and how many
@@ -257,9 +255,8 @@ class Listing {
 
 }  // namespace
 
-TrainingFiles training_files(const std::vector<std::string>& paths, const ReadOptions& options,
-                             const Notice& notice) {
-  Listing listing(paths, options, notice);
+TrainingFiles training_files(const std::vector<std::string>& paths, const Notice& notice) {
+  Listing listing(paths, notice);
   listing.give_unnamed_to_training();
   if (listing.count(kTrain) == 0) {  // then the user has chosen to train on a held-out split
     if (listing.count(kValid) > 0 && listing.count(kTest) > 0) {
@@ -276,8 +273,8 @@ TrainingFiles training_files(const std::vector<std::string>& paths, const ReadOp
 }
 
 std::vector<DataFile> held_out_files(const std::vector<std::string>& paths, SplitName preferred,
-                                     const ReadOptions& options, const Notice& notice) {
-  const Listing listing(paths, options, notice);
+                                     const Notice& notice) {
+  const Listing listing(paths, notice);
   const SplitName split = listing.count(preferred) > 0 ? preferred : preferred == kTest ? kValid : kTest;
   const bool chooses = listing.count(split) > 0;
   const auto is_wanted = [&](const Entry& entry) {

@@ -190,7 +190,7 @@ std::vector<DelimitedRow> split_rows(std::string_view text, bool whole, const Di
 Dialect guess_dialect(std::string_view sample, bool whole, char suggested, bool fixed,
                       const ReadOptions& options) {
   const std::string& quoting = options.quoting;
-  const bool may_guess = quoting == "auto" && !options.first_release;
+  const bool may_guess = quoting == "auto";
   // Backslashes are taken only where they explain every quote, and doubling does not.
   const auto with_escapes = [&](char delimiter) {
     Dialect doubled{delimiter, quoting == "none" ? Quoting::kNone : Quoting::kLenient};
@@ -204,7 +204,7 @@ Dialect guess_dialect(std::string_view sample, bool whole, char suggested, bool 
   const auto is_regular = [](const Shape& shape) {
     return shape.width > 1 && shape.regular_rows + 1 >= shape.rows;
   };
-  const bool is_spaced = !fixed && !options.first_release && has_quoted_header(sample, spaced) &&
+  const bool is_spaced = !fixed && has_quoted_header(sample, spaced) &&
                          fits_strictly(sample, whole, spaced) && is_regular(shape_of(sample, whole, spaced));
   Dialect dialect = is_spaced ? spaced : with_escapes(suggested);
   Shape best = shape_of(sample, whole, dialect);
@@ -222,7 +222,7 @@ Dialect guess_dialect(std::string_view sample, bool whole, char suggested, bool 
   }
   dialect.width = best.width;
   if (quoting == "none") return dialect;
-  dialect.bare_na_is_empty = !options.first_release && has_quoted_header(sample, dialect);
+  dialect.bare_na_is_empty = has_quoted_header(sample, dialect);
   if (quoting == "csv" || dialect.backslashes || dialect.delimiter != '\t') {
     dialect.quoting = Quoting::kStrict;
   } else if (quotes_are_text(sample, whole, dialect)) {

@@ -82,8 +82,8 @@ void read_json(TextStream& stream, JsonLayout layout, Reading& reading) {
   if (!columns) choose_columns();
 }
 
-bool looks_like_json(std::string_view sample, const ReadOptions& options) {
-  const bool may_go_on = sample.size() >= kSampleBytes && !options.first_release;
+bool looks_like_json(std::string_view sample) {
+  const bool may_go_on = sample.size() >= kSampleBytes;
   sample = trimmed(sample);
   if (sample.starts_with('[') && trimmed(sample.substr(1)).starts_with('{'))
     sample = trimmed(sample.substr(1));
@@ -301,7 +301,7 @@ void for_each_json_record(TextStream& stream, JsonLayout layout, const ReadOptio
       (options.source.empty() || !trimmed(sample.substr(1)).starts_with('"'))) {
     for (file.enter(); file.next_item(']');) take(file.read());
     if (file.peek() != 0) stream.fail(stream.line(), "not valid JSON: text follows the array");
-  } else if (may_be_alone && first == '{' && !options.first_release) {
+  } else if (may_be_alone && first == '{') {
     FirstObject object(file, options);
     if (file.peek() == 0) return object.read_as_whole_file(take);
     take(object.as_record());

@@ -56,7 +56,7 @@ enum class JsonLayout { kAny, kLines };
 void read_json(TextStream& stream, JsonLayout layout, Reading& reading);
 void read_arrow(Input& input, Reading& reading);
 
-bool looks_like_json(std::string_view sample, const ReadOptions& options);
+bool looks_like_json(std::string_view sample);
 bool is_json_with_columns(std::string_view line, const ReadOptions& options);
 bool is_header_with_columns(std::string_view line, const ReadOptions& options);
 

@@ -55,7 +55,7 @@ void read_stream(TextStream& stream, bool one_of_many, Reading& reading) {
   if (format == "auto") {
     const bool divided = options.documents != "auto" || !options.separator.empty();
     const bool document = !has_columns && (one_of_many || divided) && stream.name().ends_with(".txt");
-    const bool json = !document && looks_like_json(stream.ahead(kSampleBytes), options);
+    const bool json = !document && looks_like_json(stream.ahead(kSampleBytes));
     format = json ? "jsonl" : has_columns ? "tsv" : "text";
     if (format != "text") {
       reading.guess(stream.name(), concat("reading it as ", json ? "JSON" : "a table",

@@ -25,7 +25,6 @@ struct ReadOptions {
   std::string header = "auto";       // yes, no
   std::string quoting = "auto";      // csv, backslash, none
   std::string separator;             // the line between documents; empty: <|endoftext|>
-  bool first_release = false;        // for resuming a run of that release: gives the records that it read
 };
 
 struct DataFile {
@@ -71,10 +70,9 @@ struct TrainingFiles {
 };
 
 // Test files are in neither list.
-TrainingFiles training_files(const std::vector<std::string>& paths, const ReadOptions& options,
-                             const Notice& notice);
+TrainingFiles training_files(const std::vector<std::string>& paths, const Notice& notice);
 // The split that is `preferred`, else the other held-out one, else everything.
 std::vector<DataFile> held_out_files(const std::vector<std::string>& paths, SplitName preferred,
-                                     const ReadOptions& options, const Notice& notice);
+                                     const Notice& notice);
 
 }  // namespace dlm

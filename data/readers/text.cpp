@@ -40,7 +40,7 @@ std::string guess_division(TextStream& stream, bool one_of_many, Reading& readin
     return division;
   };
   // A rare one inside a line says nothing about where the other documents end.
-  const bool has_inner = layout.separators * 100 > layout.lines && !reading.options().first_release;
+  const bool has_inner = layout.separators * 100 > layout.lines;
   if (layout.has_separator || has_inner)
     return guess("separator", concat("the text before each ", kEndOfText));
   if (one_of_many && stream.holds_the_rest()) return guess("file", "each file like this one");
@@ -76,7 +76,7 @@ void read_text(TextStream& stream, bool one_of_many, Reading& reading) {
     return !text.empty();
   };
   // No prose holds <|endoftext|>, so it needs no line of its own, and ends a document of any kind.
-  const std::string_view marker = options.first_release || separator != kEndOfText ? "" : kEndOfText;
+  const std::string_view marker = separator != kEndOfText ? "" : kEndOfText;
   while (!stream.ahead(1).empty()) {
     if (const std::string_view part = stream.peek_line(marker); !marker.empty() && part.ends_with(marker)) {
       document += part.substr(0, part.size() - marker.size());

@@ -32,17 +32,6 @@ Texts aligned(const std::string& name, const std::string& bytes, const ReadOptio
   return texts;
 }
 
-TEST_CASE("a run of the first release gets the records that it read") {
-  const ReadOptions text{.first_release = true},
-      pairs{.source = "a", .targets = {"b"}, .first_release = true};
-  CHECK(records_of("t.txt", "a<|endoftext|>b\nc", text) == Texts{"|a<|endoftext|>b", "|c"});
-  CHECK(records_of("t.json", R"({"a": ["p", "q"], "b": ["r", "s"]})", pairs) == Texts{"p q|r|s"});
-  CHECK(records_of("t.csv", "\"a\",\"b\"\n\"p\",NA\n", pairs) == Texts{"p|NA"});
-  CHECK(records_of("t.tsv", "a\tb\n\"p \\\"q\\\" r\"\ts\n", pairs) == Texts{R"("p \"q\" r"|s)"});
-  CHECK(records_of("t.jsonl", R"([{"role": "user", "content": "p"}] [{"role": "system", "content": "q"}])",
-                   {.targets = {"1.content"}, .first_release = true}) == Texts{"|p", "|q"});
-}
-
 TEST_CASE("aligned reading keeps empty rows and exact texts") {
   const ReadOptions options{.source = "setting", .targets = {"text"}};
   CHECK(aligned("t", " a\n\n{b\tc", options) == Texts{"line: a", "line:", "line:{b\tc"});

@@ -11,7 +11,7 @@ namespace {
 Scopes command_scopes(const Use& use) {
   const bool splits = use.trains || use.makes_table || use.makes_shards;
   return {
-      {{"run.conditional", "run.data_fingerprint", "run.first_release"}, false, "a run writes it"},
+      {{"run.conditional", "run.data_fingerprint"}, false, "a run writes it"},
       {{"model.", "train.", "run."}, use.trains, "only training reads it"},
       {method_tables(), use.trains, "only training reads it"},
       {{"embeddings."}, use.trains || use.makes_table, "only training reads it"},

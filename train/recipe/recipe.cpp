@@ -93,6 +93,7 @@ void assign_all(Recipe& recipe, const toml::table& table, const std::string& pre
   for (const auto& [label, node] : table) {
     const std::string name = concat(prefix, label.str()), place = place_of(origin, node.source());
     if (kRetired.contains(name) && (is_stored || node.value<double>() == kRetired.at(name))) continue;
+    if (name == "run.first_release") continue;  // stored by version 0.2.0
     if (node.is_table() && prefix.empty()) {
       assign_all(recipe, *node.as_table(), name + ".", origin, is_stored);
     } else if (name != "base" && name != "format") {
@@ -152,8 +153,6 @@ void forget_listed_keys(Recipe& recipe) {
 
 Recipe read_recipe(const std::string& path, bool is_stored) {
   Recipe recipe = parse(map_file(path).bytes, path, is_stored);
-  if (!recipe.run.data_fingerprint.empty() && !recipe.given.contains("run.first_release"))
-    recipe.data.read.first_release = true;
   forget_listed_keys(recipe);
   return recipe;
 }

@@ -115,8 +115,6 @@ RecipeKeys shared_keys(Recipe& recipe) {
 
       {"run.conditional", &recipe.run.conditional, "written by a run: it was trained on pairs"},
       {"run.data_fingerprint", &recipe.run.data_fingerprint, "written by a run: changes with its training rows"},
-      {"run.first_release", &data.read.first_release,
-       "written by a run: its data is read, split and cut as version 0.1.0 did"},
       {"run.init", &recipe.run.init, "written by a run: the one whose weights it started from (--init)"},
       {"run.pretrained", &recipe.run.pretrained, "written by a run: the published model that its weights descend from"},
   }, {

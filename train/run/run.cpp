@@ -56,7 +56,6 @@ Recipe Run::new_recipe() const {
   if (!init.empty()) skip_fade_ins(recipe, RunFolder(init));
   change(recipe);
   if (!init.empty()) recipe.run.init = init;
-  recipe.data.read.first_release = false;
   recipe.run.conditional = holds_pairs(recipe.data) && !(lacks_its_data(recipe) && recipe.data.pack);
   if (writes()) folder_.expect_unused();
   expect_step_within_limits(recipe.train);

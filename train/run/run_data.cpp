@@ -87,9 +87,9 @@ EmbeddingTable separated_table(const Recipe& recipe, const Dataset& dataset, std
                        recipe.train.seed);
 }
 
-TrainedTexts inherited_texts(const RunFolder& folder, const Recipe& recipe) {
+TrainedTexts inherited_texts(const RunFolder& folder) {
   TrainedTexts texts;
-  if (!recipe.run.init.empty() && !recipe.data.read.first_release)
+  if (is_present(folder.inherited_hashes()))
     texts.add(map_file(folder.inherited_hashes()), folder.inherited_hashes());
   return texts;
 }
@@ -113,7 +113,7 @@ MappedFile hash_again(const RunFolder& folder, const Recipe& recipe) {
   if (std::ranges::count(options.files, "-") > 0) throw InputError("it read standard input");
   if (!options.valid.empty()) options.valid_share = 0;
   options.valid.clear();
-  const Tokenised data = tokenise(options, folder.tokenizer(), inherited_texts(folder, recipe), nullptr);
+  const Tokenised data = tokenise(options, folder.tokenizer(), inherited_texts(folder), nullptr);
   if (fingerprint_of(data, options) != recipe.run.data_fingerprint) throw InputError("its data has changed");
   Spool spool;
   TrainedTexts::write_hashes(data.train, data.tokenizer.special(),
@@ -167,7 +167,7 @@ TrainingData data_for_new_run(Recipe& recipe, const RunFolder* parent, const Not
 }
 
 TrainingData data_for_resuming(const RunFolder& folder, const Recipe& recipe, const Notice& notice) {
-  TrainingData made{.inherited = inherited_texts(folder, recipe)};
+  TrainingData made{.inherited = inherited_texts(folder)};
   Tokenised data = tokenise(recipe.data, folder.tokenizer(), made.inherited, notice);
   made.shards = data.train;
   made.dataset = cut_into_rows(std::move(data), recipe.data, notice);
@@ -217,7 +217,7 @@ Split held_out_split(const RunFolder& folder, const Recipe& recipe, const Tokeni
   DataOptions options = recipe.data;
   HeldOut valid;
   if (options.valid.empty()) {
-    Tokenised data = tokenise(options, tokenizer, inherited_texts(folder, recipe), notice);
+    Tokenised data = tokenise(options, tokenizer, inherited_texts(folder), notice);
     if (fingerprint_of(data, folder.recipe().data) != recipe.run.data_fingerprint)
       throw InputError(
           "the run's data or its settings have changed, so the rows it kept out are unknown; give --data "
@@ -226,7 +226,6 @@ Split held_out_split(const RunFolder& folder, const Recipe& recipe, const Tokeni
   } else {
     valid = tokenise_validation(options, tokenizer, notice);
   }
-  options.read.first_release = false;  // which cut documents, and left out the last packed row
   return validation_rows(std::move(valid), options, tokenizer, notice);
 }
 
