@@ -7,6 +7,7 @@ namespace {
 
 struct Describer {
   size_t struct_size;
+  const char* file;
   OpDescription (*describe)(Device&, const void*);
 };
 
@@ -48,14 +49,16 @@ OpDescription describe(Device& device, const char* name, const void* op) {
   if (found == describers().end()) return {};
   OpDescription description = found->second.describe(device, op);
   description.struct_size = found->second.struct_size;
+  description.file = found->second.file;
   for (auto* operands : {&description.reads, &description.writes, &description.updates})
     std::erase_if(*operands,
                   [](const Operand& operand) { return !*operand.view || operand.view->size() == 0; });
   return description;
 }
 
-void add_description(const char* name, size_t struct_size, OpDescription (*describe)(Device&, const void*)) {
-  describers()[name] = {struct_size, describe};
+void add_description(const char* name, size_t struct_size, const char* file,
+                     OpDescription (*describe)(Device&, const void*)) {
+  describers()[name] = {struct_size, file, describe};
 }
 
 }  // namespace dlm

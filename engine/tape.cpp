@@ -109,6 +109,8 @@ bool Gradient::adopt(const Tensor& values) const {
   return true;
 }
 
+void Gradient::forget() const { slot_->unwritten = {{0, slot_->rows, 0, slot_->cols}}; }
+
 Gradient Tensor::track() {
   if (!*this) return {};
   gradient_.slot_ =

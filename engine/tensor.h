@@ -25,6 +25,8 @@ class Gradient {
   Tensor take() const;
   // Makes `values` the gradient without a copy, if nothing has been written and the layout is the same.
   bool adopt(const Tensor& values) const;
+  // Starts the whole gradient again at zero, without a pass over its memory: the next write overwrites.
+  void forget() const;
 
  private:
   friend class Tensor;
@@ -69,6 +71,11 @@ class Tensor {
   // A weight may carry a copy in another form, which products then take in its place. Its parts do not.
   const View& for_products() const { return for_products_ ? for_products_->view_ : view_; }
   void set_for_products(const Tensor& copy) { for_products_ = std::make_shared<const Tensor>(copy); }
+  // Gives back the memory of a weight that only products read. It keeps its shape and that copy.
+  void drop_values() {
+    block_ = nullptr;
+    view_.data = nullptr;
+  }
 
  private:
   friend class Parcel;

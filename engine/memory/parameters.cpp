@@ -1,5 +1,7 @@
 #include "engine/memory/parameters.h"
 
+#include <algorithm>
+
 #include "engine/tape.h"
 
 namespace dlm {
@@ -11,12 +13,28 @@ int64_t padded_size(const Parameters::Entry& entry) {
   return round_up(entry.rows * entry.cols, Arena::kAlignment / size_of(DType::kBf16));
 }
 
+DType type_of(const Parameters::Entry& entry, DType compute) {
+  return entry.group == Group::kMatrices ? compute : DType::kF32;
+}
+
 }  // namespace
 
 const Tensor& Parameters::declare(std::string name, int64_t rows, int64_t cols, Group group, Init init) {
-  expect(!values_, name, " is declared after the parameters were allocated");
+  expect(device_ == nullptr, name, " is declared after the parameters were allocated");
   entries_.push_back({std::move(name), rows, cols, group, std::move(init)});
   return entries_.back().tensor;
+}
+
+const Tensor& Parameters::declare_positions(std::string name, int64_t rows, int64_t cols, Init init) {
+  const Tensor& tensor = declare(std::move(name), rows, cols, Group::kMatrices, std::move(init));
+  entries_.back().by_position = true;
+  return tensor;
+}
+
+void Parameters::declare_blocks(const std::function<void()>& declare_them) {
+  const size_t first = entries_.size();
+  declare_them();
+  for (size_t i = first; i < entries_.size(); ++i) entries_[i].in_block = true;
 }
 
 int64_t Parameters::lay_out() {
@@ -41,8 +59,23 @@ void Parameters::allocate(Device& device, DType compute, bool with_gradients) {
   for (Entry& entry : entries_) entry.tensor.track_into(part(gradients_, entry));
 }
 
+void Parameters::allocate_frozen(Device& device, DType compute, Pack pack) {
+  lay_out();
+  device_ = &device;
+  compute_ = compute;
+  pack_ = device.shape_only() ? nullptr : pack;
+  if (pack_ != nullptr) return;  // each then takes its memory when it is set
+  int64_t bytes = 0;
+  for (const Entry& entry : entries_) bytes += padded_size(entry) * size_of(type_of(entry, compute));
+  device.arena().reserve(bytes);
+  for (Entry& entry : entries_)
+    entry.tensor = Tensor(device, entry.rows, entry.cols, type_of(entry, compute));
+}
+
 void Parameters::share(const Tensor& values, const Tensor& rounded) {
   expect_shape("parameters: values", values, 1, lay_out(), DType::kF32);
+  device_ = &values.device();
+  compute_ = rounded ? DType::kBf16 : DType::kF32;
   values_ = values;
   rounded_ = rounded;
   for (Entry& entry : entries_)
@@ -50,7 +83,7 @@ void Parameters::share(const Tensor& values, const Tensor& rounded) {
 }
 
 void Parameters::initialise(uint64_t seed) {
-  if (values_.device().shape_only()) return;
+  if (device_->shape_only()) return;
   const Stream stream = random_stream(seed, Purpose::kInit);
   uint32_t number = 0;
   for (const Entry& entry : entries_) {
@@ -87,8 +120,33 @@ int64_t Parameters::count() const {
 }
 
 void Parameters::set(const Entry& entry, std::span<const float> values) {
-  write(part(values_, entry), values);
-  if (rounded_ && entry.group == Group::kMatrices) write(part(rounded_, entry), values);
+  Tensor& tensor = std::ranges::find(entries_, entry.offset, &Entry::offset)->tensor;
+  if (pack_ != nullptr) tensor = Tensor(*device_, entry.rows, entry.cols, type_of(entry, compute_));
+  write(tensor, values);
+  if (entry.group != Group::kMatrices) return;
+  if (rounded_) write(part(values_, entry), values);
+  if (const Tensor copy = pack_ != nullptr ? pack_(tensor) : Tensor()) {
+    tensor.set_for_products(copy);
+    if (entry.in_block) tensor.drop_values();
+  }
+}
+
+void Parameters::forget_gradients() const {
+  for (const Entry& entry : entries_) {
+    if (entry.group != Group::kMatrices) continue;
+    entry.tensor.gradient().forget();
+    // A sum that overflowed has left NaN in the padding too.
+    const int64_t size = entry.rows * entry.cols;
+    fill_zero(gradients_.col_range(entry.offset + size, padded_size(entry) - size));
+  }
+  const int64_t matrices = span(Group::kMatrices).count;  // they come first
+  fill_zero(gradients_.col_range(matrices, gradients_.cols() - matrices));
+}
+
+void Parameters::settle_gradients(Span span) const {
+  for (const Entry& entry : entries_) {
+    if (entry.offset >= span.first && entry.offset < span.first + span.count) entry.tensor.gradient().peek();
+  }
 }
 
 void Parameters::announce_use(const Tensor& first, const Tensor& last) const {

@@ -9,16 +9,6 @@
 
 namespace dlm {
 
-// What some launches do. A cost model has a rate for each kind.
-struct Work {
-  enum Kind { kRows, kProducts, kAttention, kHead };
-
-  Kind kind = kRows;
-  double flops = 0, bytes = 0;  // with what is computed twice, and with scratch
-  DType arithmetic = DType::kF32;
-  double instructions = 0;  // of a kernel that these limit
-};
-
 // Counts what a shape-only device is asked to do. An op's own kernels do what its description says, and write
 // and read each byte of their scratch once, unless their host code states otherwise.
 class Tally {

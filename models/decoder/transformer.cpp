@@ -51,19 +51,21 @@ Transformer::Transformer(Parameters& parameters, Device& device, const NetworkCo
   const Init embeddings{0, (is_aligned_ ? aligned_start::kEmbeddingGain : 1) * spread(width)};
   embedding_ = &parameters.declare("embedding.weight", vocabulary, width, Group::kMatrices, embeddings);
   if (config.aligned) sides_ = &parameters.declare("sides.bias", 2, width, Group::kVectors, embeddings);
-  for (int layer = 0; layer < config.layers; ++layer) {
-    const std::string name = concat("blocks.", layer, ".");
-    const bool copies = is_aligned_ && layer > 0;
-    blocks_.push_back({gain(name + "attention_norm", width), gain(name + "mlp_norm", width),
-                       qk_norm ? gain(name + "q_norm", d) : nullptr,
-                       qk_norm ? gain(name + "k_norm", d) : nullptr, modulation(name + "modulation", 6),
-                       copies ? aligned_start::qkv(parameters, name + "qkv", config)
-                              : dense(name + "qkv", width, queries + 2 * keys, config.network == "qwen2"),
-                       copies ? aligned_start::out(parameters, name + "out", config)
-                              : dense(name + "out", queries, width, false),
-                       dense(name + "up", width, dit ? hidden : 2 * hidden, dit),
-                       dense(name + "down", hidden, width, dit)});
-  }
+  parameters.declare_blocks([&] {
+    for (int layer = 0; layer < config.layers; ++layer) {
+      const std::string name = concat("blocks.", layer, ".");
+      const bool copies = is_aligned_ && layer > 0;
+      blocks_.push_back({gain(name + "attention_norm", width), gain(name + "mlp_norm", width),
+                         qk_norm ? gain(name + "q_norm", d) : nullptr,
+                         qk_norm ? gain(name + "k_norm", d) : nullptr, modulation(name + "modulation", 6),
+                         copies ? aligned_start::qkv(parameters, name + "qkv", config)
+                                : dense(name + "qkv", width, queries + 2 * keys, config.network == "qwen2"),
+                         copies ? aligned_start::out(parameters, name + "out", config)
+                                : dense(name + "out", queries, width, false),
+                         dense(name + "up", width, dit ? hidden : 2 * hidden, dit),
+                         dense(name + "down", hidden, width, dit)});
+    }
+  });
   final_gain_ = gain("final_norm", width);
   final_modulation_ = modulation("final_modulation", 2);
   head_.weight =

@@ -16,7 +16,9 @@ OpDescription describe_forward(Device&, const AttentionForward& op) {
                     {"sequences", op.mask.sequences}},
           .writes = {{"y", op.y}, {"log_sum", op.log_sum}},
           .flops = 4.0 * op.mask.pairs * op.q.cols,
-          .arithmetic = op.q.dtype};
+          .arithmetic = op.q.dtype,
+          .kind = Work::kAttention,
+          .equation = "y = softmax(q·kᵀ / sqrt(d))·v, over the keys that the mask shows"};
 }
 
 OpDescription describe_backward(Device&, const AttentionBackward& op) {
@@ -29,13 +31,16 @@ OpDescription describe_backward(Device&, const AttentionBackward& op) {
                     {"sequences", op.mask.sequences}},
           .writes = {{"dq", op.dq}, {"dk", op.dk}, {"dv", op.dv}},
           .flops = 8.0 * op.mask.pairs * op.q.cols,
-          .arithmetic = op.q.dtype};
+          .arithmetic = op.q.dtype,
+          .kind = Work::kAttention,
+          .equation = "dq += dS·k, dk += dSᵀ·q, dv += Pᵀ·dy, with P = softmax(S)"};
 }
 
 OpDescription describe_rotary(Device& device, const RotaryAttentionBackward& op) {
   OpDescription description = describe_backward(device, op);
   description.reads.insert(description.reads.end(),
                            {{"positions", op.rotation.positions}, {"table", op.rotation.table}});
+  description.equation = "dq = dS·k and dk = dSᵀ·q, turned back by θ; dv += Pᵀ·dy";
   return description;
 }
 

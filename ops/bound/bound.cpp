@@ -8,9 +8,12 @@ namespace dlm {
 namespace {
 
 OpDescription describe_forward(Device&, const BoundForward& op) {
-  return {.reads = {{"e", op.e}, {"estimate", op.estimate}, {"snr_slope", op.snr_slope}, {"ends", op.ends}},
-          .writes = {{"diffusion", op.diffusion}, {"prior", op.prior}},
-          .flops = 3.0 * op.e.size()};
+  return {
+      .reads = {{"e", op.e}, {"estimate", op.estimate}, {"snr_slope", op.snr_slope}, {"ends", op.ends}},
+      .writes = {{"diffusion", op.diffusion}, {"prior", op.prior}},
+      .flops = 3.0 * op.e.size(),
+      .equation = "diffusion = -SNR'·|e - estimate|² / 2 (Clock's Eq. 23; at SNR' = -2/d, Smoothie's Eq. 8)",
+      .place = "loss"};
 }
 
 OpDescription describe_backward(Device&, const BoundBackward& op) {
@@ -24,7 +27,9 @@ OpDescription describe_backward(Device&, const BoundBackward& op) {
                      {"destimate", op.destimate},
                      {"dsnr_slope", op.dsnr_slope},
                      {"dends", op.dends}},
-          .flops = 5.0 * op.e.size()};
+          .flops = 5.0 * op.e.size(),
+          .equation = "destimate += SNR'·(e - estimate)·ddiffusion, de -= the same",
+          .place = "loss"};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();

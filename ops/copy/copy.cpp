@@ -8,7 +8,11 @@ namespace dlm {
 namespace {
 
 OpDescription describe_copy(Device&, const Copy& op) {
-  return {.reads = {{"x", op.x}}, .writes = {{"y", op.y}}, .flops = 1.0 * op.x.size()};
+  return {.reads = {{"x", op.x}},
+          .writes = {{"y", op.y}},
+          .flops = 1.0 * op.x.size(),
+          .equation = "y = scale·x, in y's type",
+          .backward_equation = "y += scale·x, which hands a gradient on"};
 }
 
 const bool described = describe_ops<describe_copy>();

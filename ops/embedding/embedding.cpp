@@ -35,14 +35,16 @@ OpDescription describe_forward(Device&, const EmbeddingForward& op) {
                     {"index", op.index},
                     {"base", op.base}},
           .writes = {{"y", op.y}},
-          .flops = 1.0 * op.base.size()};
+          .flops = 1.0 * op.base.size(),
+          .equation = "y[n] = base[n] + table[index[n]]"};
 }
 
 OpDescription describe_backward(Device&, const EmbeddingBackward& op) {
   const int64_t summed = op.readers.rows * op.dy.cols;
   return {.reads = {{"dy", op.dy, summed}, {"index", op.index}, {"readers", op.readers}, {"runs", op.runs}},
           .updates = {{"dtable", op.dtable, (op.runs.rows - 1) * op.dy.cols}},
-          .flops = 1.0 * summed};
+          .flops = 1.0 * summed,
+          .equation = "dtable[index[n]] += dy[n]"};
 }
 
 OpDescription describe_scatter(Device&, const ScatterRows& op) {

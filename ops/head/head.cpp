@@ -58,7 +58,11 @@ OpDescription describe_forward(Device&, const HeadForward& op) {
           .flops = product_flops(op.logits),
           .arithmetic = op.logits.hidden.dtype,
           .amplifies_rounding = true,
-          .lay_out_for = without_products};
+          .lay_out_for = without_products,
+          .kind = Work::kProducts,
+          .equation =
+              "x_θ = softmax(cap(hidden·weightᵀ + bias) + query·tableᵀ), estimate = x_θ·table (Clock's Eqs. "
+              "31, 32)"};
 }
 
 // What the forward pass saved fits the logits only as that device rounded them, so the CPU makes its own.
@@ -83,7 +87,9 @@ OpDescription describe_backward(Device&, const HeadBackward& op) {
           .flops = 2 * product_flops(op.logits),
           .arithmetic = op.logits.hidden.dtype,
           .amplifies_rounding = true,
-          .lay_out_for = remake_saved};
+          .lay_out_for = remake_saved,
+          .kind = Work::kProducts,
+          .equation = "dlogits = x_θ·(dce + (table - estimate)·destimate) - dce·[v = target]"};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();

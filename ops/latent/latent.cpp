@@ -10,7 +10,9 @@ namespace {
 OpDescription describe_forward(Device&, const LatentForward& op) {
   return {.reads = {{"z", op.z}, {"gamma", op.gamma}},
           .writes = {{"level", op.level}, {"scaled", op.scaled}, {"query", op.query}},
-          .flops = 2.0 * op.z.size() + 1.5 * op.level.size()};
+          .flops = 2.0 * op.z.size() + 1.5 * op.level.size(),
+          .equation = "scaled = z / sqrt(α²/D + σ²), level = sinusoids(γ), query = z·α/σ² (Clock's Eq. 31)",
+          .place = "input"};
 }
 
 OpDescription describe_backward(Device&, const LatentBackward& op) {
@@ -20,7 +22,9 @@ OpDescription describe_backward(Device&, const LatentBackward& op) {
                     {"dscaled", op.dscaled},
                     {"dquery", op.dquery}},
           .writes = {{"dz", op.dz}, {"dgamma", op.dgamma}},
-          .flops = 7.0 * op.z.size() + 4.0 * op.dlevel.size()};
+          .flops = 7.0 * op.z.size() + 4.0 * op.dlevel.size(),
+          .equation = "dz += dscaled / sqrt(α²/D + σ²) + dquery·α/σ², and dγ from all three",
+          .place = "input"};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();

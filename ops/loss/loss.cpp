@@ -11,7 +11,9 @@ namespace {
 OpDescription describe_sum(Device&, const WeightedSum& op) {
   return {.reads = {{"values", op.values}, {"weights", op.weights}},
           .updates = {{"total", op.total}},
-          .flops = 2.0 * op.values.size()};
+          .flops = 2.0 * op.values.size(),
+          .equation = "total += Σ weights·values",
+          .place = "loss"};
 }
 
 const bool described = describe_ops<describe_sum>();

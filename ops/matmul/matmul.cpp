@@ -15,13 +15,17 @@ OpDescription describe_matmul(Device&, const Matmul& op) {
                     {"bias", op.bias}},
           .writes = {{"y", op.y}, {"before_activation", op.before_activation}},
           .flops = 2.0 * op.y.size() * op.depth(),
-          .arithmetic = op.a.dtype};
+          .arithmetic = op.a.dtype,
+          .kind = Work::kProducts,
+          .equation = "y = activation(a·bᵀ + bias) + addend",
+          .backward_equation = "dw += dpᵀ·x if a is transposed, else dx += dp·w"};
 }
 
 OpDescription describe_epilogue(Device&, const EpilogueBackward& op) {
   return {.reads = {{"dy", op.dy}, {"p", op.p}, {"bias", op.bias}},
           .writes = {{"dp", op.dp}, {"dbias", op.dbias}},
-          .flops = ((op.p ? 12.0 : 0.0) + (op.dbias ? 1.0 : 0.0)) * op.dy.size()};
+          .flops = ((op.p ? 12.0 : 0.0) + (op.dbias ? 1.0 : 0.0)) * op.dy.size(),
+          .equation = "dp = dy·activation'(p + bias), dbias += Σ dp"};
 }
 
 const bool described = describe_ops<describe_matmul, describe_epilogue>();

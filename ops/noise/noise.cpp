@@ -10,13 +10,17 @@ namespace {
 OpDescription describe_forward(Device&, const NoiseForward& op) {
   return {.reads = {{"e", op.e}, {"gamma", op.gamma}, {"ids", op.ids}},
           .writes = {{"z", op.z}},
-          .flops = 3.0 * op.e.size()};
+          .flops = 3.0 * op.e.size(),
+          .equation = "z = α·e + σ·ε (Clock's Section 3.5)",
+          .place = "corruption"};
 }
 
 OpDescription describe_backward(Device&, const NoiseBackward& op) {
   return {.reads = {{"e", op.e}, {"gamma", op.gamma}, {"dz", op.dz}, {"ids", op.ids}},
           .writes = {{"de", op.de}, {"dgamma", op.dgamma}},
-          .flops = 6.0 * op.e.size()};
+          .flops = 6.0 * op.e.size(),
+          .equation = "de += α·dz, dγ += Σ dz·(σ·α²·ε - α·σ²·e) / 2",
+          .place = "corruption"};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();

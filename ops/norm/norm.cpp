@@ -29,13 +29,15 @@ Tensor norm(const Tensor& x, const Tensor& gain, NormForm form, DType dtype, con
 OpDescription describe_forward(Device&, const NormForward& op) {
   return {.reads = {{"x", op.x}, {"gain", op.gain}, {"bias", op.bias}},
           .writes = {{"y", op.y}, {"moments", op.moments}},
-          .flops = (op.form.centred ? 6.0 : 4.0) * op.x.size()};
+          .flops = (op.form.centred ? 6.0 : 4.0) * op.x.size(),
+          .equation = "y = gain·n + bias, with n = (x - m)·r"};
 }
 
 OpDescription describe_backward(Device&, const NormBackward& op) {
   return {.reads = {{"x", op.x}, {"gain", op.gain}, {"dy", op.dy}, {"moments", op.moments}},
           .writes = {{"dx", op.dx}, {"dgain", op.dgain}, {"dbias", op.dbias}},
-          .flops = (op.form.centred ? 12.0 : 9.0) * op.x.size()};
+          .flops = (op.form.centred ? 12.0 : 9.0) * op.x.size(),
+          .equation = "dx += r·(g - n·mean(g·n) - mean(g) if centred), with g = gain·dy"};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();

@@ -18,7 +18,9 @@ Operand angles_for(const In& table, int64_t rows) {
 OpDescription describe_rope(Device&, const Rope& op) {
   return {.reads = {{"positions", op.positions}, angles_for(op.table, op.x.rows)},
           .updates = {{"x", op.x}},
-          .flops = 3.0 * op.x.size()};
+          .flops = 3.0 * op.x.size(),
+          .equation = "(a, b) ← (a·cos θ - b·sin θ, a·sin θ + b·cos θ)",
+          .backward_equation = "the gradient, turned by -θ"};
 }
 
 OpDescription describe_caching(Device&, const RotateIntoCache& op) {

@@ -10,7 +10,8 @@ namespace {
 OpDescription describe_forward(Device&, const ScheduleForward& op) {
   return {.reads = {{"u", op.u}, {"ends", op.ends}, {"shape", op.shape}},
           .writes = {{"gamma", op.gamma}, {"snr_slope", op.snr_slope}},
-          .flops = 12.0 * op.u.rows * op.shape.cols};
+          .flops = 12.0 * op.u.rows * op.shape.cols,
+          .equation = "γ = γ0 + (γ1 - γ0)·g(u), SNR' = -γ'·exp(-γ) (Clock's Appendix B)"};
 }
 
 OpDescription describe_backward(Device&, const ScheduleBackward& op) {
@@ -21,7 +22,8 @@ OpDescription describe_backward(Device&, const ScheduleBackward& op) {
                     {"dsnr_slope", op.dsnr_slope},
                     {"losses", op.losses}},
           .writes = {{"dends", op.dends}, {"dshape", op.dshape}},
-          .flops = 30.0 * op.u.rows * op.shape.cols};
+          .flops = 30.0 * op.u.rows * op.shape.cols,
+          .equation = "dends from the loss, dshape from its square"};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();

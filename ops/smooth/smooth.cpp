@@ -40,11 +40,16 @@ Tensor pack_for(Device& cpu, void* op) {
 }
 
 OpDescription describe_norms(Device&, const HalfNorms& op) {
-  return {.reads = {{"x", op.x}}, .writes = {{"y", op.y}}, .flops = 2.0 * op.x.size()};
+  return {.reads = {{"x", op.x}},
+          .writes = {{"y", op.y}},
+          .flops = 2.0 * op.x.size(),
+          .equation = "y[v] = |x[v]|² / 2"};
 }
 
 OpDescription describe_packing(Device&, const PackTable& op) {
-  return {.reads = {{"values", op.values}}, .makes_own_layout = true};
+  return {.reads = {{"values", op.values}},
+          .makes_own_layout = true,
+          .equation = "the table again, in the device's own layout"};
 }
 
 OpDescription describe_smooth(Device&, const Smooth& op) {
@@ -62,7 +67,10 @@ OpDescription describe_smooth(Device&, const Smooth& op) {
           .flops = 2.0 * products * op.rows() * op.table.values.size(),
           .arithmetic = op.table.values.dtype,
           .amplifies_rounding = true,
-          .lay_out_for = pack_for};
+          .lay_out_for = pack_for,
+          .kind = Work::kProducts,
+          .equation = "mean = softmax(D0 / σ² + δ·ε)·E (Smoothie's Eqs. 2, 3)",
+          .place = "corruption"};
 }
 
 const bool described = describe_ops<describe_norms, describe_packing, describe_smooth>();

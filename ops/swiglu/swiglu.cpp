@@ -8,11 +8,17 @@ namespace dlm {
 namespace {
 
 OpDescription describe_forward(Device&, const SwigluForward& op) {
-  return {.reads = {{"x", op.x}}, .writes = {{"y", op.y}}, .flops = 5.0 * op.y.size()};
+  return {.reads = {{"x", op.x}},
+          .writes = {{"y", op.y}},
+          .flops = 5.0 * op.y.size(),
+          .equation = "y = gate·s·up, with s = sigmoid(gate)"};
 }
 
 OpDescription describe_backward(Device&, const SwigluBackward& op) {
-  return {.reads = {{"x", op.x}, {"dy", op.dy}}, .writes = {{"dx", op.dx}}, .flops = 12.0 * op.dy.size()};
+  return {.reads = {{"x", op.x}, {"dy", op.dy}},
+          .writes = {{"dx", op.dx}},
+          .flops = 12.0 * op.dy.size(),
+          .equation = "dgate += dy·up·s·(1 + gate·(1 - s)), dup += dy·gate·s"};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();

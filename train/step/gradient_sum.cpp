@@ -17,11 +17,12 @@ GradientSum::GradientSum(Parameters& parameters, const TrainConfig& config, Rank
 void GradientSum::over(int64_t count, const std::function<void(int64_t)>& backward) {
   const Tensor& gradients = parameters_.gradients();
   for (int64_t i = 0; i < count; ++i) {
-    if (exact_ || i == 0) fill_zero(gradients);
+    if (exact_ || i == 0) parameters_.forget_gradients();
     // In the last backward pass, each part of the gradient leaves as soon as it is complete.
     const bool sends = reducer_ && i + 1 == count;
     if (sends) parameters_.on_gradient_complete([this](Parameters::Span bucket) { send(bucket); });
     backward(i);
+    if (!sends) parameters_.settle_gradients({0, gradients.cols()});
     if (exact_ && !sends) exact_->add(gradients);
   }
   if (reducer_) {
@@ -34,6 +35,7 @@ void GradientSum::over(int64_t count, const std::function<void(int64_t)>& backwa
 }
 
 void GradientSum::send(Parameters::Span bucket) {
+  parameters_.settle_gradients(bucket);
   const Tensor part = parameters_.gradients().col_range(bucket.first, bucket.count);
   reducer_->start(exact_ ? exact_->add_at(bucket.first, part) : part);
   sent_[bucket.first] = bucket.first + bucket.count;

@@ -12,7 +12,7 @@
 namespace dlm {
 
 // Sums a step's gradients over its micro-batches, on whichever ranks they run. In the exact sum each
-// micro-batch fills a zeroed buffer, and the buffers are added in fixed point, so it cannot matter who
+// micro-batch fills the buffer anew, and the buffers are added in fixed point, so it cannot matter who
 // computed which.
 class GradientSum {
  public:
