@@ -13,6 +13,7 @@ namespace dlm {
 
 class Profiler;
 class Tally;
+struct Tuning;
 
 struct DeviceOptions {
   int threads = 0;          // 0: as many as the machine gives us
@@ -32,7 +33,11 @@ class Device {
   virtual ~Device() = default;
 
   virtual std::string description() const = 0;
+  // All that a result's bits depend on, and nothing else, such as the number of threads.
+  virtual std::string identity() const { return description(); }
   virtual bool has_fast_bf16() const = 0;
+  // Whether its Matmul also takes the copies of a weight that ops/matmul/packed.h makes.
+  virtual bool takes_packed_weights() const { return false; }
 
   // Aligned to Arena::kAlignment. Only the arena calls this.
   virtual std::shared_ptr<void> allocate(int64_t bytes) = 0;
@@ -68,6 +73,7 @@ class Device {
   Arena& arena() { return arena_; }
 
   Profiler* profiler = nullptr;
+  std::shared_ptr<Tuning> tuning;  // which variants its kernels take; without one, the defaults
 
  private:
   const char* kernels_;

@@ -92,9 +92,10 @@ Cpu::Cpu(const char* kernels, const DeviceOptions& options)
 }
 
 std::string Cpu::description() const {
-  return concat("CPU, ", std::strchr(kernels(), ':') + 1, ", ", most_threads(),
-                most_threads() == 1 ? " thread" : " threads");
+  return concat(identity(), ", ", most_threads(), most_threads() == 1 ? " thread" : " threads");
 }
+
+std::string Cpu::identity() const { return concat("CPU, ", std::strchr(kernels(), ':') + 1); }
 
 bool Cpu::has_fast_bf16() const { return std::strcmp(kernels(), "cpu:avx512_bf16") == 0; }
 

@@ -21,7 +21,9 @@ class Cpu : public HostDevice {
 
   Cpu(const char* kernels, const DeviceOptions& options);
   std::string description() const override;
+  std::string identity() const override;
   bool has_fast_bf16() const override;
+  bool takes_packed_weights() const override { return true; }
   // Only fp32 is kept, since rounding to bf16 would make a result depend on whether there was room.
   int64_t spare_bytes(DType kept) const override { return kept == DType::kF32 ? int64_t{256} << 20 : 0; }
   int threads() const { return team_.size(); }  // it may change after any parallel loop

@@ -5,6 +5,7 @@
 
 #include "engine/cuda/blas.h"
 #include "engine/cuda/upload_ring.h"
+#include "engine/tools/tuning.h"
 
 // Some packagings of the Toolkit keep NVTX apart.
 #if __has_include(<nvtx3/nvToolsExt.h>)
@@ -35,6 +36,12 @@ Cuda::~Cuda() {
   if (stream_) cudaStreamSynchronize(stream());
 }
 
+// The memory decides what ops keep, and the multiprocessors how they split their sums.
+std::string Cuda::identity() const {
+  return concat(gpu_.name, " (sm_", gpu_.capability, ", ", gpu_.multiprocessors, " multiprocessors, ",
+                gpu_.gibibytes, " GiB)");
+}
+
 std::shared_ptr<void> Cuda::allocate(int64_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
@@ -50,7 +57,11 @@ std::shared_ptr<void> Cuda::allocate(int64_t bytes) {
   return {memory, cudaFree};
 }
 
-void Cuda::upload(void* target, const void* host, int64_t bytes) { uploads_->upload(target, host, bytes); }
+void Cuda::upload(void* target, const void* host, int64_t bytes) {
+  // A graph would read its place in the ring at each replay, long after the ring had come round.
+  expect(!recording_, "an upload cannot be recorded for replay");
+  uploads_->upload(target, host, bytes);
+}
 
 void Cuda::download(void* host, const void* source, int64_t bytes) {
   check_cuda(cudaMemcpyAsync(host, source, bytes, cudaMemcpyDeviceToHost, stream()), "a copy to the host");
@@ -96,12 +107,15 @@ std::function<void()> Cuda::record(const std::function<void()>& work) {
   cudaGraph_t captured = nullptr;
   // Other threads, such as NCCL's, may go on calling the runtime.
   check_cuda(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  recording_ = true;
   try {
     work();
   } catch (...) {
+    recording_ = false;
     if (cudaStreamEndCapture(stream(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
     throw;
   }
+  recording_ = false;
   check_cuda(cudaStreamEndCapture(stream(), &captured), "cudaStreamEndCapture");
   const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> graph(captured, cudaGraphDestroy);
   cudaGraphExec_t executable = nullptr;
@@ -111,7 +125,16 @@ std::function<void()> Cuda::record(const std::function<void()>& work) {
   };
 }
 
-int64_t Cuda::spare_bytes(DType /*kept*/) const { return gpu_.memory_bytes / 16; }
+int64_t Cuda::spare_bytes(DType /*kept*/) const { return (gpu_.gibibytes << 30) / 16; }
+
+void Cuda::choose(const std::string& site, int count, const std::function<void(int)>& work) {
+  if (!tuning) return work(0);
+  const auto named = tuning->variants.find(site);
+  const int wanted = named != tuning->variants.end() ? named->second : tuning->elsewhere;
+  const int variant = wanted < count ? wanted : 0;
+  if (!tuning->watch) return work(variant);
+  tuning->watch(site, count, variant, [&] { work(variant); });
+}
 
 void Cuda::begin_range(const char* op) { nvtxRangePushA(op); }
 void Cuda::end_range() { nvtxRangePop(); }

@@ -37,6 +37,7 @@ class Cuda : public Device {
   ~Cuda() override;
 
   std::string description() const override { return gpu_.description; }
+  std::string identity() const override;
   // Whether there are bf16 tensor cores and cp.async.
   bool has_fast_bf16() const override { return gpu_.capability >= 80; }
   std::shared_ptr<void> allocate(int64_t bytes) final;
@@ -74,6 +75,10 @@ class Cuda : public Device {
     launch(kernel, blocks, threads, SharedBytes{0}, arguments...);
   }
 
+  // A site with `count` variants. Calls work(0), unless the device's tuning names another. `site` tells apart
+  // what may have different winners, as in "attention.dq.64". See engine/tools/tuning.h.
+  void choose(const std::string& site, int count, const std::function<void(int variant)>& work);
+
   // For the cost model, where an op's launches do other work than its description says.
   void state(const Work& work) const {
     if (tally() != nullptr) tally()->state(work);
@@ -84,6 +89,7 @@ class Cuda : public Device {
   cudaLaunchConfig_t prepare(const void* kernel, Blocks blocks, Threads threads, SharedBytes shared);
 
   GpuFacts gpu_;
+  bool recording_ = false;
   std::map<const void*, size_t> shared_granted_;
   std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> stream_{nullptr, cudaStreamDestroy};
   std::unique_ptr<UploadRing> uploads_;

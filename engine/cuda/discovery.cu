@@ -17,10 +17,11 @@ GpuFacts facts_of(int ordinal) {
   // Code for sm_90 is always built as sm_90a. What the driver compiles from PTX lacks those instructions.
   constexpr int kBuilt[] = {__CUDA_ARCH_LIST__};
   return {concat(gpu.name, " (sm_", capability, ", ", gpu.totalGlobalMem >> 20, " MiB)"),
+          gpu.name,
           capability,
           gpu.multiProcessorCount,
           gpu.sharedMemPerBlockOptin,
-          static_cast<int64_t>(gpu.totalGlobalMem),
+          static_cast<int64_t>(gpu.totalGlobalMem >> 30),
           capability == 90 && std::ranges::count(kBuilt, 900) > 0};
 }
 

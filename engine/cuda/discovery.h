@@ -11,10 +11,11 @@ namespace dlm {
 // What kernels need to know of a GPU. The defaults are an H100's.
 struct GpuFacts {
   std::string description = "no GPU (sizes as on sm_90)";
+  std::string name = "no GPU";
   int capability = 90;  // 75 for sm_75
   int multiprocessors = 132;
   size_t shared_limit = 227 << 10;  // bytes a block
-  int64_t memory_bytes = int64_t{80} << 30;
+  int64_t gibibytes = 80;           // whole ones, since drivers keep back different amounts
   bool has_warpgroups = true;
 };
 

@@ -52,6 +52,7 @@ std::function<void()> Tally::record(const std::function<void()>& work) {
   Counts before = std::exchange(counts, {});
   work();
   Counts recorded = std::exchange(counts, std::move(before));
+  expect(recorded.uploads == 0, "an upload cannot be recorded for replay");
   for (Entry& entry : recorded.entries) entry.replayed = true;
   return [this, recorded] {
     counts.entries.insert(counts.entries.end(), recorded.entries.begin(), recorded.entries.end());

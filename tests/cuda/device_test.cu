@@ -6,6 +6,7 @@
 #include "engine/cuda/kernel.cuh"
 #include "engine/cuda/upload_ring.h"
 #include "engine/tensor.h"
+#include "engine/tools/tuning.h"
 #include "ops/matmul/matmul.h"
 #include "tests/catch.h"
 
@@ -275,6 +276,34 @@ TEST_CASE("a shape-only device takes no memory, and only checks its launches") {
       Mentions("past the limits"));
   device->synchronize();
   CHECK(device->arena().peak() >= int64_t{4} << 40);
+}
+
+TEST_CASE("an upload cannot be recorded for replay, and the device goes on") {
+  Tally tally;
+  const bool counts = GENERATE(false, true);
+  const auto device = open_device("cuda", {.shape_only = counts, .tally = counts ? &tally : nullptr});
+  const Tensor x = zeros(*device, 1, 2);
+  const std::vector<float> values{1, 2};
+  if (device->arena().separates_tensors()) return;  // then nothing is recorded
+  CHECK_THROWS_WITH(device->record([&] { write<float>(x, values); }), Mentions("cannot be recorded"));
+  write<float>(x, values);
+  if (!counts) CHECK(read<float>(x) == values);
+}
+
+TEST_CASE_METHOD(Gpu, "a site takes the variant that the tuning names, if it has it") {
+  const auto taken = [&](const char* site, int count) {
+    int result = -1;
+    gpu.choose(site, count, [&](int variant) { result = variant; });
+    return result;
+  };
+  CHECK(taken("a", 3) == 0);
+  gpu.tuning = Tuning::everywhere(2);
+  gpu.tuning->variants = {{"a", 1}, {"b", 3}};
+  CHECK(std::vector{taken("a", 3), taken("b", 3), taken("c", 3), taken("c", 2)} == std::vector{1, 0, 2, 0});
+}
+
+TEST_CASE_METHOD(Gpu, "a GPU's identity has the memory that decides what ops keep") {
+  CHECK_THAT(gpu.identity(), Mentions(concat(gpu.spare_bytes(DType::kBf16) * 16 >> 30, " GiB")));
 }
 
 TEST_CASE("a GPU that does not exist is bad input") {

@@ -18,8 +18,6 @@ std::unique_ptr<Model> allocated_model(Device& device, const Recipe& recipe, con
   return model;
 }
 
-bool is_cpu(const Device& device) { return std::string_view(device.kernels()).starts_with("cpu:"); }
-
 bool all_finite(std::span<const float> values) {
   return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
 }
@@ -32,7 +30,7 @@ int64_t scheduled_row(const TrainConfig& config, int64_t rows, int64_t step, int
 }
 
 DType compute_type(const std::string& precision, const Device& device) {
-  if (precision == "int8" && !is_cpu(device))
+  if (precision == "int8" && !device.takes_packed_weights())
     throw InputError("train.precision = int8 runs only on the CPU: give --device cpu, or use bf16");
   return precision == "bf16" || (precision == "auto" && device.has_fast_bf16()) ? DType::kBf16 : DType::kF32;
 }
@@ -45,7 +43,8 @@ DType training_type(const std::string& precision, const Device& device) {
 
 void prepare_for_sampling(Parameters& parameters, const std::string& precision) {
   if (precision == "int8") parameters.copy_for_products(quantised);
-  if (parameters.rounded() && is_cpu(parameters.rounded().device())) parameters.copy_for_products(packed);
+  if (parameters.rounded() && parameters.rounded().device().takes_packed_weights())
+    parameters.copy_for_products(packed);
 }
 
 std::string resolved_precision(const std::string& precision, const Device& device) {
