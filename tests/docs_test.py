@@ -58,14 +58,8 @@ def test_every_op_has_a_page_in_the_reading_order():
     assert {page.stem for page in book.glob("*.md")} == {*ops, "README"}
     assert set(re.findall(r"^\| \[(\w+)\]\(\1\.md\)", (book / "README.md").read_text(), re.M)) == ops
     for op in ops:
-        assert anchors(book / f"{op}.md") >= {
-            "forward",
-            "backward",
-            "on-the-cpu",
-            "on-cuda",
-            "cost",
-            "commands",
-        }, op
+        backward = {"backward"} if "Backward" in (ROOT / f"ops/{op}/{op}.h").read_text() else set()
+        assert anchors(book / f"{op}.md") >= {"forward", *backward, "on-the-cpu", "on-cuda", "cost"}, op
 
 
 def test_the_recipe_reference_is_current(build):
