@@ -6,8 +6,6 @@
 #include <algorithm>
 
 #include "cli/terminal.h"
-#include "train/run/checkpoint.h"
-#include "train/run/run_folder.h"
 
 namespace dlm {
 
@@ -44,12 +42,7 @@ void TrainedRun::open(const Use& use, const std::vector<std::string>& sweeps, co
   if (eta_) recipe.set(fmt::format("sample.threshold={}", *eta_), "--eta");
   if (data.has_files()) data.apply(recipe);
   choose_samplings(use, sweeps);
-  tokenizer = folder.tokenizer();
-  device = job.device().open(recipe.train.precision);
-  model = make_model(*device, recipe.model, recipe.text_shape(tokenizer, folder.embeddings()));
-  model->parameters().allocate(*device, compute_type(recipe.train.precision, *device), false);
-  step = load_weights(folder.weights(weights_), model->parameters());
-  prepare_for_sampling(model->parameters(), recipe.train.precision);
+  load(folder, recipe, job.device(), weights_);
   Facts facts = facts_of(recipe, *device);
   facts.insert({{"step", concat(step)},
                 {"--weights", weights_},

@@ -4,14 +4,13 @@
 #include "cli/sweep.h"
 #include "cli/terminal.h"
 #include "sample/prompt.h"
-#include "train/recipe/recipe.h"
+#include "train/run/loaded_run.h"
 #include "train/run/run_data.h"
-#include "train/run/run_folder.h"
 
 namespace dlm {
 
 // What `dlm sample` and `dlm eval` share: their flags, and the run that those name.
-class TrainedRun {
+class TrainedRun : public LoadedRun {
  public:
   void declare(Flags& flags);
   // The same flags for another folder. Neither run is open yet.
@@ -37,12 +36,8 @@ class TrainedRun {
   };
 
   Job job;
-  Recipe recipe;                    // with the flags applied, and the first of the samplings
-  std::vector<Sampling> samplings;  // one for each setting
-  Tokenizer tokenizer;
-  std::shared_ptr<Device> device;
-  std::shared_ptr<Model> model;
-  int64_t step = 0, seed = 0, batch = 32;
+  std::vector<Sampling> samplings;  // one for each setting; the recipe has the first
+  int64_t seed = 0, batch = 32;
   std::function<void(const Draft&)> watch;  // as in SampleRequest
 
  private:

@@ -42,9 +42,10 @@ class Embed : public Command {
     if (threads_) omp_set_num_threads(static_cast<int>(*threads_));
     if (count_ && words_.empty()) throw InputError("-n goes with --neighbours");
     const Recipe recipe = settings();
-    if (!out_.empty()) expect_room_for_table(out_);
+    std::optional<NewFolder> folder;
+    if (!out_.empty()) folder.emplace(out_, "a table");
     const Embeddings embeddings = make_embeddings(recipe.data, recipe.embeddings, seed_, print_notice);
-    if (!out_.empty()) write_table_folder(out_, embeddings);
+    if (folder) write_table_folder(*folder, embeddings);
     if (words_.empty()) print_summary(embeddings);
     for (const std::string& word : words_) print_neighbours(word, embeddings);
     if (!out_.empty())

@@ -7,7 +7,7 @@
 #include "data/readers/records.h"
 #include "data/task/word_problems.h"
 #include "sample/prompt.h"
-#include "train/run/checkpoint.h"
+#include "train/run/loaded_run.h"
 #include "train/tools/profile.h"
 
 namespace dlm {
@@ -177,11 +177,10 @@ std::vector<Recipe> replayed_recipes(const RunFolder& folder, const ReportOption
 Json model_figures(const RunFolder& folder, const ReportOptions& options) {
   Recipe recipe = folder.sampling_recipe();
   for (const std::string& assignment : options.assignments) recipe.set(assignment);
-  recipe.check();
-  const Tokenizer tokenizer = folder.tokenizer();
-  const std::unique_ptr<Device> device = options.device.open(recipe.train.precision);
-  const std::unique_ptr<Model> model =
-      make_model(*device, recipe.model, recipe.text_shape(tokenizer, folder.embeddings()));
+  const bool has_weights = is_stored(folder.averaged_weights());
+  LoadedRun run;
+  run.load(folder, recipe, options.device, has_weights ? std::optional("ema") : std::nullopt);
+  Model* const model = run.model.get();
   const auto [title, mask, ladder, schedule] = recipe.method().figures(*model, recipe.model);
   Json figures = {{"method", title},
                   {"parameters", model->parameters().count()},
@@ -189,18 +188,16 @@ Json model_figures(const RunFolder& folder, const ReportOptions& options) {
                   {"mask", mask_of(mask)},
                   {"ladder", {{"times", ladder.times}, {"remark", ladder.remark}}}};
 
-  model->parameters().allocate(*device, compute_type(recipe.train.precision, *device), false);
   Json& curve = figures["schedule"];
   if (schedule.at) curve = {{"title", schedule.title}, {"x", schedule.x}, {"y", schedule.y}};
   if (schedule.is_learned) {
-    model->parameters().initialise(recipe.train.seed);
-    curve["initial"] = plotted(schedule.at);
+    LoadedRun fresh;
+    fresh.load(folder, recipe, options.device, std::nullopt);
+    curve["initial"] = plotted(recipe.method().figures(*fresh.model, recipe.model).schedule.at);
   }
-  const bool has_weights = is_stored(folder.averaged_weights());
-  if (has_weights) load_weights(folder.averaged_weights(), model->parameters());
   if (schedule.at && (has_weights || !schedule.is_learned)) curve["points"] = plotted(schedule.at);
   if (has_weights && !options.no_replay) {
-    figures.update(replays_of(*model, tokenizer, recipe, options));
+    figures.update(replays_of(*model, run.tokenizer, recipe, options));
   } else {
     figures["no_replay"] =
         has_weights ? "Left out by --no-replay or --watch." : "This run has saved no weights yet.";

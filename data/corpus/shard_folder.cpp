@@ -7,6 +7,7 @@
 #include "data/corpus/shard.h"
 #include "data/corpus/split.h"
 #include "data/io/json.h"
+#include "data/io/new_folder.h"
 #include "engine/error.h"
 
 namespace dlm {
@@ -61,37 +62,6 @@ std::vector<std::string> file_names(const Encoder& encoder) {
   return names;
 }
 
-void check_paths(const DataOptions& options, const fs::path& folder) {
-  if (!is_absent_or_empty(folder)) {
-    throw InputError(concat(folder.string(), ": it already exists; give a new or empty folder"));
-  }
-  for (const std::string& path : options.files) {
-    if (is_shard_folder(path)) throw InputError(concat(path, ": it is already tokenised"));
-  }
-}
-
-// Empties the folder unless the work finishes, so that the same command can be run again.
-class NewFolder {
- public:
-  explicit NewFolder(fs::path path) : path_(std::move(path)) { make_folder(path_); }
-  NewFolder(const NewFolder&) = delete;
-  NewFolder& operator=(const NewFolder&) = delete;
-  ~NewFolder() {
-    if (is_shard_folder(path_)) return;
-    std::error_code error;
-    for (fs::directory_iterator entry(path_, error), end; !error && entry != end; entry.increment(error)) {
-      const fs::path name = entry->path().filename();
-      if (name.extension() == ".shard" || name == kTokenizer || name == kValidPairs)
-        fs::remove(*entry, error);
-    }
-  }
-
-  std::string operator/(const char* name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
-
 }  // namespace
 
 bool is_shard_folder(const std::string& path) { return is_present(fs::path(path) / kManifest); }
@@ -116,10 +86,12 @@ ShardFolder open_shard_folder(const std::string& folder) {
 ShardSummary write_shard_folder(const DataOptions& options, const std::string& folder, const Notice& notice,
                                 const std::function<void(const ShardProgress&)>& progress) {
   const bool pairs = !options.read.source.empty();
-  check_paths(options, folder);
+  for (const std::string& path : options.files) {
+    if (is_shard_folder(path)) throw InputError(concat(path, ": it is already tokenised"));
+  }
   std::optional<Tokenizer> given;
   if (!options.tokenizer.empty()) given = Tokenizer::load(options.tokenizer);
-  const NewFolder output(folder);
+  NewFolder output(folder, "a set of shards");
   const std::vector<DataFile> valid_files = options.valid.empty()
                                                 ? std::vector<DataFile>()
                                                 : held_out_files(options.valid, SplitName::kValid, notice);
@@ -159,6 +131,7 @@ ShardSummary write_shard_folder(const DataOptions& options, const std::string& f
   const Json manifest{
       {"version", kVersion}, {"pairs", pairs}, {"train", file_names(train)}, {"valid", file_names(valid)}};
   write_file(output / kManifest, manifest.dump(2) + '\n');
+  output.finish();
   return {train.items(),
           train.tokens(),
           valid.items(),

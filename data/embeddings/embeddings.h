@@ -5,6 +5,7 @@
 #include "data/corpus/dataset.h"
 #include "data/embeddings/matrix.h"
 #include "data/embeddings/table.h"
+#include "data/io/new_folder.h"
 #include "data/readers/records.h"
 
 namespace dlm {
@@ -95,9 +96,7 @@ constexpr int kLearnedWidth = 128;
 Embeddings make_embeddings(const DataOptions& data, const EmbeddingOptions& options, uint64_t seed,
                            const Notice& notice);
 
-// Throws unless the folder is absent, empty, or holds only what a killed `write_table_folder` left.
-void expect_room_for_table(const std::string& path);
-void write_table_folder(const std::string& path, const Embeddings& embeddings);
+void write_table_folder(NewFolder& folder, const Embeddings& embeddings);
 
 // Between a table's rows and the words that a reader knows them by.
 

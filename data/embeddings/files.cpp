@@ -253,26 +253,10 @@ Embeddings make_embeddings(const DataOptions& data, const EmbeddingOptions& opti
 
 // The table is written last, so a folder that was left half done holds at most a tokenizer beside a partial
 // table.
-void expect_room_for_table(const std::string& path) {
-  const fs::path folder(path);
-  if (!is_present(folder)) return;
-  const bool is_half_done = is_present(folder / concat(kTableFile, ".partial"));
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    const std::string name = entry.path().filename();
-    if (!is_half_done || !(name.starts_with("tokenizer.json") || name == concat(kTableFile, ".partial")))
-      throw InputError(path + ": not empty; a table needs a new or empty folder");
-  }
-  if (error) throw InputError(concat(path, ": cannot hold a table: ", error.message()));
-}
-
-void write_table_folder(const std::string& path, const Embeddings& embeddings) {
-  const fs::path folder(path);
-  make_folder(path);
-  expect_room_for_table(path);
-  const AtomicFile claim(folder / kTableFile);
+void write_table_folder(NewFolder& folder, const Embeddings& embeddings) {
   write_file(folder / "tokenizer.json", embeddings.tokenizer.json());
   save_table(folder / kTableFile, embeddings.table);
+  folder.finish();
 }
 
 }  // namespace dlm

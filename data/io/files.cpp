@@ -15,6 +15,7 @@
 #include <random>
 #include <set>
 
+#include "data/io/new_folder.h"
 #include "engine/error.h"
 
 namespace dlm {
@@ -111,11 +112,6 @@ bool is_present(const std::string& path) { return fs::exists(status_of(path)); }
 bool is_folder(const std::string& path) { return fs::is_directory(status_of(path)); }
 bool is_file(const std::string& path) { return fs::is_regular_file(status_of(path)); }
 
-bool is_absent_or_empty(const std::string& folder) {
-  std::error_code unreadable;
-  return !is_present(folder) || (is_folder(folder) && fs::is_empty(folder, unreadable));
-}
-
 void make_folder(const std::string& path) {
   std::error_code error;
   fs::create_directories(path, error);
@@ -142,6 +138,7 @@ std::string read_file(const std::string& path) { return std::string(map_file(pat
 
 AtomicFile::AtomicFile(std::string path, std::string partial)
     : path_(std::move(path)), partial_(std::move(partial)) {
+  NewFolder::note(path_);
   unlink(partial_.c_str());  // a link left there must not be written through
   descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) throw InputError(concat(path_, ": cannot write: ", std::strerror(errno)));

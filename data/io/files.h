@@ -20,7 +20,6 @@ namespace dlm {
 bool is_present(const std::string& path);
 bool is_folder(const std::string& path);
 bool is_file(const std::string& path);  // a regular one
-bool is_absent_or_empty(const std::string& folder);
 
 // With any folders above it that are missing.
 void make_folder(const std::string& path);
@@ -39,7 +38,7 @@ MappedFile map_file(const std::string& path);
 std::string read_file(const std::string& path);
 
 // Writes beside `path` and renames on commit, so a reader or a crash sees the old file or the new one, whole.
-// It is for a folder that the command has found empty, or has locked. A path from the user is an OutputFile.
+// It is for a folder that the command has locked. A path from the user is an OutputFile.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::string& path) : AtomicFile(path, path + ".partial") {}

@@ -93,7 +93,7 @@ def test_a_failed_run_can_be_repeated_and_a_finished_one_is_kept(dlm, corpus, tm
     dlm("data", corpus, "--valid", bad, "--out", out, "--vocabulary", 300, status=2)
     dlm("data", corpus, "--out", out, "--vocabulary", 300)
     before = contents(out)
-    assert "already exists" in dlm("data", corpus, "--out", out, status=2).stderr
+    assert "not empty" in dlm("data", corpus, "--out", out, status=2).stderr
     assert contents(out) == before
     assert "already tokenised" in dlm("data", out, "--out", tmp_path / "again", status=2).stderr
     bad.unlink()

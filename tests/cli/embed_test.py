@@ -340,7 +340,8 @@ def test_a_learned_table_is_not_mixed_twice(dlm, embed, training, tmp_path):
 def test_ranks_learn_the_same_table_in_a_folder_that_a_kill_left(dlm, build, training, tmp_path):
     dlm(*training, "--out", tmp_path / "alone")
     (tmp_path / "ranks").mkdir()
-    for name in (".lock", "tokenizer.json", "embeddings.safetensors", "embeddings.safetensors.partial"):
+    (tmp_path / "ranks/.lock").write_text("tokenizer.json\nembeddings.safetensors\n")
+    for name in ("tokenizer.json", "embeddings.safetensors", "embeddings.safetensors.partial"):
         (tmp_path / "ranks" / name).write_text("half")
     skip_without_mpi(build / "dlm")
     run("mpirun", "-n", 2, build / "dlm", *training, "--out", tmp_path / "ranks")

@@ -111,7 +111,8 @@ def test_ranks_give_the_same_bytes_in_a_folder_that_a_kill_left(dlm, build, pare
     tune = ["train", "--init", parent, "--steps", 4, "--threads", 1, "--out"]
     dlm(*tune, tmp_path / "alone")
     (tmp_path / "ranks").mkdir()
-    for name in (".lock", "checkpoint.safetensors", "recipe.toml.partial"):
+    (tmp_path / "ranks/.lock").write_text("checkpoint.safetensors\nrecipe.toml\n")
+    for name in ("checkpoint.safetensors", "recipe.toml.partial"):
         (tmp_path / "ranks" / name).write_text("half")
     run("mpirun", "-n", 2, build / "dlm", *tune, tmp_path / "ranks")
     assert outcome(tmp_path / "ranks") == outcome(tmp_path / "alone")

@@ -5,11 +5,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "data/io/safetensors.h"
 
 namespace dlm {
 namespace {
+
+constexpr const char *kFirst = "adam.first.", *kSecond = "adam.second.", *kAverage = "ema.";
 
 // A flat buffer, stored a parameter at a time under `prefix` and the parameter's name.
 struct Section {
@@ -18,9 +21,7 @@ struct Section {
 };
 
 std::vector<Section> optimizer_sections(const Optimizer& optimizer) {
-  return {{"adam.first.", optimizer.first()},
-          {"adam.second.", optimizer.second()},
-          {"ema.", optimizer.average()}};
+  return {{kFirst, optimizer.first()}, {kSecond, optimizer.second()}, {kAverage, optimizer.average()}};
 }
 
 void save(const std::string& path, const Parameters& parameters, const std::vector<Section>& sections,
@@ -69,6 +70,14 @@ class StoredState {
 
   void load_into(Parameters& parameters) const {
     for (const Parameters::Entry& entry : parameters.entries()) parameters.set(entry, values("", entry));
+    std::set<std::string> known;
+    for (const Parameters::Entry& entry : parameters.entries())
+      known.insert({entry.name, kFirst + entry.name, kSecond + entry.name, kAverage + entry.name});
+    for (const StoredTensor& tensor : file_.tensors()) {
+      if (!known.contains(tensor.name))
+        throw InputError(
+            concat(path_, ": tensor ", tensor.name.substr(0, 200), " has no place in the recipe's network"));
+    }
   }
 
  private:

@@ -42,8 +42,7 @@ void export_run(const RunFolder& run, const std::string& weights, const std::str
   Safetensors(run.weights(weights), model).check_seal();
   const TrainedTexts texts = trained_texts(run);
 
-  if (!is_absent_or_empty(path))
-    throw InputError(path + ": not empty; an export needs a new or empty folder");
+  NewFolder::expect_room(path, "an export");
   RunFolder copy(path);
   copy.create(recipe, parts, [&] {
     write_file(copy.averaged_weights(), model.bytes);

@@ -1,11 +1,8 @@
 #include "train/run/run_folder.h"
 
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <zlib.h>
 
-#include <cerrno>
-#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -19,8 +16,6 @@ namespace dlm {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kLockName = ".lock";
 
 std::string digest(const ReadBytes& read) {
   std::string part(size_t{1} << 20, 0);
@@ -53,45 +48,20 @@ void RunFolder::expect_unused() const {
     throw InputError(
         concat(path_, ": already holds a run; continue it with --resume, or give another --out"));
   }
-  if (!is_present(path_)) return;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
-    const fs::path name = entry.path().filename(),
-                   whole = name.extension() == ".partial" ? name.stem() : name;
-    const bool is_ours = name == kLockName || whole == "tokenizer.json" || whole == kTableFile ||
-                         whole == "recipe.toml" || whole.extension() == ".hashes" ||
-                         whole == fs::path(checkpoint()).filename() || name == "model.safetensors.partial";
-    if (!is_ours || !is_present(concat(path_, "/", kLockName)))
-      throw InputError(path_ + ": not empty; a run needs a new or empty folder");
-  }
-  if (error) throw InputError(concat(path_, ": cannot hold a run: ", error.message()));
+  NewFolder::expect_room(path_, "a run");
 }
 
 void RunFolder::create(const Recipe& recipe, const Dataset& dataset,
                        const std::function<void()>& write_the_rest) {
-  make_folder(path_);
-  lock();
-  expect_unused();
-  std::error_code error;
-  for (const std::string& stale : {table_path(), checkpoint(), text_hashes(), inherited_hashes()}) {
-    fs::remove(stale, error);
-    fs::remove(stale + ".partial", error);
-  }
+  NewFolder made(path_, "a run");
   write_file(tokenizer_path(), dataset.tokenizer.json());
   if (dataset.embeddings) save_table(table_path(), *dataset.embeddings);
   write_the_rest();
   write_file(recipe_path(), recipe.to_toml());
+  lock_ = made.finish_and_keep_lock();
 }
 
-void RunFolder::lock() {
-  std::FILE* file = std::fopen(concat(path_, "/", kLockName).c_str(), "ae");
-  if (file == nullptr) throw InputError(concat(path_, ": cannot write: ", std::strerror(errno)));
-  lock_ = std::shared_ptr<std::FILE>(file, std::fclose);
-  // Any other failure means a file system without locks, which is no reason not to train.
-  if (flock(fileno(file), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw InputError(path_ + ": another dlm is training in this folder");
-  }
-}
+void RunFolder::lock() { lock_.emplace(path_).clear_list(); }
 
 Recipe RunFolder::recipe() const {
   if (!holds_run()) throw InputError(path_ + ": not a run folder: it has no recipe.toml");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/io/json_line.h"
+#include "data/io/new_folder.h"
 #include "engine/ranks/ranks.h"
 #include "engine/tools/build_facts.h"
 #include "models/model.h"
@@ -17,7 +18,7 @@ class RunFolder {
  public:
   explicit RunFolder(std::string path) : path_(std::move(path)) {}
 
-  // Throws unless the folder is absent, empty, or holds only what a killed `create` left.
+  // Throws unless the folder is absent, empty, or holds only what a killed command left.
   void expect_unused() const;
   // Takes the lock, writes the tokenizer and the table, and calls `write_the_rest`. The recipe
   // comes last, and makes the folder a run.
@@ -57,7 +58,7 @@ class RunFolder {
   std::string metrics_path() const { return path_ + "/metrics.jsonl"; }
 
   std::string path_;
-  std::shared_ptr<void> lock_;
+  std::optional<FolderLock> lock_;
 };
 
 // What decides a run's bits, written down so that ranks and resumed runs can be held to it.

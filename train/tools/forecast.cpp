@@ -5,7 +5,7 @@
 #include "data/corpus/trained_texts.h"
 #include "engine/tools/op_watch.h"
 #include "ops/check/estimate.h"
-#include "train/run/plan.h"
+#include "train/run/loaded_run.h"
 #include "train/step/trainer.h"
 
 namespace dlm {
@@ -89,7 +89,6 @@ class CountingDevice {
         device_(open_device(name, {.shape_only = true, .tf32 = precision_ == "tf32", .tally = &tally_})) {}
 
   Device& get() const { return *device_; }
-  DType compute() const { return compute_type(precision_, *device_); }
   Tally::Counts take() { return std::exchange(tally_.counts, {}); }
 
   DryRun result(std::string workload, int64_t sequences, const Tally::Counts& counts) const {
@@ -125,7 +124,7 @@ DryRun count_sampling(const Workload& workload, int batch, const std::string& de
   if (config.max_tokens == 0) config.max_tokens = workload.target;
   CountingDevice counting(device, recipe);
   const std::unique_ptr<Model> model = make_model(counting.get(), recipe.model, workload.text);
-  model->parameters().allocate(counting.get(), counting.compute(), false);
+  load_for_sampling(*model, recipe, "");
   // Every token reads as 0, which therefore must not end a text.
   SampleRequest request{batch, [&](int64_t i) { return workload.prompt(0, i); },
                         std::max(workload.text.end, 1), 0, batch};

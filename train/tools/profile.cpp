@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "train/run/checkpoint.h"
+#include "train/run/loaded_run.h"
 
 namespace dlm {
 namespace {
@@ -116,13 +117,7 @@ Profile profile_sampling(const Workload& workload, int batch, const DeviceChoice
   Profiler profiler;
   const ProfilerScope attached(*device, profiler);
   const std::unique_ptr<Model> model = make_model(*device, recipe.model, workload.text);
-  model->parameters().allocate(*device, compute_type(recipe.train.precision, *device), false);
-  if (workload.weights.empty()) {
-    model->parameters().initialise(recipe.train.seed);
-  } else {
-    load_weights(workload.weights, model->parameters());
-  }
-  prepare_for_sampling(model->parameters(), recipe.train.precision);
+  load_for_sampling(*model, recipe, workload.weights);
   name_parameters(profiler.memory, model->parameters());
   time_steps(profile, profiler, options, [&](int64_t number) {
     const auto prompt = [&](int64_t i) { return workload.prompt(number, i); };

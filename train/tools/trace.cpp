@@ -12,7 +12,8 @@
 #include "engine/tape.h"
 #include "engine/tools/op_watch.h"
 #include "ops/check/equations.h"
-#include "train/run/checkpoint.h"
+#include "train/run/loaded_run.h"
+#include "train/step/trainer.h"
 
 namespace dlm {
 namespace {
@@ -155,14 +156,8 @@ Trace trace_step(const Workload& workload, const DeviceChoice& choice, bool keep
   const TrainConfig& config = workload.recipe.train;
   const std::unique_ptr<Device> device = choice.open(config.precision);
   const std::unique_ptr<Model> model = make_model(*device, workload.recipe.model, workload.text);
-  Parameters& parameters = model->parameters();
-  parameters.allocate(*device, training_type(config.precision, *device), true);
   Trace trace{device->description(), resolved_precision(config.precision, *device)};
-  if (workload.weights.empty()) {
-    parameters.initialise(config.seed);
-  } else {
-    trace.step = load_weights(workload.weights, parameters);
-  }
+  trace.step = load_for_training(*model, workload.recipe, workload.weights);
 
   Step step{static_cast<uint64_t>(config.seed), trace.step, config.batch};
   std::vector<NumberedExample> examples;
@@ -172,7 +167,7 @@ Trace trace_step(const Workload& workload, const DeviceChoice& choice, bool keep
   }
   const std::vector<std::string> terms = model->loss_terms();
   const Tensor totals = zeros(*device, 1, std::ssize(terms));
-  Tracer tracer(*device, parameters, keeps_tensors, trace);
+  Tracer tracer(*device, model->parameters(), keeps_tensors, trace);
   Tape tape;
   model->add_losses(examples, step, totals);
   tape.backward();

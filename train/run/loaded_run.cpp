@@ -1,0 +1,41 @@
+#include "train/run/loaded_run.h"
+
+#include "train/run/checkpoint.h"
+
+namespace dlm {
+namespace {
+
+int64_t fill(Parameters& parameters, const Recipe& recipe, const std::string& weights) {
+  if (!weights.empty()) return load_weights(weights, parameters);
+  parameters.initialise(recipe.train.seed);
+  return 0;
+}
+
+}  // namespace
+
+int64_t load_for_sampling(Model& model, const Recipe& recipe, const std::string& weights) {
+  Parameters& parameters = model.parameters();
+  parameters.allocate(model.device(), compute_type(recipe.train.precision, model.device()), false);
+  if (model.device().options().shape_only) return 0;
+  const int64_t step = fill(parameters, recipe, weights);
+  prepare_for_sampling(parameters, recipe.train.precision);
+  return step;
+}
+
+int64_t load_for_training(Model& model, const Recipe& recipe, const std::string& weights) {
+  model.parameters().allocate(model.device(), training_type(recipe.train.precision, model.device()), true);
+  return fill(model.parameters(), recipe, weights);
+}
+
+void LoadedRun::load(const RunFolder& folder, Recipe changed, const DeviceChoice& choice,
+                     const std::optional<std::string>& weights) {
+  recipe = std::move(changed);
+  recipe.check();
+  tokenizer = folder.tokenizer();
+  model.reset();
+  device = choice.open(recipe.train.precision);
+  model = make_model(*device, recipe.model, recipe.text_shape(tokenizer, folder.embeddings()));
+  step = load_for_sampling(*model, recipe, weights ? folder.weights(*weights) : "");
+}
+
+}  // namespace dlm
