@@ -20,6 +20,7 @@ struct Step {
   uint64_t seed = 0;
   int64_t number = 0;                // from 0
   int64_t examples = 0, tokens = 0;  // of the whole step; every loss is divided by its scored tokens
+  bool trains_schedule = true;       // whether anything follows the noise schedule's gradient
 };
 
 // -log p(target | prompt) of one example, or an unbiased estimate of a bound on it, in nats. An exact

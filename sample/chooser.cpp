@@ -105,6 +105,7 @@ void Calls::run(const Batch& batch, const std::function<void()>& work) {
   key.insert(key.end(), results.layout().begin(), results.layout().end());
   for (const Mask* mask : {&batch.mask, &batch.last_mask})
     key.insert(key.end(), {mask->view.most_queries, mask->view.most_keys});
+  key.insert(key.end(), {batch.slot_size, batch.angles.rows()});  // what has grown has moved
   inputs.send();
   replays_.run(std::move(key), work);
   results.receive();

@@ -22,15 +22,15 @@ Windows::Windows(const ClockModel& model, const SamplerSetup& setup, bool looks_
       setup_(setup),
       looks_ahead_(looks_ahead),
       calls_(model.device()),
-      cache_(model.network().make_cache(setup.slots)),
+      cache_{setup.slots},
       noise_scale_(setup_.config.temperature == 0 ? setup_.config.greedy_noise : 1),
       width_(model.config().latent),
       table_(model.table()),
-      soft_input_(model.soft_input()),
+      soft_input_(model.soft_input(table_)),
       windows_(setup.slots) {
   if (setup_.config.estimate == "token") host_table_ = read<float>(table_);
   if (soft_input_ && noise_scale_ == 0)
-    blank_input_ = (*soft_input_)(zeros(model.device(), 1, width_), table_);
+    blank_input_ = (*soft_input_)(zeros(model.device(), 1, width_), zeros(model.device(), 1, 1));
   const ScheduleCurve curve = model.curve();
   for (int age = 0; age <= setup_.config.updates; ++age) {
     gammas_.push_back(curve.at(1 - static_cast<double>(age) / setup_.config.updates).gamma);
@@ -89,10 +89,9 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
   }
   calls_.begin();
   Parcel& inputs = calls_.inputs;
-  const Batch batch = model_.batch_of(inputs, model_.mask_rule(), segments, cache_.slot_size);
+  const Batch batch = model_.network().batch_of(inputs, model_.mask_rule(), segments, &cache_);
   ClockModel::Latents latents;
-  if (!noisy.empty())
-    latents = {inputs.add(z, width_), inputs.add(gamma), inputs.add(previous, width_), soft_input_};
+  if (!noisy.empty()) latents = {inputs.add(z, width_), inputs.add(gamma), inputs.add(previous, width_)};
   // Latents with no noise that have not yet moved need no pass over the embeddings.
   const bool are_blank = blank_input_ && !z.empty() && std::ranges::all_of(z, [](float x) { return x == 0; });
   const RowIndex blanks =
@@ -108,7 +107,9 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
              reads_table = !noisy.empty() && (!are_blank || feeds_back || host_table_.empty());
   const Chooser chooser(setup_, calls_, sites, reads_table ? width_ : 0);
   calls_.run(batch, [&] {
-    if (are_blank) latents.known_soft_input = take_rows(blank_input_, blanks);
+    if (soft_input_ && latents.z)
+      latents.soft_input =
+          are_blank ? take_rows(blank_input_, blanks) : (*soft_input_)(latents.z, latents.gamma);
     auto [hidden, logits] =
         model_.denoise(batch, latents, table_, {.cache = &cache_, .modulations = &modulations_}, 1);
     if (!reads_table) logits.query = logits.table = {};

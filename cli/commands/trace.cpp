@@ -8,7 +8,6 @@
 #include "cli/flags.h"
 #include "cli/terminal.h"
 #include "data/io/files.h"
-#include "ops/check/equations.h"
 #include "train/recipe/recipe.h"
 #include "train/run/run.h"
 
@@ -32,10 +31,12 @@ Json json_of(const TracedTensor& tensor) {
 void print_json(const Trace& trace) {
   int64_t number = 0;
   for (const TracedOp& op : trace.ops) {
-    const auto [equation, source, usual_place] = explain(op.op, op.is_backward);
-    Json line = {{"number", ++number},   {"pass", op.is_backward ? "backward" : "forward"},
-                 {"op", op.op},          {"place", op.place},
-                 {"equation", equation}, {"source", source}};
+    Json line = {{"number", ++number},
+                 {"pass", op.is_backward ? "backward" : "forward"},
+                 {"op", op.op},
+                 {"place", op.place},
+                 {"equation", op.equation},
+                 {"source", op.source}};
     op.is_backward ? line["forward"] = op.forward : line["paused"] = op.is_paused;
     for (const TracedTensor& tensor : op.inputs) line["inputs"].push_back(json_of(tensor));
     line["outputs"] = Json::array();
@@ -59,10 +60,10 @@ void print_ops(const Trace& trace, bool backward) {
   for (const TracedOp& op : trace.ops) {
     ++number;
     if (op.is_backward != backward) continue;
-    const auto [equation, source, usual_place] = explain(op.op, backward);
     const std::string remark = backward ? concat(", for ", op.forward) : op.is_paused ? ", tape paused" : "";
     print_result(fmt::format("{:4}  {:36} {:26} {}\n      {}\n      {} → {}", number, op.place + remark,
-                             op.op, source, equation, listed(op.inputs, false), listed(op.outputs, true)));
+                             op.op, op.source, op.equation, listed(op.inputs, false),
+                             listed(op.outputs, true)));
   }
 }
 

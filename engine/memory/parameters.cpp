@@ -106,13 +106,6 @@ void Parameters::initialise(uint64_t seed) {
   }
 }
 
-void Parameters::copy_for_products(Tensor (*make)(const Tensor&)) {
-  for (Entry& entry : entries_) {
-    if (const Tensor copy = entry.group == Group::kMatrices ? make(entry.tensor) : Tensor())
-      entry.tensor.set_for_products(copy);
-  }
-}
-
 int64_t Parameters::count() const {
   int64_t total = 0;
   for (const Entry& entry : entries_) total += entry.rows * entry.cols;

@@ -63,8 +63,6 @@ class Parameters {
   // Instead of `allocate`: stands on buffers that another owns.
   void share(const Tensor& values, const Tensor& rounded);
   void initialise(uint64_t seed);
-  // Once the values are final: gives each matrix the copy that `make` returns for it, if it returns one.
-  void copy_for_products(Tensor (*make)(const Tensor&));
 
   const std::deque<Entry>& entries() const { return entries_; }
   int64_t count() const;

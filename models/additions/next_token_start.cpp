@@ -6,8 +6,7 @@
 
 #include "data/embeddings/matrix.h"
 #include "engine/tape.h"
-#include "ops/copy/copy.h"
-#include "ops/matmul/matmul.h"
+#include "ops/latent/latent.h"
 
 namespace dlm {
 namespace {
@@ -45,25 +44,9 @@ Matrix latent_table(Matrix embeddings, int64_t width) {
 
 }  // namespace
 
-SoftInput::SoftInput(const Tensor& embeddings, const Tensor& log_unigram)
-    : embeddings_(smoothing_table(embeddings, embeddings.dtype())), log_unigram_(log_unigram) {
-  constexpr int64_t kMostScores = 1 << 24, kMostRows = 4096;
-  std::vector<float> mix(std::min(ceil_div(kMostScores, embeddings.rows()), kMostRows) * kMixColumns);
-  for (size_t i = kMixKeep; i < mix.size(); i += kMixColumns) mix[i] = 1;
-  mix_ = upload(embeddings.device(), mix, kMixColumns);
-}
-
-// Smoothie's smoothing, with the scores as its state.
-Tensor SoftInput::operator()(const Tensor& query, const Tensor& table) const {
+Tensor SoftInput::operator()(const Tensor& z, const Tensor& gamma, float prior_weight) const {
   const Tape pause(Tape::kPause);
-  const Tensor mean(query.device(), query.rows(), embeddings_.values.cols());
-  for (int64_t first = 0; first < query.rows(); first += mix_.rows()) {
-    const int64_t rows = std::min(mix_.rows(), query.rows() - first);
-    const Tensor scores = linear(query.row_range(first, rows), table, {.bias = log_unigram_});
-    overwrite(mean.row_range(first, rows),
-              smooth(embeddings_, {.mix = mix_.row_range(0, rows), .state = scores}).mean);
-  }
-  return mean;
+  return smooth(embeddings_, {.query = latent_inputs(z, gamma, 2, prior_weight, DType::kF32).query}).mean;
 }
 
 void start_from_embeddings(Parameters& parameters, const Corpus& corpus) {

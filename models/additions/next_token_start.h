@@ -9,16 +9,16 @@ namespace dlm {
 
 // For clock.soft_input: a latent as the mean input embedding under its own posterior,
 //   Σ_v softmax(query·Eᵀ + log unigram)_v·embeddings[v]
-// It has no backward. Make it again whenever the embeddings change.
+// with the query of `latent_inputs`. It has no backward. Make it again whenever the embeddings or E change.
 class SoftInput {
  public:
-  SoftInput(const Tensor& embeddings, const Tensor& log_unigram);
+  SoftInput(const Tensor& embeddings, const Tensor& table, const Tensor& log_unigram)
+      : embeddings_(keyed_table(embeddings, table, log_unigram)) {}
 
-  Tensor operator()(const Tensor& query, const Tensor& table) const;
+  Tensor operator()(const Tensor& z, const Tensor& gamma, float prior_weight = 1) const;
 
  private:
   SmoothingTable embeddings_;
-  Tensor log_unigram_, mix_;  // the mix has a row for each latent that is scored at a time
 };
 
 // Sets the parameters that a next-token model lacks, from its input embeddings and the corpus's unigram. E is

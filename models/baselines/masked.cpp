@@ -86,7 +86,7 @@ Tensor MaskedModel::losses_of(const std::vector<Masked>& rows, const Pass& pass,
     segment.shown = shown;
   }
   targets.insert(targets.end(), hidden.begin(), hidden.end());
-  return cross_entropy(unmask(batch_of(mask_rule(), segments), pass), upload(device_, targets));
+  return cross_entropy(unmask(network_.batch_of(mask_rule(), segments), pass), upload(device_, targets));
 }
 
 void MaskedModel::draw_masks(Masked& row, const Step& step) const {

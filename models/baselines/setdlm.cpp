@@ -67,7 +67,7 @@ Tensor SetModel::losses_of(Examples examples, const Stream& stream, const Pass& 
                         .prompt = prompt,
                         .positions = positions});
   }
-  return cross_entropy(unmask(batch_of(kMaskRule, segments), pass), upload(device_, targets));
+  return cross_entropy(unmask(network_.batch_of(kMaskRule, segments), pass), upload(device_, targets));
 }
 
 // As its authors do, each example counts its mean cross-entropy.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "engine/tape.h"
+#include "models/additions/guess_loss.h"
 #include "models/clock/stopped_rows.h"
 #include "ops/copy/copy.h"
 #include "ops/latent/latent.h"
@@ -26,26 +27,27 @@ std::vector<float> straight_schedule() {
   return shape;
 }
 
+// For clock.stop_gradient: moves the self-conditioned rows to the end, and stops their latents.
+StoppedRows stop_self_conditioned(Device& device, std::vector<Noised>& rows) {
+  std::ranges::stable_partition(rows, [](const Noised& row) { return !row.self_conditioned; });
+  int32_t plain = 0, all = 0;
+  for (const Noised& row : rows) {
+    all += row.size();
+    if (!row.self_conditioned) plain = all;
+  }
+  return {device, plain, all};
+}
+
 }  // namespace
-
-// An example with its groups shifted and a time for each latent. Latent i has rank j = (i + shift) mod S.
-struct ClockModel::Noised {
-  const NumberedExample* example;
-  int shift;
-  std::vector<float> times;
-  bool self_conditioned = true;
-
-  int size() const { return static_cast<int>(times.size()); }
-};
 
 struct ClockModel::Forward {
   Tensor table;
-  std::optional<SoftInput> soft_input;
   Stream noise;
   Pass pass;
   float prior_weight = 1;
   bool next_token = false;
   StoppedRows stopped;  // of the latents
+  const GuessLoss* guess = nullptr;
 };
 
 struct ClockModel::Denoised {
@@ -53,6 +55,10 @@ struct ClockModel::Denoised {
   Tensor e;
   Prediction prediction;
   Tensor next_token_hidden;
+};
+
+struct ClockModel::LossWeights {
+  std::vector<float> diffusion, reconstruction, prior;  // for each latent
 };
 
 ClockModel::ClockModel(Device& device, const ModelConfig& config, const TextShape& text)
@@ -83,9 +89,9 @@ ClockModel::ClockModel(Device& device, const ModelConfig& config, const TextShap
     log_unigram_ = &parameters_.declare("unigram.bias", 1, text.vocabulary, Group::kVectors, {});
 }
 
-std::optional<SoftInput> ClockModel::soft_input() const {
+std::optional<SoftInput> ClockModel::soft_input(const Tensor& table) const {
   if (log_unigram_ == nullptr) return std::nullopt;
-  return SoftInput(network_.embeddings(), *log_unigram_);
+  return SoftInput(network_.embeddings(), table, *log_unigram_);
 }
 
 Tensor ClockModel::table() const { return normalize_rows(raw_table_); }
@@ -121,9 +127,7 @@ ClockModel::Output ClockModel::denoise(const Batch& batch, const Latents& latent
   const DType compute = parameters_.compute_type();
   const LatentInputs inputs =
       latent_inputs(latents.z, latents.gamma, config_.level_features, prior_weight, compute);
-  Tensor noisy = latents.known_soft_input;
-  if (!noisy && latents.soft_input) noisy = (*latents.soft_input)(inputs.query, table);
-  noisy = latent_in_(inputs.scaled, {.residual = noisy, .fp32 = true});
+  Tensor noisy = latent_in_(inputs.scaled, {.residual = latents.soft_input, .fp32 = true});
   noisy = previous_in_(cast(latents.previous, compute, std::sqrt(static_cast<float>(config_.latent))),
                        {.residual = noisy});
   if (level_out_.weight == nullptr) noisy = level_in_(inputs.level, {.residual = noisy});
@@ -138,72 +142,74 @@ ClockModel::Output ClockModel::denoise(const Batch& batch, const Latents& latent
 }
 
 // A sliding window may start anywhere, and blocks start after the prompt.
-ClockModel::Noised ClockModel::lay_out(const NumberedExample& example, const Stream& shifts) const {
+Noised ClockModel::lay_out(const NumberedExample& example, const Stream& shifts) const {
   const int shift = clock_.slides() ? shifts.below(clock_.window(), example.number) : 0;
   return {&example, shift, std::vector<float>(clock_.noisy_rows(example.shape, shift))};
 }
 
-// e = Eᵀx and z ~ N(α·e, σ²I), and then e_θ = Eᵀx_θ (Section 3.5), under the mask of Figure 2.
-ClockModel::Denoised ClockModel::run(const std::vector<Noised>& rows, const Forward& forward,
-                                     const Tensor& previous) const {
+// Each text twice, clean and then noisy, under the mask of Figure 2.
+Batch ClockModel::batch_of(std::span<const Noised> rows, bool next_token) const {
   std::vector<Segment> segments;
+  for (const Noised& row : rows) {
+    Segment& segment = segments.emplace_back(teacher_forced(*row.example));
+    if (!next_token) {
+      segment.predictions = 0;
+      segment.clean = segment.clean.first(clock_.clean_rows(row.example->shape, row.shift));
+    }
+    segment.noisy = row.size();
+    segment.noisy_start = row.example->shape.prompt;
+    segment.shift = row.shift;
+  }
+  return network_.batch_of(mask_rule(), segments);
+}
+
+// Self-conditioning: the rows that want it get an estimate from the same latents, with no dropout and no
+// gradient. The others get zeros.
+Tensor ClockModel::first_estimates(std::span<const Noised> rows, const Latents& latents,
+                                   const Forward& forward) const {
+  std::vector<Noised> chosen;
+  std::vector<int32_t> picked, place;
+  for (const Noised& row : rows) {
+    if (row.self_conditioned) chosen.push_back(row);
+    for (int i = 0; i < row.size(); ++i) {
+      place.push_back(row.self_conditioned ? static_cast<int32_t>(picked.size()) : -1);
+      if (row.self_conditioned) picked.push_back(static_cast<int32_t>(place.size()) - 1);
+    }
+  }
+  const auto blank = [&](const auto& list) { return zeros(device_, std::ssize(list), config_.latent); };
+  if (chosen.empty()) return blank(place);
+  const Tape pause(Tape::kPause);
+  const RowIndex index(device_, picked);
+  const auto pick = [&](const Tensor& x) { return x ? take_rows(x, index) : x; };
+  const Output first =
+      denoise(batch_of(chosen, false),
+              {pick(latents.z), pick(latents.gamma), blank(picked), pick(latents.soft_input)}, forward.table,
+              {}, forward.prior_weight);
+  return take_rows(vocabulary_head(first.logits).estimate, RowIndex(device_, place));
+}
+
+// e = Eᵀx and z ~ N(α·e, σ²I), and then e_θ = Eᵀx_θ (Section 3.5).
+ClockModel::Denoised ClockModel::run(std::span<const Noised> rows, const Forward& forward) const {
   std::vector<Token> targets;
   std::vector<float> times;
   for (const Noised& row : rows) {
-    const Example& example = *row.example;
-    Segment segment = teacher_forced(*row.example);
-    if (!forward.next_token) {
-      segment.predictions = 0;
-      segment.clean = segment.clean.first(clock_.clean_rows(example.shape, row.shift));
-    }
-    segment.noisy = row.size();
-    segment.noisy_start = example.shape.prompt;
-    segment.shift = row.shift;
-    segments.push_back(segment);
-    for (int i = 0; i < row.size(); ++i) targets.push_back(filled_token(example, i));
+    for (int i = 0; i < row.size(); ++i) targets.push_back(filled_token(*row.example, i));
     times.insert(times.end(), row.times.begin(), row.times.end());
   }
-  const Batch batch = batch_of(mask_rule(), segments);
+  const Batch batch = batch_of(rows, forward.next_token);
   const RowIndex tokens(device_, targets);
   NoiseLevels levels = noise_schedule(upload(device_, times), ends_, shape_);
   levels.gamma = forward.stopped(levels.gamma);
   levels.snr_slope = forward.stopped(levels.snr_slope);
+  if (forward.guess != nullptr) forward.guess->keep_from(levels);
   const Tensor e = forward.stopped(embedding(forward.table, tokens));
-  const Tensor z = add_noise(e, levels.gamma, forward.noise, batch.latent_ids);
-  const Output output = denoise(
-      batch, {z, levels.gamma, previous ? previous : zeros(device_, z.rows(), z.cols()), forward.soft_input},
-      forward.table, forward.pass, forward.prior_weight);
+  Latents latents{add_noise(e, levels.gamma, forward.noise, batch.latent_ids), levels.gamma};
+  if (const auto soft = soft_input(forward.table))
+    latents.soft_input = (*soft)(latents.z, latents.gamma, forward.prior_weight);
+  latents.previous = first_estimates(rows, latents, forward);
+  const Output output = denoise(batch, latents, forward.table, forward.pass, forward.prior_weight);
   return {levels, e, forward.stopped.head(output.logits, tokens.index),
           output.hidden.row_range(0, batch.prediction_ids.rows())};
-}
-
-// The rows that want it first get an estimate from the same latents, with no dropout and no gradient.
-ClockModel::Denoised ClockModel::run_self_conditioned(const std::vector<Noised>& rows,
-                                                      const Forward& forward) const {
-  std::vector<Noised> chosen;
-  std::vector<int32_t> estimate_of;
-  int32_t estimates = 0;
-  for (const Noised& row : rows) {
-    if (row.self_conditioned) chosen.push_back(row);
-    for (int i = 0; i < row.size(); ++i) estimate_of.push_back(row.self_conditioned ? estimates++ : -1);
-  }
-  Tensor previous;
-  if (!chosen.empty()) {
-    const Tape pause(Tape::kPause);
-    const Tensor first =
-        run(chosen, {forward.table, forward.soft_input, forward.noise, {}, forward.prior_weight}, {})
-            .prediction.estimate;
-    previous = take_rows(first, RowIndex(device_, estimate_of));
-  }
-  return run(rows, forward, previous);
-}
-
-// The paper draws a group's times independently, and sorts them. Ours: a share of the groups has one time for
-// all, which is how early commits leave a window.
-void ClockModel::draw_times(std::span<float> group, const Stream& times, int32_t example, int index) const {
-  const bool shares = times.uniform(example, index, clock_.window()) < config_.shared_time;
-  for (size_t j = 0; j < group.size(); ++j) group[j] = times.uniform(example, index, shares ? 0 : j);
-  std::ranges::sort(group);
 }
 
 std::vector<std::string> ClockModel::loss_terms() const {
@@ -213,66 +219,78 @@ std::vector<std::string> ClockModel::loss_terms() const {
   return terms;
 }
 
-// Training, as in Appendix C.2 (Algorithms 2 and 3). An even share of the examples pays the reconstruction
-// proxy, with every latent at u = 0. The others pay the diffusion term: a block has one time, and a sliding
-// group has S independent ones, sorted. Under a sliding clock this is not a bound.
-void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& totals) const {
+// The times of Appendix C.2. An even share of the examples reconstructs, with every latent at u = 0. In the
+// others a block has one time, and a sliding group has S independent ones, sorted.
+Noised ClockModel::draw_times(const NumberedExample& example, const Step& step) const {
   const auto stream = [&step](Purpose purpose) { return random_stream(step.seed, purpose, step.number); };
+  Noised row = lay_out(example, stream(Purpose::kGroupShift));
+  row.self_conditioned =
+      stream(Purpose::kSelfConditioning).uniform(example.number) < config_.self_conditioning;
+  const auto seen = static_cast<double>(step.number * step.examples + example.number);
+  const double share = config_.reconstruction_share;
+  row.reconstructs = std::floor((seen + 1) * share) > std::floor(seen * share);
+  if (row.reconstructs) return row;
+
   const Stream times = stream(Purpose::kTime);
   const int window = clock_.window();
-  const double share = config_.reconstruction_share;
-  const auto is_plain = [&](const NumberedExample& example) {
-    return stream(Purpose::kSelfConditioning).uniform(example.number) >= config_.self_conditioning;
-  };
-  // Those that stop the gradient come last.
-  std::vector<NumberedExample> ordered(examples.begin(), examples.end());
-  if (config_.stop_gradient) std::ranges::stable_partition(ordered, is_plain);
-  int32_t plain_latents = 0;
-  std::vector<Noised> rows;
-  std::vector<float> diffusion, reconstruction, prior, guess, group(clock_.slides() ? window : 1);
-  for (const NumberedExample& example : ordered) {
-    Noised row = lay_out(example, stream(Purpose::kGroupShift));
-    row.self_conditioned = !is_plain(example);
-    if (!row.self_conditioned) plain_latents += row.size();
-    const auto seen = static_cast<double>(step.number * step.examples + example.number);
-    const bool reconstructs = std::floor((seen + 1) * share) > std::floor(seen * share);
-    for (int i = 0; i < row.size(); ++i) {
-      const int rank = (i + row.shift) % window;
-      if (!reconstructs && (i == 0 || rank == 0))
-        draw_times(group, times, example.number, (i + row.shift) / window);
-      row.times[i] = reconstructs ? 0 : group[rank % group.size()];
-      const double scored = i < example.shape.target ? 1.0 / step.tokens : 0;
-      diffusion.push_back(reconstructs ? 0 : 1 / ((1 - share) * step.tokens));
-      reconstruction.push_back(reconstructs ? scored / share : 0);
-      prior.push_back(scored);
-      guess.push_back(reconstructs ? 0 : config_.guess_weight * scored / (1 - share));
+  std::vector<float> group(clock_.slides() ? window : 1);
+  for (int i = 0; i < row.size(); ++i) {
+    const int index = (i + row.shift) / window, rank = (i + row.shift) % window;
+    if (i == 0 || rank == 0) {
+      // Ours: a share of the groups has one time for all, which is how early commits leave a window.
+      const bool has_one = times.uniform(example.number, index, window) < config_.shared_time;
+      for (size_t j = 0; j < group.size(); ++j)
+        group[j] = times.uniform(example.number, index, has_one ? 0 : j);
+      std::ranges::sort(group);
     }
-    rows.push_back(std::move(row));
+    row.times[i] = group[rank % group.size()];
   }
+  return row;
+}
 
+// A term is divided by the share of the examples that pay it.
+ClockModel::LossWeights ClockModel::loss_weights(std::span<const Noised> rows, const Step& step) const {
+  const double share = config_.reconstruction_share;
+  LossWeights weights;
+  for (const Noised& row : rows) {
+    for (int i = 0; i < row.size(); ++i) {
+      weights.diffusion.push_back(row.reconstructs ? 0 : 1 / ((1 - share) * step.tokens));
+      weights.reconstruction.push_back(row.reconstructs ? row.scored(i, step) / share : 0);
+      weights.prior.push_back(row.scored(i, step));
+    }
+  }
+  return weights;
+}
+
+// Algorithms 2 and 3. Under a sliding clock the sum is not a bound.
+void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& totals) const {
+  std::vector<Noised> rows;
+  for (const NumberedExample& example : examples) rows.push_back(draw_times(example, step));
+  const StoppedRows stopped = config_.stop_gradient ? stop_self_conditioned(device_, rows) : StoppedRows();
+  const GuessLoss guess(device_, config_, rows, step);
   const float fade = std::min(1.0, static_cast<double>(step.number + 1) / std::max(1, config_.prior_warmup));
-  const StoppedRows stopped =
-      config_.stop_gradient ? StoppedRows(device_, plain_latents, std::ssize(prior)) : StoppedRows();
-  const Denoised result = run_self_conditioned(rows, {table(),
-                                                      soft_input(),
-                                                      stream(Purpose::kLatentNoise),
-                                                      {true, step.seed, step.number},
-                                                      fade,
-                                                      predicts_next_token(),
-                                                      stopped});
+  const Denoised result = run(rows, {table(),
+                                     random_stream(step.seed, Purpose::kLatentNoise, step.number),
+                                     {true, step.seed, step.number},
+                                     fade,
+                                     predicts_next_token(),
+                                     stopped,
+                                     &guess});
+
   const BoundTerms terms = bound_terms(result.e, result.prediction.estimate, result.levels.snr_slope, ends_);
   result.levels.lower_variance_of(stopped.zeroed(terms.diffusion));
-  add_loss(totals.col_range(kDiffusion, 1), terms.diffusion, upload(device_, diffusion));
+  const LossWeights weights = loss_weights(rows, step);
+  add_loss(totals.col_range(kDiffusion, 1), terms.diffusion, upload(device_, weights.diffusion));
   add_loss(totals.col_range(kReconstruction, 1), result.prediction.cross_entropy,
-           upload(device_, reconstruction));
-  add_loss(totals.col_range(kPrior, 1), stopped(terms.prior), upload(device_, prior));
+           upload(device_, weights.reconstruction));
+  add_loss(totals.col_range(kPrior, 1), stopped(terms.prior), upload(device_, weights.prior));
   if (predicts_next_token()) {
+    std::vector<NumberedExample> ordered;
+    for (const Noised& row : rows) ordered.push_back(*row.example);
     add_mean_loss(totals.col_range(kNextToken, 1), next_token_losses(result.next_token_hidden, ordered),
                   config_.joint_weight, step);
   }
-  // Ours. The diffusion term has almost no weight at heavy noise, where Cache Grab's guesses are made.
-  if (config_.guess_weight > 0)
-    add_loss(totals.col_range(totals.cols() - 1, 1), result.prediction.cross_entropy, upload(device_, guess));
+  guess.add(totals.col_range(totals.cols() - 1, 1), result.prediction.cross_entropy);
 }
 
 // The bound of Eq. 10, estimated as in Eqs. 50 to 52. Blocks complete at u = 0, and move through u = U, with
@@ -296,10 +314,9 @@ std::vector<Likelihood> ClockModel::likelihoods(Examples examples, uint64_t seed
       moving.back().times[i] = (place % ranks + offsets.uniform(example.number, place / window)) / ranks;
     }
   }
-  const Forward forward{table(), soft_input(), random_stream(seed, Purpose::kLatentNoise)};
-  const std::vector<float> cross_entropy =
-      read<float>(run_self_conditioned(completing, forward).prediction.cross_entropy);
-  const Denoised moved = run_self_conditioned(moving, forward);
+  const Forward forward{table(), random_stream(seed, Purpose::kLatentNoise)};
+  const std::vector<float> cross_entropy = read<float>(run(completing, forward).prediction.cross_entropy);
+  const Denoised moved = run(moving, forward);
   const BoundTerms terms = bound_terms(moved.e, moved.prediction.estimate, moved.levels.snr_slope, ends_);
   const std::vector<float> diffusion = read<float>(terms.diffusion), prior = read<float>(terms.prior);
 

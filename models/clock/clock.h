@@ -24,6 +24,19 @@ struct ClockConfig {
   bool soft_input = false;
 };
 
+// An example with its groups shifted and a time for each latent. Latent i has rank j = (i + shift) mod S.
+struct Noised {
+  const NumberedExample* example;
+  int shift;
+  std::vector<float> times;
+  bool self_conditioned = false;
+  bool reconstructs = false;  // in training, it pays the reconstruction proxy and not the diffusion term
+
+  int size() const { return static_cast<int>(times.size()); }
+  // Latent i's share of a step's mean. The end tokens that fill a last group are not scored.
+  double scored(int i, const Step& step) const { return i < example->shape.target ? 1.0 / step.tokens : 0; }
+};
+
 // Clock Diffusion (Schiff et al., arXiv:2610.00894, whose numbers the comments cite): each position has its
 // own noise time, and a window of latents is denoised beside the clean prefix. Its clock makes it ClockDLM,
 // B-ClockDLM or RePlaid. docs/clock.md has the equations and our choices.
@@ -44,8 +57,7 @@ class ClockModel : public DecoderModel {
   // All fp32, a row for each latent. `previous` is its last estimate, or zero.
   struct Latents {
     Tensor z, gamma, previous;
-    std::optional<SoftInput> soft_input;  // the model's
-    Tensor known_soft_input;              // its result, if the caller has that
+    Tensor soft_input;  // ours, and optional
   };
   struct Output {
     Tensor hidden;  // of the predicting rows, and then of the latents
@@ -61,21 +73,23 @@ class ClockModel : public DecoderModel {
   Modulations modulations_at(const std::vector<float>& gammas) const;
 
   Tensor table() const;  // E, with unit rows
-  std::optional<SoftInput> soft_input() const;
+  std::optional<SoftInput> soft_input(const Tensor& table) const;
   ScheduleCurve curve() const;  // on the host
   const ClockConfig& config() const { return config_; }
   const Clock& clock() const { return clock_; }
   MaskRule mask_rule() const { return clock_.mask_rule(predicts_next_token()); }
 
  private:
-  struct Noised;
   struct Forward;
   struct Denoised;
+  struct LossWeights;
 
   Noised lay_out(const NumberedExample& example, const Stream& shifts) const;
-  Denoised run(const std::vector<Noised>& rows, const Forward& forward, const Tensor& previous) const;
-  Denoised run_self_conditioned(const std::vector<Noised>& rows, const Forward& forward) const;
-  void draw_times(std::span<float> group, const Stream& times, int32_t example, int index) const;
+  Noised draw_times(const NumberedExample& example, const Step& step) const;
+  LossWeights loss_weights(std::span<const Noised> rows, const Step& step) const;
+  Batch batch_of(std::span<const Noised> rows, bool next_token) const;
+  Tensor first_estimates(std::span<const Noised> rows, const Latents& latents, const Forward& forward) const;
+  Denoised run(std::span<const Noised> rows, const Forward& forward) const;
   Tensor conditions(const Tensor& level) const;
 
   ClockConfig config_;

@@ -23,6 +23,8 @@ struct Segment {
   // If given, where each row stands in the text, the clean ones first. The mask still goes by the rows'
   // order.
   std::span<const int32_t> positions;
+
+  int32_t rows() const { return static_cast<int32_t>(clean.size()) + noisy; }
 };
 
 // What the ops need to know about each of a tensor's rows.
@@ -45,21 +47,20 @@ struct Arrangement {
 // rows that are read: every segment's predicting rows, then every segment's latents, and then any
 // others that a shifted latent is read from.
 struct Batch {
-  // `slot_size` is the KV cache's, or 0 without one.
-  Batch(Device& device, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0,
-        Arrangement arrangement = {});
-  // The same, for whoever sends the parcel.
-  Batch(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size,
+  // `Transformer::batch_of` makes them. `cache_slot` is the KV cache's slot size, or 0 without a cache.
+  Batch(Parcel& parcel, MaskRule rule, std::span<const Segment> segments, int32_t cache_slot,
         Arrangement arrangement);
 
+  int32_t slot_size;
   Mask mask;
   Mask last_mask;  // for the last layer, which may leave out the queries before a segment's first output
-  Tensor positions;
-  RowIndex tokens;   // each row's token, or -1
-  RowIndex latents;  // each row's latent, or -1
-  RowIndex masks;    // if segments show tokens: 0 for each latent, or -1
-  RowIndex sides;    // if aligned: 0 before the separator, and 1 from it on
-  RowIndex outputs, cache_rows;
+  Tensor positions, angles;  // for RoPE
+  RowIndex tokens;           // each row's token, or -1
+  RowIndex latents;          // each row's latent, or -1
+  RowIndex masks;            // if segments show tokens: 0 for each latent, or -1
+  RowIndex sides;            // if aligned: 0 before the separator, and 1 from it on
+  RowIndex outputs;          // absent if they are all the rows, in order
+  RowIndex cache_rows;
   // If shifted, for each predicting row and latent: the output row that it is read from, and its latent or
   // -1.
   RowIndex rows_before, own_rows;
@@ -68,8 +69,18 @@ struct Batch {
   Tensor read_ids;                    // both of those
 
  private:
-  void fill(Parcel& parcel, MaskRule rule, std::span<const Segment> segments, int32_t slot_size,
-            Arrangement arrangement);
+  struct Row;
+  using Rows = std::span<const Row>;
+  using Column = std::vector<int32_t>;
+
+  static std::vector<Row> rows_of(std::span<const Segment> segments);
+  RowIndex index(Parcel& parcel, const Column& column) const { return {parcel, column, slot_size == 0}; }
+  void fill_inputs(Parcel& parcel, Rows rows);
+  void fill_outputs(Parcel& parcel, Rows rows, const Column& kept, int64_t predictions, int64_t noisy);
+  void fill_masks(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments,
+                  const Column& kept);
+  void align(Parcel& parcel, Rows rows, Column& rotation);
+  void shift(Parcel& parcel, Rows rows, int32_t group, Column& kept);
 };
 
 }  // namespace dlm

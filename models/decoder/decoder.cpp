@@ -24,7 +24,7 @@ Tensor DecoderModel::next_token_losses(const Tensor& hidden, Examples examples) 
 Tensor DecoderModel::causal_losses(Examples examples, const Pass& pass) const {
   std::vector<Segment> segments;
   for (const NumberedExample& example : examples) segments.push_back(teacher_forced(example));
-  const Batch batch = batch_of({}, segments);
+  const Batch batch = network_.batch_of({}, segments);
   return next_token_losses(network_(network_.embed(batch), clean_conditions(), batch, pass), examples);
 }
 

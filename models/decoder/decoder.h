@@ -14,13 +14,6 @@ class DecoderModel : public Model {
   // -log p(target | prompt), exactly, of a model that was trained to predict the next token.
   std::vector<Likelihood> next_token_likelihoods(Examples examples) const;
   const Transformer& network() const { return network_; }
-  Batch batch_of(const MaskRule& rule, std::span<const Segment> segments, int32_t slot_size = 0) const {
-    return {device_, rule, segments, slot_size, network_.arrangement()};
-  }
-  Batch batch_of(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments,
-                 int32_t slot_size) const {
-    return {parcel, rule, segments, slot_size, network_.arrangement()};
-  }
 
  protected:
   // `overhang` is how far past the context a sequence's positions may reach.

@@ -1,5 +1,6 @@
 #include "models/decoder/transformer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "models/additions/aligned_start.h"
@@ -11,6 +12,7 @@ namespace dlm {
 namespace {
 
 constexpr float kLlamaSpread = 0.0346f;  // a standard deviation of 0.02
+constexpr int kFirstPositions = 1024;
 
 // A layer's modulation has six parts, and the last norm's has the first two.
 enum Part { kShift, kScale, kGate, kMlpShift, kMlpScale, kMlpGate };
@@ -26,52 +28,69 @@ struct Modulation {
 
 Tensor bias_of(const Linear& layer) { return layer.bias != nullptr ? *layer.bias : Tensor(); }
 
+float spread_of(const NetworkConfig& config, int in) {
+  return config.is_dit() ? Linear::usual_spread(in) : kLlamaSpread;
+}
+
+const Tensor* declare_gain(Parameters& parameters, const std::string& name, int size) {
+  return &parameters.declare(name + ".gain", 1, size, Group::kVectors, {1});
+}
+
+Linear declare_modulation(Parameters& parameters, const std::string& name, int condition, int size) {
+  return condition > 0 ? Linear(parameters, name, condition, size, 0, true) : Linear();
+}
+
 }  // namespace
 
 Transformer::Transformer(Parameters& parameters, Device& device, const NetworkConfig& config, int vocabulary,
                          int positions, int condition, bool has_source)
     : parameters_(parameters),
+      device_(device),
       config_(config),
+      most_positions_(positions),
       is_aligned_(config.aligned && has_source),
-      angles_(rope_table(device, positions, config.head_width(), config.rope_base, config.rope_stretch)) {
-  const bool dit = config.is_dit(), qk_norm = dit ? config.qk_norm : config.network == "qwen3";
-  const int width = config.width, d = config.head_width(), hidden = config.hidden_width();
-  const auto spread = [dit](int in) { return dit ? Linear::usual_spread(in) : kLlamaSpread; };
-  const auto gain = [&](const std::string& name, int size) {
-    return &parameters.declare(name + ".gain", 1, size, Group::kVectors, {1});
-  };
-  const auto dense = [&](const std::string& name, int in, int out, bool biased) {
-    return Linear(parameters, name, in, out, spread(in), biased);
-  };
-  const auto modulation = [&](const std::string& name, int count) {
-    return condition > 0 ? Linear(parameters, name, condition, count * width, 0, true) : Linear();
-  };
-
-  const int queries = config.heads * d, keys = config.key_heads() * d;
-  const Init embeddings{0, (is_aligned_ ? aligned_start::kEmbeddingGain : 1) * spread(width)};
+      angles_(angles_of(room_for(kFirstPositions))) {
+  const int width = config.width;
+  const Init embeddings{0, (is_aligned_ ? aligned_start::kEmbeddingGain : 1) * spread_of(config, width)};
   embedding_ = &parameters.declare("embedding.weight", vocabulary, width, Group::kMatrices, embeddings);
   if (config.aligned) sides_ = &parameters.declare("sides.bias", 2, width, Group::kVectors, embeddings);
   parameters.declare_blocks([&] {
-    for (int layer = 0; layer < config.layers; ++layer) {
-      const std::string name = concat("blocks.", layer, ".");
-      const bool copies = is_aligned_ && layer > 0;
-      blocks_.push_back({gain(name + "attention_norm", width), gain(name + "mlp_norm", width),
-                         qk_norm ? gain(name + "q_norm", d) : nullptr,
-                         qk_norm ? gain(name + "k_norm", d) : nullptr, modulation(name + "modulation", 6),
-                         copies ? aligned_start::qkv(parameters, name + "qkv", config)
-                                : dense(name + "qkv", width, queries + 2 * keys, config.network == "qwen2"),
-                         copies ? aligned_start::out(parameters, name + "out", config)
-                                : dense(name + "out", queries, width, false),
-                         dense(name + "up", width, dit ? hidden : 2 * hidden, dit),
-                         dense(name + "down", hidden, width, dit)});
-    }
+    for (int layer = 0; layer < config.layers; ++layer)
+      blocks_.push_back(declare_block(parameters, layer, condition));
   });
-  final_gain_ = gain("final_norm", width);
-  final_modulation_ = modulation("final_modulation", 2);
+  final_gain_ = declare_gain(parameters, "final_norm", width);
+  final_modulation_ = declare_modulation(parameters, "final_modulation", condition, 2 * width);
   head_.weight =
       config.tied ? embedding_ : &parameters.declare("head.weight", vocabulary, width, Group::kMatrices, {});
-  if (dit) head_.bias = &parameters.declare("head.bias", 1, vocabulary, Group::kVectors, {});
+  if (config.is_dit()) head_.bias = &parameters.declare("head.bias", 1, vocabulary, Group::kVectors, {});
   if (config.shifted) own_row_ = {parameters, "own_row", width, width, Init()};
+}
+
+Transformer::Block Transformer::declare_block(Parameters& parameters, int layer, int condition) const {
+  const bool dit = config_.is_dit();
+  const int width = config_.width, d = config_.head_width(), hidden = config_.hidden_width();
+  const int queries = config_.heads * d, keys = config_.key_heads() * d;
+  const std::string name = concat("blocks.", layer, ".");
+  const auto dense = [&](const char* part, int in, int out, bool biased) {
+    return Linear(parameters, name + part, in, out, spread_of(config_, in), biased);
+  };
+  Block block{declare_gain(parameters, name + "attention_norm", width),
+              declare_gain(parameters, name + "mlp_norm", width)};
+  if (dit ? config_.qk_norm : config_.network == "qwen3") {
+    block.q_gain = declare_gain(parameters, name + "q_norm", d);
+    block.k_gain = declare_gain(parameters, name + "k_norm", d);
+  }
+  block.modulation = declare_modulation(parameters, name + "modulation", condition, 6 * width);
+  if (is_aligned_ && layer > 0) {
+    block.qkv = aligned_start::qkv(parameters, name + "qkv", config_);
+    block.out = aligned_start::out(parameters, name + "out", config_);
+  } else {
+    block.qkv = dense("qkv", width, queries + 2 * keys, config_.network == "qwen2");
+    block.out = dense("out", queries, width, false);
+  }
+  block.up = dense("up", width, dit ? hidden : 2 * hidden, dit);
+  block.down = dense("down", hidden, width, dit);
+  return block;
 }
 
 Tensor Transformer::embed(const Batch& batch) const {
@@ -118,7 +137,7 @@ Tensor Transformer::operator()(Tensor x, const Tensor& conditions, const Batch& 
 
     Tensor h = add_and_norm(std::exchange(mlp, {}), *block.attention_gain, modulation, kShift);
     h = attend(layer, h, batch, pass);
-    if (layer + 1 == config_.layers) {  // no later attention reads the other rows
+    if (layer + 1 == config_.layers && batch.outputs.index) {  // no later attention reads the other rows
       h = take_rows(h, batch.outputs);
       x = take_rows(x, batch.outputs);
       rows = &batch.output_rows;
@@ -163,7 +182,7 @@ Tensor Transformer::attend(int layer, const Tensor& h, const Batch& batch, const
     q = rms_norm(q, *block.q_gain, eps, parameters_.compute_type());
     k = rms_norm(k, *block.k_gain, eps, parameters_.compute_type());
   }
-  const Rotation rotation{batch.positions, angles_};
+  const Rotation rotation{batch.positions, batch.angles};
   const Mask& mask = layer + 1 < config_.layers ? batch.mask : batch.last_mask;
   if (pass.cache == nullptr) return attention(q, k, v, mask, d, rotation);
   const Tensor &keys = pass.cache->keys[layer], &values = pass.cache->values[layer];
@@ -171,17 +190,59 @@ Tensor Transformer::attend(int layer, const Tensor& h, const Batch& batch, const
   return attention(q, keys, values, mask, d);
 }
 
-KvCache Transformer::make_cache(int slots) const {
-  KvCache cache{static_cast<int32_t>(angles_.rows())};
-  if (slots * angles_.rows() > INT32_MAX)
-    throw InputError(concat("a batch of ", slots, " is too large for the KV cache"));
-  for (int layer = 0; layer < config_.layers; ++layer) {
-    for (std::vector<Tensor>* half : {&cache.keys, &cache.values}) {
-      half->emplace_back(angles_.device(), slots * angles_.rows(), config_.key_heads() * config_.head_width(),
-                         parameters_.compute_type());
+Batch Transformer::batch_of(const MaskRule& rule, std::span<const Segment> segments) const {
+  constexpr int64_t kColumns = 32;
+  int64_t rows = 0;
+  for (const Segment& segment : segments) rows += segment.rows() + 1;
+  Parcel parcel(device_, kColumns * rows);
+  Batch batch = batch_of(parcel, rule, segments, nullptr);
+  parcel.send();
+  return batch;
+}
+
+Batch Transformer::batch_of(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments,
+                            KvCache* cache) const {
+  int32_t keys = 0, positions = 0;
+  for (const Segment& segment : segments) {
+    keys = std::max(keys, segment.cached + segment.rows());
+    positions = std::max(
+        {positions, segment.cached + segment.rows() - segment.noisy, segment.noisy_start + segment.noisy});
+    for (const int32_t position : segment.positions) positions = std::max(positions, position + 1);
+  }
+  if (cache != nullptr && keys > cache->slot_size) grow(*cache, room_for(keys));
+  if (positions > angles_.rows()) angles_ = angles_of(room_for(positions));
+  Batch batch(parcel, rule, segments, cache != nullptr ? cache->slot_size : 0, arrangement());
+  batch.angles = angles_;
+  return batch;
+}
+
+// With a quarter to spare, so that a growing text seldom moves.
+int32_t Transformer::room_for(int32_t positions) const {
+  return static_cast<int32_t>(std::min<int64_t>(most_positions_, round_up(positions + positions / 4, 64)));
+}
+
+Tensor Transformer::angles_of(int32_t positions) const {
+  return rope_table(device_, positions, config_.head_width(), config_.rope_base, config_.rope_stretch);
+}
+
+// Layer by layer, so that the old cache and the new are never both whole.
+void Transformer::grow(KvCache& cache, int32_t slot_size) const {
+  const int64_t rows = int64_t{cache.slots} * slot_size;
+  if (rows > INT32_MAX)
+    throw InputError(concat("a batch of ", cache.slots, " is too large for the KV cache"));
+  std::vector<int32_t> places(int64_t{cache.slots} * cache.slot_size);
+  for (int32_t row = 0; row < std::ssize(places); ++row)
+    places[row] = row / cache.slot_size * slot_size + row % cache.slot_size;
+  const RowIndex moved(device_, places);
+  for (std::vector<Tensor>* half : {&cache.keys, &cache.values}) {
+    half->resize(config_.layers);
+    for (Tensor& layer : *half) {
+      const Tensor old = std::exchange(layer, zeros(device_, rows, config_.key_heads() * config_.head_width(),
+                                                    parameters_.compute_type()));
+      if (old) scatter_rows(old, moved, layer);
     }
   }
-  return cache;
+  cache.slot_size = slot_size;
 }
 
 }  // namespace dlm

@@ -6,28 +6,17 @@
 #include "models/config.h"
 #include "models/decoder/batch.h"
 #include "models/linear.h"
+#include "models/pass.h"
 #include "ops/head/head.h"
 #include "ops/residual_norm/residual_norm.h"
 
 namespace dlm {
 
 // The keys and values of `slots` sequences. A forward pass writes all its rows' there, and the next one
-// overwrites the noisy ones.
+// overwrites the noisy ones. It starts empty, and grows with the longest sequence.
 struct KvCache {
-  int32_t slot_size = 0;
+  int32_t slots = 1, slot_size = 0;
   std::vector<Tensor> keys, values;  // for each layer
-};
-
-// What adaLN makes of some conditions, before its biases: a tensor for each layer, then the last norm's.
-using Modulations = std::vector<Tensor>;
-
-// How one forward pass runs.
-struct Pass {
-  bool dropout = false;
-  uint64_t seed = 0;
-  int64_t step = 0;
-  const KvCache* cache = nullptr;
-  const Modulations* modulations = nullptr;  // a sampler's, in place of the pass's conditions
 };
 
 // A pre-norm transformer with rotary positions, from tokens to the terms of their logits.
@@ -42,6 +31,11 @@ class Transformer {
   Transformer(Parameters& parameters, Device& device, const NetworkConfig& config, int vocabulary,
               int positions, int condition, bool has_source);
 
+  Batch batch_of(const MaskRule& rule, std::span<const Segment> segments) const;
+  // For whoever sends the parcel. A cache gains room for the segments.
+  Batch batch_of(Parcel& parcel, const MaskRule& rule, std::span<const Segment> segments,
+                 KvCache* cache) const;
+
   // The clean rows' embeddings, and zeros in the noisy rows. If aligned, each row's side is added.
   Tensor embed(const Batch& batch) const;
   // From all the batch's rows to its predicting rows and latents. Row j of `conditions` serves tag j.
@@ -52,7 +46,6 @@ class Transformer {
 
   const Tensor& embeddings() const { return *embedding_; }
   Arrangement arrangement() const { return {is_aligned_, config_.shifted}; }
-  KvCache make_cache(int slots) const;
 
  private:
   struct Block {
@@ -60,13 +53,19 @@ class Transformer {
     Linear modulation, qkv, out, up, down;
   };
 
+  Block declare_block(Parameters& parameters, int layer, int condition) const;
+  Tensor angles_of(int32_t positions) const;
+  int32_t room_for(int32_t positions) const;
+  void grow(KvCache& cache, int32_t slot_size) const;
   Tensor attend(int layer, const Tensor& h, const Batch& batch, const Pass& pass) const;
   Tensor read_shifted(const Tensor& hidden, const Batch& batch) const;
 
   const Parameters& parameters_;
+  Device& device_;
   NetworkConfig config_;
-  bool is_aligned_;  // without a source there is nothing to align, though the parameters are the same
-  Tensor angles_;
+  int most_positions_;
+  bool is_aligned_;        // without a source there is nothing to align, though the parameters are the same
+  mutable Tensor angles_;  // as many positions as the batches have needed
   const Tensor *embedding_, *final_gain_, *sides_ = nullptr;
   std::vector<Block> blocks_;
   Linear final_modulation_, head_, own_row_;

@@ -18,7 +18,8 @@ struct AdamSettings {
 // Flat fp32 [1, P] buffers, updated in place.
 template <class Matrix>
 struct AdamBuffers {
-  Matrix values, first, second, ema;
+  Matrix values, first, second;
+  Matrix ema;      // optional
   Matrix rounded;  // optional: receives the new values in bf16
 };
 

@@ -25,13 +25,12 @@ void step(Cpu& cpu, const AdamStep& op) {
     const AdamSettings s = op.settings;
     const float scale = clip_scale(op.squared_norm, s.clip);
     const auto from_start = [start](const View& buffer) { return buffer.row<float>(0) + start; };
-    float *gradient = from_start(op.gradient), *values = from_start(op.state.values),
-          *ema = from_start(op.state.ema);
+    float *gradient = from_start(op.gradient), *values = from_start(op.state.values);
     float *firsts = from_start(op.state.first), *seconds = from_start(op.state.second);
-    const Row rounded(op.state.rounded, 0, start);
+    const Row ema(op.state.ema, 0, start), rounded(op.state.rounded, 0, start);
     for_lanes(size, [&](int64_t i, int count) {
       const Floats g = scale * load(gradient + i, count), old = load(values + i, count),
-                   average = load(ema + i, count);
+                   average = ema.load_or(0, i, count);
       const Floats first = s.beta1 * load(firsts + i, count) + (1 - s.beta1) * g;
       const Floats second = s.beta2 * load(seconds + i, count) + (1 - s.beta2) * g * g;
       const Floats moved =
@@ -41,7 +40,7 @@ void step(Cpu& cpu, const AdamStep& op) {
       store(firsts + i, first, count);
       store(seconds + i, second, count);
       store(values + i, value, count);
-      store(ema + i, average + (1 - s.ema_decay) * (value - average), count);
+      ema.store(i, count, average + (1 - s.ema_decay) * (value - average));
       rounded.store(i, count, value);
     });
   });

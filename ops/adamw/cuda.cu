@@ -31,7 +31,7 @@ __global__ void update_parameters(AdamStep op) {
   const AdamBuffers<InOut>& state = op.state;
   const float gradient = mine(op.gradient);
   float first = mine(state.first), second = mine(state.second), value = mine(state.values),
-        ema = mine(state.ema);
+        ema = state.ema ? mine(state.ema) : 0;
   const AdamSettings& s = op.settings;
   const float g = clip_scale(op.squared_norm, s.clip) * gradient;
   first = s.beta1 * first + (1 - s.beta1) * g;
@@ -43,7 +43,7 @@ __global__ void update_parameters(AdamStep op) {
   mine(state.first) = first;
   mine(state.second) = second;
   mine(state.values) = value;
-  mine(state.ema) = ema;
+  if (state.ema) mine(state.ema) = ema;
   if (state.rounded) state.rounded.put(0, i, value);
 }
 

@@ -26,7 +26,7 @@ void step(Reference&, const AdamStep& op) {
         s.learning_rate * (s.first_correction * first / (std::sqrt(s.second_correction * second) + s.eps) +
                            s.weight_decay * value);
     value = std::clamp<double>(value, -s.limit, s.limit);
-    at(op.state.ema, 0, i) += (1 - s.ema_decay) * (value - at(op.state.ema, 0, i));
+    if (op.state.ema) at(op.state.ema, 0, i) += (1 - s.ema_decay) * (value - at(op.state.ema, 0, i));
     if (op.state.rounded) at(op.state.rounded, 0, i) = value;
   }
 }
@@ -36,7 +36,7 @@ Case shaped(int64_t count, float clip, bool large = false) {
     const auto buffer = [&](Range range) { return t.constant(1, count, DType::kF32, range); };
     const Tensor gradient = buffer({}), norm(t.device(), 1, 1);
     const AdamBuffers<Tensor> state{
-        buffer({}), buffer({-0.1f, 0.1f}), buffer({0.01f, 0.1f}), buffer({}),
+        buffer({}), buffer({-0.1f, 0.1f}), buffer({0.01f, 0.1f}), clip > 0 ? buffer({}) : Tensor(),
         t.compute() == DType::kBf16 ? Tensor(t.device(), 1, count, t.compute()) : Tensor()};
     squared_norm(gradient, norm);
     adamw_step(state, gradient, norm,
@@ -45,10 +45,10 @@ Case shaped(int64_t count, float clip, bool large = false) {
     t.output("values", state.values);
     t.output("first", state.first);
     t.output("second", state.second);
-    t.output("ema", state.ema);
+    if (state.ema) t.output("ema", state.ema);
     if (state.rounded) t.output("rounded", state.rounded);
   };
-  return {concat(count, " values", clip > 0 ? ", clipped" : ""), run, large};
+  return {concat(count, " values", clip > 0 ? ", clipped" : ", no average"), run, large};
 }
 
 std::vector<Case> cases() {

@@ -29,7 +29,7 @@ void update(Cpu& cpu, const MuonUpdate& op) {
     const Row x(op.x, 0, start), values(op.values, 0, start), ema(op.ema, 0, start),
         rounded(op.rounded, 0, start);
     for_lanes(size, [&](int64_t i, int count) {
-      const Floats old = values.load(i, count), average = ema.load(i, count);
+      const Floats old = values.load(i, count), average = ema.load_or(0, i, count);
       const Floats value = old - (op.rate * x.load(i, count) + op.shrink * old);
       values.store(i, count, value);
       ema.store(i, count, average + (1 - op.ema_decay) * (value - average));

@@ -34,14 +34,14 @@ __global__ void update_matrix(MuonUpdate op) {
   const int64_t col = 8 * thread_in_grid();
   if (col >= op.x.cols) return;
   const Float8 x = load8(op.x, 0, col);
-  Float8 values = load8(op.values, 0, col), ema = load8(op.ema, 0, col);
+  Float8 values = load8(op.values, 0, col), ema = op.ema ? load8(op.ema, 0, col) : Float8{};
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     values[i] -= op.rate * x[i] + op.shrink * values[i];
     ema[i] += (1 - op.ema_decay) * (values[i] - ema[i]);
   }
   store8(op.values, 0, col, values);
-  store8(op.ema, 0, col, ema);
+  if (op.ema) store8(op.ema, 0, col, ema);
   if (op.rounded) store8(op.rounded, 0, col, values);
 }
 

@@ -26,7 +26,7 @@ void update(Reference&, const MuonUpdate& op) {
   for (int64_t i = 0; i < op.x.cols; ++i) {
     double& value = at(op.values, 0, i);
     value -= op.rate * at(op.x, 0, i) + op.shrink * value;
-    at(op.ema, 0, i) += (1 - op.ema_decay) * (value - at(op.ema, 0, i));
+    if (op.ema) at(op.ema, 0, i) += (1 - op.ema_decay) * (value - at(op.ema, 0, i));
     if (op.rounded) at(op.rounded, 0, i) = value;
   }
 }
@@ -40,16 +40,17 @@ Case shaped(int64_t rows, int64_t cols, float clip, float spread = 1, bool large
         buffer(1),
         buffer(spread / 10),
         {},
-        buffer(1),
+        clip > 0 ? buffer(1) : Tensor(),
         t.compute() == DType::kBf16 ? Tensor(t.device(), rows, cols, t.compute()) : Tensor()};
     muon_step(state, gradient, norm,
               {.learning_rate = 0.2f, .beta1 = 0.8f, .weight_decay = 0.5f, .clip = clip, .ema_decay = 0.75f});
     t.output("values", state.values);
     t.output("first", state.first);
-    t.output("ema", state.ema);
+    if (state.ema) t.output("ema", state.ema);
     if (state.rounded) t.output("rounded", state.rounded);
   };
-  return {concat(rows, "x", cols, clip > 0 ? ", clipped" : "", spread > 0 ? "" : ", zero"), run, large};
+  return {concat(rows, "x", cols, clip > 0 ? ", clipped" : ", no average", spread > 0 ? "" : ", zero"), run,
+          large};
 }
 
 std::vector<Case> cases() {

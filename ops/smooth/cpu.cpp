@@ -82,11 +82,12 @@ class Sweep {
  public:
   Sweep(const Smooth& op, Carver& carver)
       : op_(op),
+        key_tiles_(op.keys().dtype),
         tiles_(op.table.values.dtype),
         queries_(carver.take<Word>(op.scores.query.cols * kGroupRows)),
         scores_(carver.take<float>(kTileSize * kGroupPanels)),
         spare_weights_(carver.take<Word>(kTileSize * kGroupPanels)),
-        spare_strip_(carver.take<Word>(kStripRows * std::max(op.table.values.cols, kTileTokens))) {}
+        spare_strip_(carver.take<Word>(kStripRows * std::max(op.keys().cols, kTileTokens))) {}
 
   void run(const Group& group, int64_t segment, int64_t first_tile, int64_t end_tile) const {
     const In &table = op_.table.values, &query = op_.scores.query;
@@ -95,7 +96,7 @@ class Sweep {
     for (int64_t p = 0; p < group.panels(); ++p) {
       const Panel panel = group.panel(p);
       Word* packed_query = queries_ + p * query.cols * kPanel;
-      if (query) tiles_.pack_transposed(query.row_range(panel.first_row, panel.rows), packed_query);
+      if (query) key_tiles_.pack_transposed(query.row_range(panel.first_row, panel.rows), packed_query);
       for (int v = 0; v < panel.vectors(); ++v)
         lanes[p][v] = LaneScores(op_, panel.first_row + v * kLanes, panel.rows_in(v));
       dots[p] = {packed_query, scores_ + p * kTileSize};
@@ -106,7 +107,7 @@ class Sweep {
       const auto first = static_cast<int32_t>(tile * kTileTokens),
                  tokens = static_cast<int32_t>(std::min(kTileTokens, table.rows - first));
       const bool started = tile > first_tile;
-      if (query) multiply(table.row_range(first, tokens), group, dots, false);
+      if (query) multiply(key_tiles_, op_.keys().row_range(first, tokens), group, dots, false);
       for (int64_t p = 0; p < group.panels(); ++p) {
         for (int v = 0; v < group.panel(p).vectors(); ++v) {
           const Column column{dots[p].result + v * kLanes, first, tokens};
@@ -117,7 +118,8 @@ class Sweep {
         if (op_.mean) sums[p].panel = tiles_.panel(dots[p].result, tokens, spare_weights_ + p * kTileSize);
       }
       if (op_.mean)
-        multiply(op_.table.packed.block(tile * table.cols, table.cols, 0, tokens), group, sums, started);
+        multiply(tiles_, op_.table.packed.block(tile * table.cols, table.cols, 0, tokens), group, sums,
+                 started);
     }
   }
 
@@ -128,17 +130,18 @@ class Sweep {
   };
 
   // The table comes from memory, so while a strip of it passes the panels, the next is fetched bit by bit.
-  void multiply(const In& left, const Group& group, const Product* products, bool add) const {
+  void multiply(const Tiles& tiles, const In& left, const Group& group, const Product* products,
+                bool add) const {
     const auto rows_from = [&](int64_t r) {
       return r < left.rows ? left.row_range(r, std::min(kStripRows, left.rows - r)) : In{};
     };
     for (int64_t r = 0; r < left.rows; r += kStripRows) {
       const In rows = rows_from(r);
-      const Left strip = tiles_.left(rows, spare_strip_);
+      const Left strip = tiles.left(rows, spare_strip_);
       Prefetch next(rows_from(r + kStripRows), kStripRows / kTileRows * group.panels());
       for (int64_t p = 0; p < group.panels(); ++p) {
-        tiles_.multiply(strip, products[p].panel, rows.rows, group.panel(p).rows, left.cols,
-                        products[p].result + r * kPanel, kPanel, add, {&next, 1});
+        tiles.multiply(strip, products[p].panel, rows.rows, group.panel(p).rows, left.cols,
+                       products[p].result + r * kPanel, kPanel, add, {&next, 1});
       }
     }
   }
@@ -151,7 +154,7 @@ class Sweep {
   }
 
   const Smooth& op_;
-  Tiles tiles_;
+  Tiles key_tiles_, tiles_;
   Word* queries_;
   float* scores_;
   Word *spare_weights_, *spare_strip_;

@@ -30,13 +30,13 @@ class LaneScores {
     const auto& terms = op.scores;
     for (int lane = 0; lane < rows; ++lane) {
       const int64_t n = first_row + lane;
-      keep_[lane] = terms.mix.get(n, kMixKeep);
-      weight_[lane] = terms.mix.get(n, kMixWeight);
-      if (terms.query) half_norm_[lane] = op.query_half_norms.get(n);
+      keep_[lane] = op.mix(n, kMixKeep);
+      weight_[lane] = op.mix(n, kMixWeight);
+      if (op.query_half_norms) half_norm_[lane] = op.query_half_norms.get(n);
       if (terms.token) token_[lane] = terms.token.integer(n);
       if (terms.state) state_[lane] = terms.state.row<float>(op.slot(n));
       if (!terms.ids) continue;
-      spread_[lane] = terms.mix.get(n, kMixSpread);
+      spread_[lane] = op.mix(n, kMixSpread);
       example_[lane] = terms.ids.integer(n, 0);
       position_[lane] = terms.ids.integer(n, 1);
       step_[lane] = op.stream(n).step;

@@ -51,13 +51,12 @@ __device__ __forceinline__ Float8 make_scores(const Smooth& op, const Chunk& chu
   const auto& terms = op.scores;
   const int64_t n = chunk.first_row + blockIdx.x;
   const int first = chunk.first_token + col, available = chunk.tokens - col;
-  const float* mix = terms.mix.row<float>(n);
-  const float keep = mix[kMixKeep], weight = mix[kMixWeight], spread = mix[kMixSpread];
+  const float keep = op.mix(n, kMixKeep), weight = op.mix(n, kMixWeight), spread = op.mix(n, kMixSpread);
   Float8 x{};
   if (terms.query) {
     const Float8 products = load8(chunk.products.row<float>(blockIdx.x) + col, available, 0),
                  half_norms = load8(op.table.half_norms.row<float>(first), available, 0);
-    const float own = op.query_half_norms.get(n);
+    const float own = op.query_half_norms ? op.query_half_norms.get(n) : 0;
 #pragma unroll
     for (int i = 0; i < 8; ++i) x[i] = weight * (products[i] - half_norms[i] - own);
   } else if (terms.token) {
@@ -162,14 +161,14 @@ void forward(Cuda& gpu, const Smooth& op) {
                         products.view().block(0, rows, 0, tokens),
                         weights.view().block(0, rows, 0, tokens),
                         running};
-      const In part = table.row_range(token, tokens);
-      if (query) dispatch(gpu, Matmul{query.row_range(row, rows), false, part, true, chunk.products});
+      const In keys = op.keys().row_range(token, tokens), values = table.row_range(token, tokens);
+      if (query) dispatch(gpu, Matmul{query.row_range(row, rows), false, keys, true, chunk.products});
       gpu.launch(weigh_chunk, Blocks{rows}, Threads{threads}, op, chunk);
       const int64_t kept = op.scores.state ? 2 * rows * tokens * size_of(DType::kF32) : 0;
       gpu.state({.bytes = 1.0 * (chunk.products.bytes() + chunk.weights.bytes() + kept)});
       Accum mean = op.mean.row_range(row, rows);
       mean.add = token > 0;
-      if (mean) dispatch(gpu, Matmul{chunk.weights, false, part, false, mean});
+      if (mean) dispatch(gpu, Matmul{chunk.weights, false, values, false, mean});
     }
   }
 }

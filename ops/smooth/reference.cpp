@@ -19,16 +19,17 @@ void pack_table(Reference&, const PackTable&) {}
 
 double clean_score(const Smooth& op, int64_t n, int64_t v) {
   if (op.scores.token) return op.scores.token.integer(n) == v ? 1 : -1;
-  double squares = 0;
+  double clean = op.table.keys ? -at(op.table.half_norms, v) : 0;
   for (int64_t c = 0; c < op.scores.query.cols; ++c) {
-    const double difference = at(op.scores.query, n, c) - at(op.table.values, v, c);
-    squares += difference * difference;
+    const double query = at(op.scores.query, n, c), key = at(op.keys(), v, c);
+    clean += op.table.keys ? query * key : -(query - key) * (query - key) / 2;
   }
-  return -squares / 2;
+  return clean;
 }
 
 double score(const Smooth& op, int64_t n, int64_t v) {
   const auto& terms = op.scores;
+  if (!terms.mix) return clean_score(op, n, v);
   double value = at(terms.mix, n, kMixWeight) * clean_score(op, n, v);
   if (terms.ids) {
     value += at(terms.mix, n, kMixSpread) *
@@ -126,6 +127,18 @@ Case nearest(Shape shape) {
   return {concat(shape.name(), ", nearest"), run};
 }
 
+Case keyed(Shape shape, int64_t latent) {
+  const auto run = [=](Trial& t) {
+    const Tensor values = t.constant(shape.vocabulary, shape.width, t.compute()),
+                 keys = t.constant(shape.vocabulary, latent, DType::kF32),
+                 bias = t.constant(1, shape.vocabulary, DType::kF32);
+    t.output(
+        "mean",
+        smooth(keyed_table(values, keys, bias), {.query = t.constant(shape.rows, latent, DType::kF32)}).mean);
+  };
+  return {concat(shape.name(), ", keys of ", latent), run};
+}
+
 // All tokens but one have the top score.
 void ties(Trial& t) {
   const Scores scores{.mix = upload(t.device(), std::vector<float>{0, -1, 0, 0, -1, 0}, kMixColumns),
@@ -145,6 +158,8 @@ std::vector<Case> cases() {
           smoothed({10, 24, 260}, "noise alone", kNoise),
           smoothed({10, 3, 261}, "state alone", kNoise | kState, {}),
           nearest({27, 33, 1100}),
+          keyed({37, 40, 300}, 16),
+          keyed({3, 5, 4500}, 7),
           {"ties", ties},
           large({40, 128, 8192}, "state", kQuery | kNoise | kState),
           large({1280, 128, 8192}, "distances", kQuery | kNoise),

@@ -17,13 +17,12 @@ Tensor half_norms(const Tensor& x) {
   return y;
 }
 
-void check_shapes(const SmoothingTable& table, const Scores& scores) {
-  expect(table.values && scores.mix, "smooth: the table and the mix are required");
-  const int64_t rows = scores.mix.rows();
+void check_shapes(const SmoothingTable& table, const Scores& scores, int64_t rows) {
+  expect(table.values && (scores.mix || scores.query), "smooth: a table, and a mix or a query, are required");
   expect(!scores.query || !scores.token, "smooth: clean scores come from a query or a token, not both");
   expect(scores.state || !scores.slots, "smooth: slots need a state");
   expect_shape("smooth: mix", scores.mix, rows, kMixColumns, DType::kF32);
-  expect_shape("smooth: query", scores.query, rows, table.values.cols());
+  expect_shape("smooth: query", scores.query, rows, (table.keys ? table.keys : table.values).cols());
   expect_shape("smooth: token", scores.token, rows, 1, DType::kI32);
   expect_shape("smooth: ids", scores.ids, rows, scores.ids.cols() == 3 ? 3 : 2, DType::kI32);
   expect_shape("smooth: slots", scores.slots, rows, 1, DType::kI32);
@@ -53,24 +52,25 @@ OpDescription describe_packing(Device&, const PackTable& op) {
 }
 
 OpDescription describe_smooth(Device&, const Smooth& op) {
-  const int products = (op.scores.query ? 1 : 0) + (op.mean ? 1 : 0);
-  return {.reads = {{"mix", op.scores.mix},
-                    {"values", op.table.values},
-                    {"query", op.scores.query},
-                    {"half_norms", op.table.half_norms},
-                    {"query_half_norms", op.query_half_norms},
-                    {"token", op.scores.token},
-                    {"ids", op.scores.ids},
-                    {"slots", op.scores.slots}},
-          .writes = {{"mean", op.mean}, {"token", op.token}, {"confidence", op.confidence}},
-          .updates = {{"state", op.scores.state, op.rows() * op.scores.state.cols}},
-          .flops = 2.0 * products * op.rows() * op.table.values.size(),
-          .arithmetic = op.table.values.dtype,
-          .amplifies_rounding = true,
-          .lay_out_for = pack_for,
-          .kind = Work::kProducts,
-          .equation = "mean = softmax(D0 / σ² + δ·ε)·E (Smoothie's Eqs. 2, 3)",
-          .place = "corruption"};
+  return {
+      .reads = {{"mix", op.scores.mix},
+                {"values", op.table.values},
+                {"query", op.scores.query},
+                {"half_norms", op.table.half_norms},
+                {"keys", op.table.keys},
+                {"query_half_norms", op.query_half_norms},
+                {"token", op.scores.token},
+                {"ids", op.scores.ids},
+                {"slots", op.scores.slots}},
+      .writes = {{"mean", op.mean}, {"token", op.token}, {"confidence", op.confidence}},
+      .updates = {{"state", op.scores.state, op.rows() * op.scores.state.cols}},
+      .flops = 2.0 * op.rows() * op.table.values.rows * (op.scores.query.cols + (op.mean ? op.mean.cols : 0)),
+      .arithmetic = op.table.values.dtype,
+      .amplifies_rounding = true,
+      .lay_out_for = pack_for,
+      .kind = Work::kProducts,
+      .equation = "mean = softmax(D0 / σ² + δ·ε)·E (Smoothie's Eqs. 2, 3)",
+      .place = "corruption"};
 }
 
 const bool described = describe_ops<describe_norms, describe_packing, describe_smooth>();
@@ -85,17 +85,29 @@ SmoothingTable smoothing_table(const Tensor& table, DType compute) {
   return parts;
 }
 
+SmoothingTable keyed_table(const Tensor& values, const Tensor& keys, const Tensor& bias) {
+  expect_shape("smooth: keys", keys, values.rows(), keys.cols(), DType::kF32);
+  expect_shape("smooth: bias", bias, 1, values.rows(), DType::kF32);
+  SmoothingTable parts{values.detached(),
+                       cast(bias.detached(), DType::kF32, -1).reshaped(values.rows(), 1),
+                       {},
+                       keys.detached()};
+  dispatch(values.device(), PackTable{parts.values, &parts.packed});
+  return parts;
+}
+
 Smoothed smooth(const SmoothingTable& table, const Scores& scores, SmoothingOutputs wanted) {
-  check_shapes(table, scores);
+  const int64_t rows = (scores.mix ? scores.mix : scores.query).rows();
+  check_shapes(table, scores, rows);
   Device& device = table.values.device();
-  const int64_t rows = scores.mix.rows();
-  const Tensor query = scores.query ? in_type(scores.query, table.values.dtype()) : Tensor();
-  const Tensor query_half_norms = query ? half_norms(query) : Tensor();
+  const Tensor query =
+      scores.query ? in_type(scores.query, table.keys ? DType::kF32 : table.values.dtype()) : Tensor();
+  const Tensor query_half_norms = query && !table.keys ? half_norms(query) : Tensor();
   Smoothed result{wanted.mean ? Tensor(device, rows, table.values.cols()) : Tensor(),
                   wanted.token ? Tensor(device, rows, 1, DType::kI32) : Tensor(),
                   wanted.confidence ? Tensor(device, rows, 1) : Tensor()};
   dispatch(device,
-           Smooth{{table.values, table.half_norms, table.packed},
+           Smooth{{table.values, table.half_norms, table.packed, table.keys},
                   {scores.mix, query, scores.token, scores.stream, scores.ids, scores.state, scores.slots},
                   query_half_norms,
                   result.mean,
@@ -105,10 +117,7 @@ Smoothed smooth(const SmoothingTable& table, const Scores& scores, SmoothingOutp
 }
 
 Tensor nearest_tokens(const SmoothingTable& table, const Tensor& query) {
-  std::vector<float> mix(query.rows() * kMixColumns);
-  for (int64_t n = 0; n < query.rows(); ++n) mix[n * kMixColumns + kMixWeight] = 1;
-  return smooth(table, {.mix = upload(query.device(), mix, kMixColumns), .query = query}, {.token = true})
-      .token;
+  return smooth(table, {.query = query}, {.token = true}).token;
 }
 
 }  // namespace dlm

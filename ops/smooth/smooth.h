@@ -11,18 +11,22 @@ struct TableParts {
   Matrix values;      // [V, d], in the compute type
   Matrix half_norms;  // fp32 [V, 1]: ½|E[v]|², of the values as they were rounded
   Matrix packed;      // the values again, laid out as the device likes; absent if it needs no copy
+  Matrix keys;        // fp32 [V, D], in a keyed table
 };
 using SmoothingTable = TableParts<Tensor>;
 
 // Prepare it again whenever `table` changes. Shares its memory if it already has the compute type.
 SmoothingTable smoothing_table(const Tensor& table, DType compute);
+// A table whose clean scores are query·keys[v] + bias[v], for an fp32 query [N, D] and bias [1, V]. It holds
+// -bias in place of the half norms.
+SmoothingTable keyed_table(const Tensor& values, const Tensor& keys, const Tensor& bias);
 
 // The scores of N rows over V tokens, in fp32, which kernels make tile by tile:
 //   scores[n, v] = keep[n]·state[slot[n], v] + weight[n]·clean[n, v] + spread[n]·ε[n, v]
-// Every operand but `mix` is optional, and a term whose operand is absent is zero.
+// It needs `mix` or `query`. A term whose operand is absent is zero.
 template <class Matrix>
 struct ScoreTerms {
-  Matrix mix;  // fp32 [N, 3]: keep, weight, spread
+  Matrix mix;  // fp32 [N, 3]: keep, weight, spread. Without it they are 0, 1 and 0
 
   // At most one of these. The query is rounded to the table's type.
   Matrix query;  // [N, d]: clean = -½|query - E[v]|²
@@ -74,11 +78,15 @@ struct PackTable {
 struct Smooth {
   static constexpr const char* kName = "smooth";
   TableParts<In> table;
-  ScoreTerms<InOut> scores;     // the query has the table's type
-  In query_half_norms;          // present with the query
+  ScoreTerms<InOut> scores;     // the query has the type of `keys()`
+  In query_half_norms;          // present with the query, unless the table is keyed
   Out mean, token, confidence;  // each optional
 
-  DLM_HOST_DEVICE int64_t rows() const { return scores.mix.rows; }
+  DLM_HOST_DEVICE int64_t rows() const { return scores.mix ? scores.mix.rows : scores.query.rows; }
+  DLM_HOST_DEVICE float mix(int64_t n, MixColumn column) const {
+    return scores.mix ? scores.mix.get(n, column) : column == kMixWeight ? 1 : 0;
+  }
+  const In& keys() const { return table.keys ? table.keys : table.values; }  // what the query multiplies
   DLM_HOST_DEVICE int64_t slot(int64_t n) const { return scores.slots ? scores.slots.integer(n) : n; }
   DLM_HOST_DEVICE Stream stream(int64_t n) const {
     Stream own = scores.stream;

@@ -12,7 +12,7 @@ class AutoregressiveSampler : public Sampler {
   AutoregressiveSampler(const DecoderModel& model, const SamplerSetup& setup)
       : model_(model),
         setup_(setup),
-        cache_(model.network().make_cache(setup.slots)),
+        cache_{setup.slots},
         modulations_(model.network().modulations(model.clean_conditions())),
         calls_(model.device()) {}
 
@@ -24,7 +24,7 @@ class AutoregressiveSampler : public Sampler {
       sites.push_back({draft.tokens, draft.prompt, draft.length()});
     }
     calls_.begin();
-    const Batch batch = model_.batch_of(calls_.inputs, {}, segments, cache_.slot_size);
+    const Batch batch = model_.network().batch_of(calls_.inputs, {}, segments, &cache_);
     const Chooser chooser(setup_, calls_, sites);
     calls_.run(batch, [&] {
       const Transformer& network = model_.network();

@@ -21,7 +21,7 @@ class MaskedSampler : public Sampler {
         setup_(setup),
         times_(random_stream(setup.seed, Purpose::kMasking)),
         calls_(model.device()),
-        cache_(model.network().make_cache(setup.slots)),
+        cache_{setup.slots},
         blocks_(setup.slots) {}
 
   void advance(std::vector<Draft>& drafts) override {
@@ -44,7 +44,7 @@ class MaskedSampler : public Sampler {
       }
     }
     calls_.begin();
-    const Batch batch = model_.batch_of(calls_.inputs, model_.mask_rule(), segments, cache_.slot_size);
+    const Batch batch = model_.network().batch_of(calls_.inputs, model_.mask_rule(), segments, &cache_);
     const Chooser chooser(setup_, calls_, sites);
     calls_.run(batch, [&] { chooser.choose(model_.unmask(batch, {.cache = &cache_}), batch.latent_ids); });
     const Chosen chosen = chooser.chosen();

@@ -17,11 +17,7 @@ namespace {
 class SetSampler : public Sampler {
  public:
   SetSampler(const SetModel& model, const SamplerSetup& setup)
-      : model_(model),
-        setup_(setup),
-        calls_(model.device()),
-        cache_(model.network().make_cache(setup.slots)),
-        slots_(setup.slots) {}
+      : model_(model), setup_(setup), calls_(model.device()), cache_{setup.slots}, slots_(setup.slots) {}
 
   void advance(std::vector<Draft>& drafts) override {
     std::vector<Segment> segments;
@@ -49,7 +45,7 @@ class SetSampler : public Sampler {
                           .positions = slot.positions});
     }
     calls_.begin();
-    const Batch batch = model_.batch_of(calls_.inputs, SetModel::kMaskRule, segments, cache_.slot_size);
+    const Batch batch = model_.network().batch_of(calls_.inputs, SetModel::kMaskRule, segments, &cache_);
     const Chooser chooser(setup_, calls_, sites);
     calls_.run(batch, [&] { chooser.choose(model_.unmask(batch, {.cache = &cache_}), batch.latent_ids); });
     const Chosen chosen = chooser.chosen();

@@ -22,8 +22,7 @@ auto texts_and_calls(const std::vector<Sample>& samples, bool with_calls = true)
 }
 
 // The estimates of a Clock model's latents, which are the same numbers for a position in any layout.
-std::vector<float> estimates(const ClockModel& model, const Segment& segment,
-                             const KvCache* cache = nullptr) {
+std::vector<float> estimates(const ClockModel& model, const Segment& segment, KvCache* cache = nullptr) {
   Device& device = model.device();
   const int width = model.config().latent;
   std::vector<float> z, gamma;
@@ -31,8 +30,9 @@ std::vector<float> estimates(const ClockModel& model, const Segment& segment,
     gamma.push_back(static_cast<float>(position % 4));
     for (int d = 0; d < width; ++d) z.push_back(std::sin(static_cast<float>(7 * position + d)));
   }
-  const Batch batch(device, model.mask_rule(), std::span(&segment, 1),
-                    cache != nullptr ? cache->slot_size : 0);
+  Parcel parcel(device);
+  const Batch batch = model.network().batch_of(parcel, model.mask_rule(), std::span(&segment, 1), cache);
+  parcel.send();
   const ClockModel::Latents latents{upload(device, z, width), upload(device, gamma),
                                     upload(device, z, width)};
   return read<float>(
@@ -78,7 +78,7 @@ TEST_CASE("no latent sees a clean token of its own or a later group, and the cac
     }
   }
 
-  const KvCache cache = model.network().make_cache(1);
+  KvCache cache;
   for (int first = 0, cached = 0; first < noisy;) {
     const int end = std::min(noisy, group_start(first + size));
     const std::vector<float> fused =

@@ -112,11 +112,11 @@ Progress load_checkpoint(const std::string& path, Trainer& trainer) {
   const StoredState state(path);
   if (state.field("crc32").empty()) throw InputError(path + ": damaged: it has no checksum");
   Parameters& parameters = trainer.model().parameters();
-  state.load_into(parameters);
   for (const Section& section : optimizer_sections(trainer.optimizer())) {
     for (const Parameters::Entry& entry : parameters.entries())
       write<float>(Parameters::part(section.flat, entry), state.values(section.prefix, entry));
   }
+  state.load_into(parameters);  // last, since with no average they stand in for it
   return {state.step(), std::strtod(state.field("best_validation", "inf").c_str(), nullptr)};
 }
 

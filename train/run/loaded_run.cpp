@@ -1,5 +1,6 @@
 #include "train/run/loaded_run.h"
 
+#include "ops/matmul/packed.h"
 #include "train/run/checkpoint.h"
 
 namespace dlm {
@@ -14,12 +15,14 @@ int64_t fill(Parameters& parameters, const Recipe& recipe, const std::string& we
 }  // namespace
 
 int64_t load_for_sampling(Model& model, const Recipe& recipe, const std::string& weights) {
-  Parameters& parameters = model.parameters();
-  parameters.allocate(model.device(), compute_type(recipe.train.precision, model.device()), false);
-  if (model.device().options().shape_only) return 0;
-  const int64_t step = fill(parameters, recipe, weights);
-  prepare_for_sampling(parameters, recipe.train.precision);
-  return step;
+  Device& device = model.device();
+  const DType compute = compute_type(recipe.train.precision, device);
+  const bool packs = compute == DType::kBf16 && device.takes_packed_weights();
+  model.parameters().allocate_frozen(device, compute,
+                                     recipe.train.precision == "int8" ? quantised
+                                     : packs                          ? packed
+                                                                      : nullptr);
+  return device.shape_only() ? 0 : fill(model.parameters(), recipe, weights);
 }
 
 int64_t load_for_training(Model& model, const Recipe& recipe, const std::string& weights) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/kernel_table.h"
 #include "ops/copy/copy.h"
 #include "ops/muon/muon.h"
 #include "ops/schedule/curve.h"
@@ -25,14 +24,15 @@ double learning_rate_factor(const TrainConfig& config, int64_t step) {
 
 Optimizer::Optimizer(const Parameters& parameters, const TrainConfig& config)
     : parameters_(parameters), config_(config) {
-  for (Tensor* buffer : {&first_, &second_, &average_})
-    *buffer = zeros(parameters.values().device(), 1, parameters.values().cols());
+  for (Tensor* buffer : {&first_, &second_}) *buffer = empty_like(parameters.values());
+  if (config.ema > 0) average_ = empty_like(parameters.values());
+  start();
 }
 
 void Optimizer::start() {
   fill_zero(first_);
   fill_zero(second_);
-  dispatch(average_.device(), Copy{parameters_.values(), 1, average_});
+  if (average_) overwrite(average_, parameters_.values());
 }
 
 void Optimizer::update(int64_t step, const Tensor& squared_norms) {

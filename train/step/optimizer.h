@@ -26,14 +26,15 @@ class Optimizer {
 
   const Tensor& first() const { return first_; }
   const Tensor& second() const { return second_; }
-  const Tensor& average() const { return average_; }
+  const Tensor& average() const { return average_ ? average_ : parameters_.values(); }
 
  private:
   void update_group(Group group, const Tensor& squared_norm, const AdamSettings& settings) const;
 
   const Parameters& parameters_;
   TrainConfig config_;
-  Tensor first_, second_, average_;
+  Tensor first_, second_;
+  Tensor average_;  // absent if train.ema is 0: the weights are then their own average
 };
 
 }  // namespace dlm

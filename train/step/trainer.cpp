@@ -5,7 +5,6 @@
 
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
-#include "ops/matmul/packed.h"
 
 namespace dlm {
 namespace {
@@ -29,6 +28,13 @@ int64_t scheduled_row(const TrainConfig& config, int64_t rows, int64_t step, int
   return permute(seen % rows, rows, random_stream(config.seed, Purpose::kShuffle, seen / rows));
 }
 
+Step scheduled_step(const TrainConfig& config, const Corpus& corpus, int64_t number) {
+  Step step{static_cast<uint64_t>(config.seed), number, config.batch, 0, config.schedule_learning_rate > 0};
+  for (int i = 0; i < config.batch; ++i)
+    step.tokens += corpus.shape(scheduled_row(config, corpus.size(), number, i)).target;
+  return step;
+}
+
 DType compute_type(const std::string& precision, const Device& device) {
   if (precision == "int8" && !device.takes_packed_weights())
     throw InputError("train.precision = int8 runs only on the CPU: give --device cpu, or use bf16");
@@ -39,12 +45,6 @@ DType training_type(const std::string& precision, const Device& device) {
   if (precision == "int8")
     throw InputError("train.precision = int8 is for sampling and scoring, and cannot train");
   return compute_type(precision, device);
-}
-
-void prepare_for_sampling(Parameters& parameters, const std::string& precision) {
-  if (precision == "int8") parameters.copy_for_products(quantised);
-  if (parameters.rounded() && parameters.rounded().device().takes_packed_weights())
-    parameters.copy_for_products(packed);
 }
 
 std::string resolved_precision(const std::string& precision, const Device& device) {
@@ -75,18 +75,13 @@ void Trainer::restart() {
 
 int64_t Trainer::compute_gradients(int64_t number, const Tensor& losses) {
   const TrainConfig& config = recipe_.train;
-  Step step{static_cast<uint64_t>(config.seed), number, config.batch};
-  std::vector<int64_t> rows;
-  for (int i = 0; i < config.batch; ++i) {
-    rows.push_back(scheduled_row(config, corpus_.size(), number, i));
-    step.tokens += corpus_.shape(rows.back()).target;
-  }
+  const Step step = scheduled_step(config, corpus_, number);
   const int size = config.rows_per_micro_batch();
   gradient_sum_.over(share_.count, [&](int64_t own) {
     const auto first = static_cast<int32_t>((share_.first + own) * size);
     std::vector<NumberedExample> examples;
     for (int32_t i = first; i < std::min(first + size, config.batch); ++i)
-      examples.push_back({corpus_.at(rows[i]), i});
+      examples.push_back({corpus_.at(scheduled_row(config, corpus_.size(), number, i)), i});
     Tape tape;
     model_->add_losses(examples, step, losses.col_range(own * terms_, terms_));
     tape.backward();

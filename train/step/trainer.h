@@ -8,12 +8,12 @@ namespace dlm {
 
 // The row that is example `index` of a step. Each pass over the corpus has a new order.
 int64_t scheduled_row(const TrainConfig& config, int64_t rows, int64_t step, int64_t index);
+// What the micro-batches of step `number` share.
+Step scheduled_step(const TrainConfig& config, const Corpus& corpus, int64_t number);
 
 DType compute_type(const std::string& precision, const Device& device);
 // The same, for a precision that must have a backward pass.
 DType training_type(const std::string& precision, const Device& device);
-// Once a sampler's weights are loaded: in "int8", its products then take them in 8 bits.
-void prepare_for_sampling(Parameters& parameters, const std::string& precision);
 // What "auto" stands for on this device. Any other precision is itself.
 std::string resolved_precision(const std::string& precision, const Device& device);
 

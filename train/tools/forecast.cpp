@@ -16,10 +16,7 @@ class Formulas : public OpWatch {
  public:
   void on_op(Device& device, const char* name, const void* op, const Call& run) override {
     const OpDescription work = describe(device, name, op);
-    const auto kind = std::string_view(name).find("attention") != std::string_view::npos ? Work::kAttention
-                      : work.arithmetic == DType::kBf16                                  ? Work::kProducts
-                                                                                         : Work::kRows;
-    counts.entries.push_back({name, {kind, work.flops, work.bytes(), work.arithmetic}, 1});
+    counts.entries.push_back({name, {work.kind, work.flops, work.bytes(), work.arithmetic}, 1});
     flops += work.flops;
     run();
   }
@@ -28,26 +25,52 @@ class Formulas : public OpWatch {
   double flops = 0;
 };
 
+class CountingDevice {
+ public:
+  CountingDevice(const std::string& name, const Recipe& recipe)
+      : precision_(recipe.train.precision),
+        device_(open_device(name, {.shape_only = true, .tf32 = precision_ == "tf32", .tally = &tally_})) {}
+
+  Device& get() const { return *device_; }
+  // A trainer whose first step, which also prepares what later ones keep, is done and not counted.
+  std::unique_ptr<Trainer> started_trainer(const Recipe& recipe, const Workload& workload) {
+    auto trainer = std::make_unique<Trainer>(*device_, recipe, workload.text, *workload.rows);
+    trainer->step(0);
+    take();
+    return trainer;
+  }
+  Tally::Counts take() { return std::exchange(tally_.counts, {}); }
+
+  DryRun result(std::string workload, int64_t sequences, const Tally::Counts& counts) const {
+    if (std::ranges::none_of(counts.entries, [](const Tally::Entry& entry) { return entry.launches > 0; }))
+      throw InputError("--dry-run counts a GPU's launches: give --device cuda, which needs no GPU");
+    return {std::move(workload), resolved_precision(precision_, *device_), sequences, device_->arena().peak(),
+            estimate(counts, device_->options().tf32)};
+  }
+
+ private:
+  std::string precision_;
+  Tally tally_;
+  std::unique_ptr<Device> device_;
+};
+
 struct StepCost {
   double flops, seconds;
 };
 
-// The mean over a few steps of `batch` examples. The first also prepares what later ones keep.
+// The mean over a few steps of `batch` examples.
 StepCost step_cost(const Workload& workload, int batch, const ForecastOptions& options) {
   constexpr int64_t kLeastExamples = 256, kMostSteps = 8;
   Recipe recipe = workload.recipe;
   recipe.train.micro_batch = recipe.train.rows_per_micro_batch();
   recipe.train.batch = batch;
-  const bool tf32 = recipe.train.precision == "tf32";
-  Tally tally;
-  const auto device = open_device(options.device, {.shape_only = true, .tf32 = tf32, .tally = &tally});
-  Trainer trainer(*device, recipe, workload.text, *workload.rows);
-  trainer.step(0);
-  tally.counts = {};
+  CountingDevice counting(options.device, recipe);
+  const std::unique_ptr<Trainer> trainer = counting.started_trainer(recipe, workload);
   Formulas formulas;
   const int64_t steps = std::min(ceil_div(kLeastExamples, batch), kMostSteps);
-  for (int64_t step = 1; step <= steps; ++step) trainer.step(step);
-  const Estimate cost = estimate(options.stands_in ? formulas.counts : tally.counts, tf32);
+  for (int64_t step = 1; step <= steps; ++step) trainer->step(step);
+  const Estimate cost =
+      estimate(options.stands_in ? formulas.counts : counting.take(), counting.get().options().tf32);
   return {formulas.flops / steps, cost.kernels > 0 ? cost.seconds() / steps : NAN};
 }
 
@@ -80,39 +103,10 @@ Forecast forecast(const Workload& workload, const MemoryPlan& plan, const Foreca
   return result;
 }
 
-namespace {
-
-class CountingDevice {
- public:
-  CountingDevice(const std::string& name, const Recipe& recipe)
-      : precision_(recipe.train.precision),
-        device_(open_device(name, {.shape_only = true, .tf32 = precision_ == "tf32", .tally = &tally_})) {}
-
-  Device& get() const { return *device_; }
-  Tally::Counts take() { return std::exchange(tally_.counts, {}); }
-
-  DryRun result(std::string workload, int64_t sequences, const Tally::Counts& counts) const {
-    if (std::ranges::none_of(counts.entries, [](const Tally::Entry& entry) { return entry.launches > 0; }))
-      throw InputError("--dry-run counts a GPU's launches: give --device cuda, which needs no GPU");
-    return {std::move(workload), resolved_precision(precision_, *device_), sequences, device_->arena().peak(),
-            estimate(counts, device_->options().tf32)};
-  }
-
- private:
-  std::string precision_;
-  Tally tally_;
-  std::unique_ptr<Device> device_;
-};
-
-}  // namespace
-
 DryRun count_training(const Workload& workload, const std::string& device) {
   const TrainConfig& config = workload.recipe.train;
   CountingDevice counting(device, workload.recipe);
-  Trainer trainer(counting.get(), workload.recipe, workload.text, *workload.rows);
-  trainer.step(0);
-  counting.take();
-  trainer.step(1);
+  counting.started_trainer(workload.recipe, workload)->step(1);
   return counting.result(concat("a training step of ", config.batch, " rows in micro-batches of ",
                                 config.rows_per_micro_batch(), ", on ", workload.summary),
                          config.batch, counting.take());

@@ -18,7 +18,10 @@ Profile start_profile(Device& device, const std::string& precision, const Profil
 }
 
 void name_parameters(MemoryLedger& memory, const Parameters& parameters) {
-  memory.assign(parameters.values().view().data, "weights");
+  for (const Parameters::Entry& entry : parameters.entries()) {
+    for (const View* form : {&entry.tensor.view(), &entry.tensor.for_products()})
+      memory.assign(form->data, "weights");
+  }
   memory.assign(parameters.rounded().view().data, "weights in bf16");
   memory.assign(parameters.gradients().view().data, "gradients");
 }
@@ -91,10 +94,10 @@ Profile profile_training(const Workload& workload, const DeviceChoice& choice,
   const ProfilerScope attached(*device, profiler);
   Trainer trainer(*device, recipe, workload.text, *workload.rows);
   if (!workload.weights.empty()) load_weights(workload.weights, trainer.model().parameters());
-  name_parameters(profiler.memory, trainer.model().parameters());
   profiler.memory.assign(trainer.optimizer().first().view().data, "optimiser's moments");
   profiler.memory.assign(trainer.optimizer().second().view().data, "optimiser's moments");
   profiler.memory.assign(trainer.optimizer().average().view().data, "averaged weights");
+  name_parameters(profiler.memory, trainer.model().parameters());
   time_steps(profile, profiler, options, [&](int64_t number) {
     trainer.step(number);
     return trainer.collect().front().tokens;

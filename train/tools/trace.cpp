@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <map>
 
 #include "data/io/safetensors.h"
@@ -11,7 +12,6 @@
 #include "engine/op_description.h"
 #include "engine/tape.h"
 #include "engine/tools/op_watch.h"
-#include "ops/check/equations.h"
 #include "train/run/loaded_run.h"
 #include "train/step/trainer.h"
 
@@ -52,8 +52,11 @@ class Tracer : public OpWatch {
 
   void on_op(Device& /*device*/, const char* name, const void* op, const Call& run) override {
     const OpDescription description = describe(device_, name, op);
-    TracedOp& traced = trace_.ops.emplace_back(
-        TracedOp{name, explain(name, false).place, forward_ > 0, Tape::is_paused(), forward_});
+    TracedOp& traced =
+        trace_.ops.emplace_back(TracedOp{name, description.place, forward_ > 0, Tape::is_paused(), forward_});
+    const char* second = traced.is_backward ? description.backward_equation : nullptr;
+    traced.equation = second != nullptr ? second : description.equation;
+    traced.source = std::filesystem::path(description.file).replace_extension(".h");
     for (const Operand& operand : description.reads) {
       traced.inputs.push_back(look_at(operand));
       // A head that shares the embedding's weight is still the head.
@@ -159,12 +162,10 @@ Trace trace_step(const Workload& workload, const DeviceChoice& choice, bool keep
   Trace trace{device->description(), resolved_precision(config.precision, *device)};
   trace.step = load_for_training(*model, workload.recipe, workload.weights);
 
-  Step step{static_cast<uint64_t>(config.seed), trace.step, config.batch};
+  const Step step = scheduled_step(config, *workload.rows, trace.step);
   std::vector<NumberedExample> examples;
-  for (int32_t i = 0; i < config.batch; ++i) {
+  for (int32_t i = 0; i < config.batch; ++i)
     examples.push_back({workload.rows->at(scheduled_row(config, workload.rows->size(), trace.step, i)), i});
-    step.tokens += examples.back().shape.target;
-  }
   const std::vector<std::string> terms = model->loss_terms();
   const Tensor totals = zeros(*device, 1, std::ssize(terms));
   Tracer tracer(*device, model->parameters(), keeps_tensors, trace);

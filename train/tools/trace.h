@@ -17,8 +17,9 @@ struct TracedTensor {
 struct TracedOp {
   std::string op, place;
   bool is_backward = false;
-  bool is_paused = false;  // it ran with the tape paused, so no gradient passes through it
-  int64_t forward = 0;     // of a backward op: the number of the op that recorded it, from 1
+  bool is_paused = false;        // it ran with the tape paused, so no gradient passes through it
+  int64_t forward = 0;           // of a backward op: the number of the op that recorded it, from 1
+  std::string equation, source;  // the latter is the header with its contract
   std::vector<TracedTensor> inputs, outputs;
 };
 

@@ -1,0 +1,54 @@
+#include "models/additions/guess_loss.h"
+
+#include "engine/tape.h"
+#include "ops/copy/copy.h"
+#include "ops/loss/loss.h"
+
+namespace dlm {
+namespace {
+
+constexpr float kSpared = 0.25f;
+
+}  // namespace
+
+GuessLoss::GuessLoss(Device& device, const ClockConfig& config, std::span<const Noised> rows,
+                     const Step& step) {
+  if (config.guess_weight == 0) return;
+  const double spared_share = step.trains_schedule ? kSpared : 0,
+               paying_share = (1 - config.reconstruction_share) * (1 - spared_share);
+  const Stream draws = random_stream(step.seed, Purpose::kSelfConditioning, step.number, 1);
+  std::vector<float> weights;
+  std::vector<int32_t> reconstructing, spared;
+  for (const Noised& row : rows) {
+    const bool is_spared = !row.reconstructs && draws.uniform(row.example->number) < spared_share;
+    for (int i = 0; i < row.size(); ++i) {
+      const auto own = static_cast<int32_t>(weights.size());
+      reconstructing.push_back(row.reconstructs ? own : -1);
+      spared.push_back(is_spared ? own : -1);
+      weights.push_back(
+          row.reconstructs || is_spared ? 0 : config.guess_weight * row.scored(i, step) / paying_share);
+    }
+  }
+  weights_ = upload(device, weights);
+  if (!step.trains_schedule) return;
+  reconstructing_ = RowIndex(device, reconstructing);
+  spared_ = RowIndex(device, spared);
+}
+
+void GuessLoss::keep_from(NoiseLevels& levels) const {
+  if (!spared_.index || !Tape::wants(levels.gamma)) return;
+  for (Tensor* x : {&levels.gamma, &levels.snr_slope}) {
+    const Gradient dx = x->gradient();
+    Tape::record([*this, dx, output = x->track()] {
+      const Tensor dy = output.take();
+      pass_gradient(dx,
+                    add_rows(take_rows(dy, reconstructing_), cast(dy, DType::kF32, 1 / kSpared), spared_));
+    });
+  }
+}
+
+void GuessLoss::add(const Tensor& total, const Tensor& cross_entropy) const {
+  if (weights_) add_loss(total, cross_entropy, weights_);
+}
+
+}  // namespace dlm

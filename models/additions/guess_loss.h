@@ -1,0 +1,26 @@
+#pragma once
+
+#include "models/clock/clock.h"
+
+namespace dlm {
+
+// Ours, for clock.guess_weight: the latents' cross-entropy at every noise level. The diffusion term has
+// almost no weight at heavy noise, where Cache Grab's guesses are made.
+//
+// A schedule that descended this loss would learn to add no noise, and one backward pass cannot tell the
+// losses of a latent apart. So while the schedule learns, a random quarter of the examples is spared the loss
+// and stands for them all in the schedule's gradient, and the others pay for the spared.
+class GuessLoss {
+ public:
+  GuessLoss(Device& device, const ClockConfig& config, std::span<const Noised> rows, const Step& step);
+
+  // Before anything reads the levels.
+  void keep_from(NoiseLevels& levels) const;
+  void add(const Tensor& total, const Tensor& cross_entropy) const;
+
+ private:
+  Tensor weights_;                    // absent if there is no such loss
+  RowIndex reconstructing_, spared_;  // each such latent's own number, or -1
+};
+
+}  // namespace dlm
