@@ -80,11 +80,7 @@ int Job::run(const std::function<int()>& body) {
 void Job::start() {
   if (!ranks_->leads()) mute_terminal();
   ranks_->join(static_cast<int>(timeout_));
-  // Unless the launcher has bound each rank to its own cores, every one would take them all.
-  if (const int sharing = ranks_->local_count(); sharing > 1) {
-    const int cores = static_cast<int>(std::thread::hardware_concurrency());
-    omp_set_num_threads(std::clamp(cores / sharing, 1, omp_get_max_threads()));
-  }
+  share_cores(*ranks_);
   device_ = device_flags_.choice();
   device_.name = device_for_rank(device_.name, *ranks_, gpus_ > 0);
 }

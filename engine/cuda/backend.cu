@@ -27,10 +27,17 @@ std::string blas_version() {
   return concat(major, ".", minor, ".", patch);
 }
 
+// The same GPU gives other bits with the code of another generation.
+std::string architectures() {
+  std::string names;
+  for (const int built : {__CUDA_ARCH_LIST__}) names += concat(names.empty() ? "" : " ", built / 10);
+  return names;
+}
+
 const bool registered =
     add_backend({.kind = "cuda", .preference = 10, .list = list_gpus, .open = open_gpu}) &&
     add_library("cuda", toolkit_version) && add_library("cuda_driver", driver_version) &&
-    add_library("cublas", blas_version);
+    add_library("cublas", blas_version) && add_library("cuda_archs", architectures);
 
 }  // namespace
 }  // namespace dlm

@@ -1,12 +1,16 @@
 #include "engine/ranks/launch.h"
 
 #include <fcntl.h>
+#include <omp.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
+
+#include "engine/cpu/team_size.h"
 
 namespace dlm {
 namespace {
@@ -53,6 +57,22 @@ Ranks& launched_ranks() {
     return *make_mpi_ranks(std::atoi(rank), std::atoi(count));
   }
   return Ranks::alone();
+}
+
+int threads_of_rank(int cores, const CoreSet& own, const std::vector<CoreSet>& local, int quota) {
+  const auto sharing =
+      std::ranges::count_if(local, [&own](const CoreSet& other) { return (other & own).any(); });
+  return std::max<int>(1, std::min<int64_t>(cores / sharing, quota / std::ssize(local)));
+}
+
+void share_cores(Ranks& ranks) {
+  CoreSet own = ~CoreSet();
+#ifdef __linux__
+  sched_getaffinity(0, sizeof own, reinterpret_cast<cpu_set_t*>(&own));
+#endif
+  const int share =
+      threads_of_rank(omp_get_num_procs(), own, ranks.gather_local(own), within_cpu_quota(INT32_MAX));
+  if (ranks.local_count() > 1) omp_set_num_threads(std::min(share, omp_get_max_threads()));
 }
 
 std::string device_for_rank(const std::string& name, const Ranks& ranks, bool needs_gpu) {

@@ -51,6 +51,19 @@ int Ranks::most(int mine) {
   return *std::max_element(all.begin(), all.end());
 }
 
+// Each beat is progress, so a slow disk is not taken for a rank that hangs.
+void Ranks::on_leader(const std::function<void()>& work) {
+  if (count_ == 1) return work();
+  if (leads()) {
+    const std::jthread heart([this](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) most(1);
+    });
+    work();
+  }
+  while (most(0) > 0) {
+  }
+}
+
 void Ranks::all_gather(const void* mine, void* all, size_t bytes) { std::memcpy(all, mine, bytes); }
 
 void Ranks::exchange(const void* mine, void* all, size_t bytes) {

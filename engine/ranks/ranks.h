@@ -68,6 +68,8 @@ class Ranks {
   std::vector<std::vector<std::string>> gather_texts(const std::vector<std::string>& mine);
   // The greatest of the ranks' values.
   int most(int mine);
+  // Rank 0 does `work`, which must not talk to the others, and they wait for as long as it lives.
+  void on_leader(const std::function<void()>& work);
 
   // Meets the others. From now on, a `Wait` that makes no progress for `timeout` seconds ends the job.
   void join(int timeout);

@@ -16,7 +16,7 @@ ifneq ($(and $(NVCC),$(or $(CUDA_REQUIRED),$(if $(filter 0 clean-,$(CUDA) $(MAKE
   CUDA_LIBRARY_FOLDER := $(dir $(firstword $(wildcard \
     $(addprefix $(CUDA_ROOT)/,$(addsuffix /libcublas.so,lib64 targets/*/lib lib lib/*)))))
   CUDA_LIBS := $(foreach folder,$(CUDA_LIBRARY_FOLDER),-L$(folder) -Wl,-rpath,$(folder)) \
-               -lcublas -lcudart_static -ldl -lrt -lpthread
+               -lcublas -lcublasLt -lcudart_static -ldl -lrt -lpthread
   NVCC_FLAGS := -ccbin $(lastword $(CXX)) -std=c++20 -O2 -I. --expt-relaxed-constexpr \
                 -Xcompiler -Wall,-Wno-unknown-pragmas,-ffp-contract=off $(if $(WERROR),-Werror all-warnings)
   # The probe is kept, under the name of its compilers, so that only the first make pays for it.
@@ -38,13 +38,14 @@ code_for = $(foreach arch,$(1),-gencode arch=compute_$(arch:90=90a),code=sm_$(ar
                                -gencode arch=compute_$(arch),code=compute_$(arch))
 CUDA_SETTINGS := none
 ifneq ($(and $(CUDA_FOUND),$(if $(filter 0,$(CUDA)),,enabled)),)
-  # For each of this machine's GPUs, the newest generation that it runs and nvcc knows. With none, sm_80.
+  # For each of this machine's GPUs, the newest generation that it runs and nvcc knows. With none, as on a login
+  # node, those of the A100 and the H100.
   ifeq ($(CUDA_ARCHS),)
     CUDA_ARCHS := $(shell for gpu in $$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
                     tr -d . | grep -Ex '75|[89][0-9]|[0-9]{3}'); do $(NVCC) --list-gpu-arch | tr -d a-z_ | \
                     awk -v gpu=$$gpu '$$1 <= gpu' | sort -n | tail -1; done | sort -un)
   endif
-  CUDA_TARGETS := $(call code_for,$(or $(CUDA_ARCHS),80))
+  CUDA_TARGETS := $(call code_for,$(or $(CUDA_ARCHS),80 90))
   CUDA_SETTINGS := $(NVCC) $(CXX) $(CUDA_TARGETS) $(NVCCFLAGS)
   DEVICE_OBJECTS += $(call objects,$(CUDA_SOURCES))
   LIBS += $(CUDA_LIBS)
@@ -65,9 +66,8 @@ $(BUILD)/obj/%.cu.o: %.cu $(BUILD)/cuda.settings
 
 ## MPI and NCCL
 
-# A bundle must start on a machine that has neither, and Open MPI does not free all that it takes.
+# A bundle must start on a machine that has no MPI, and Open MPI does not free all that it takes.
 MPI ?= $(if $(SANITIZE)$(filter clean gpu-bundle,$(MAKECMDGOALS)),0)
-NCCL ?= $(if $(filter gpu-bundle,$(MAKECMDGOALS)),0)
 MPICC ?= mpicc
 MPI_SOURCES := engine/ranks/mpi/mpi.cpp scripts/make/mpi_probe.cpp
 NCCL_SOURCE := engine/ranks/nccl/nccl.cu
@@ -96,9 +96,10 @@ LIBS += $(if $(MPI_FOUND),$(MPI_LIBS))
 
 ifneq ($(and $(CUDA_FOUND),$(if $(filter 0,$(NCCL)),,wanted)),)
   NCCL_FLAGS := $(NCCL_HOME:%=-I%/include)
-  NCCL_LIBS := $(foreach home,$(NCCL_HOME),-L$(home)/lib -Wl,-rpath,$(home)/lib) -lnccl
+  # The program opens the library when it runs, and only the probe is linked with it.
+  NCCL_LIBS := $(foreach home,$(NCCL_HOME),-L$(home)/lib -Wl,-rpath,$(home)/lib)
   NCCL_FOUND := $(call links,nccl,$(NVCC) $(NVCC_FLAGS) $(NVCCFLAGS) $(NCCL_FLAGS) -c scripts/make/nccl_probe.cu \
-                  -o $$probe.o && $(CXX) $(LDFLAGS) $$probe.o $(NCCL_LIBS) $(CUDA_LIBS) -o $$probe)
+                  -o $$probe.o && $(CXX) $(LDFLAGS) $$probe.o $(NCCL_LIBS) -lnccl $(CUDA_LIBS) -o $$probe)
 endif
 ifneq ($(and $(filter 1,$(NCCL)),$(if $(NCCL_FOUND),,missing)),)
   $(error No working NCCL was found: set NCCL_HOME=/its/prefix, and see $(BUILD)/probe/nccl.log)
@@ -114,7 +115,7 @@ ifneq ($(NCCL_FOUND),)
 endif
 
 # Turning either on or off links again, and another MPI compiles again.
-PARALLEL_SETTINGS := $(if $(MPI_FOUND),$(MPI_WORDS)) $(and $(NCCL_FOUND),$(CUDA_TARGETS),$(NCCL_LIBS))
+PARALLEL_SETTINGS := $(if $(MPI_FOUND),$(MPI_WORDS)) $(and $(NCCL_FOUND),$(CUDA_TARGETS),nccl $(NCCL_LIBS))
 $(shell echo '$(PARALLEL_SETTINGS)' | cmp -s - $(BUILD)/parallel.settings || { \
   echo '$(PARALLEL_SETTINGS)' > $(BUILD)/parallel.settings; \
   rm -f $(DEVICE_PROGRAMS) $(call objects,engine/ranks/mpi/mpi.cpp); })

@@ -33,7 +33,7 @@ $(BUILD)/obj/%.emulated.o: % $(BUILD)/settings
 
 # The emulator has a stand-in for NCCL.
 $(BUILD)/emulate/dlm: $(CLI_OBJECTS) $(call emulated,$(NCCL_SOURCE)) $(MPI_OBJECTS)
-$(BUILD)/emulate/unit_tests: $(call objects,tests/main.cpp) $(EMULATED_TESTS)
+$(BUILD)/emulate/unit_tests: $(call objects,tests/main.cpp) $(EMULATED_TESTS) $(call emulated,$(NCCL_SOURCE))
 $(BUILD)/emulate/unit_tests: EMULATED_LIBS = $(CATCH_LIBS)
 $(BUILD)/emulate/planted_faults: $(PLANTED_OBJECTS)
 EMULATED_PROGRAMS := $(addprefix $(BUILD)/emulate/,dlm unit_tests planted_faults)
@@ -66,7 +66,7 @@ test-emulated: $(EMULATED_PROGRAMS) python
 ## nvcc's report
 
 # The report has objects and a program of its own, so it works beside any build, CUDA=0 included.
-REPORT_ARCHS ?= 75 80 90 120
+REPORT_ARCHS ?= 75 80 89 90 100 120
 REPORT_OBJECTS := $(CUDA_SOURCES:%=$(BUILD)/obj/%.report.o)
 PLANTED_REPORT := $(BUILD)/obj/scripts/gpu/cuda_planted.cu.report.o
 # Uncompressed, the PTX can be read out of the objects.

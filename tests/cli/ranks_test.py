@@ -216,6 +216,27 @@ def test_the_manuals_slurm_script_saves_on_sigterm(dlm, build, training, tmp_pat
     assert (outcome(folder)[0] == before) == planted
 
 
+SLOW_DISK = """
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+int rename(const char* from, const char* to) {
+  if (strstr(to, "checkpoint")) sleep(6);
+  return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+"""
+
+
+def test_ranks_wait_for_a_save_that_outlasts_their_timeout(on, training, alone, tmp_path):
+    run("c++", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "slow.so", text=SLOW_DISK)
+    *launcher, program = on(2)
+    slowed = ["env", f"LD_PRELOAD={tmp_path}/slow.so", "ASAN_OPTIONS=verify_asan_link_order=0", program]
+    start = time.monotonic()
+    run(*launcher, *slowed, *training(tmp_path / "run"), "--rank-timeout", 5)
+    assert time.monotonic() - start > 6 and outcome(tmp_path / "run") == outcome(alone["clock"])
+
+
 def test_a_command_typed_in_sruns_shell_is_one_process(build, training, alone, tmp_path):
     slurm = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1", "SLURM_TASK_PID": "1"}
     in_terminal = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
@@ -276,7 +297,8 @@ def test_fifty_kills_at_random_moments_change_no_bit(dlm, on, training, tmp_path
 
 
 def test_a_kill_while_the_folder_is_made_does_not_block_the_next_run(dlm, training, alone, tmp_path):
-    for name in (".lock", "tokenizer.json", "recipe.toml.partial"):
+    (tmp_path / ".lock").write_text("tokenizer.json\nrecipe.toml\n")
+    for name in ("tokenizer.json", "recipe.toml.partial"):
         (tmp_path / name).write_text("")
     dlm(*training(tmp_path))
     assert outcome(tmp_path) == outcome(alone["clock"])

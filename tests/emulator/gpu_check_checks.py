@@ -101,7 +101,7 @@ def make(folder, *arguments):
 
 @pytest.mark.parametrize(
     ("gpus", "built"),
-    [("9.0 9.0", [90]), ("7.5 8.6", [75, 86]), ("12.0", [90]), ("7.0 8.9", [89]), ("7.0", [80])],
+    [("9.0 9.0", [90]), ("7.5 8.6", [75, 86]), ("12.0", [90]), ("7.0 8.9", [89]), ("7.0", [80, 90])],
 )
 def test_a_build_is_for_the_newest_generation_that_nvcc_and_the_gpu_share(tmp_path, gpus, built):
     stand_in(tmp_path / "nvidia-smi", f"printf '%s\\n' {gpus}")

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
+#include <map>
 #include <numeric>
 #include <random>
 
@@ -22,7 +24,7 @@ using namespace dlm::emulator;
 
 // Never freed, so that a late use is caught.
 struct ncclComm {
-  Mailboxes mailboxes;
+  Mailboxes mailboxes, farewells;
   int count, device;
   bool is_open = true;
   int64_t queued_sums = 0;
@@ -108,14 +110,15 @@ ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int count, ncclUniqueId 
   if (refuse_while_capturing("ncclCommInitRank") != cudaSuccess) return ncclUnhandledCudaError;
   const int file = open(id.internal, O_RDWR);
   if (file < 0) return refuse(ncclSystemError, "an id that is stale, or not from ncclGetUniqueId");
-  const size_t bytes = Mailboxes::bytes_for(count);
+  const size_t half = Mailboxes::bytes_for(count), bytes = 2 * half;
   void* shared = ftruncate(file, static_cast<off_t>(bytes)) == 0
                      ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
                      : MAP_FAILED;
   close(file);
   if (shared == MAP_FAILED) return ncclSystemError;
   static auto& all = *new std::deque<ncclComm>;
-  ncclComm& made = all.emplace_back(ncclComm{{shared, rank, count}, count, current_device});
+  ncclComm& made = all.emplace_back(ncclComm{
+      {shared, rank, count}, {static_cast<char*>(shared) + half, rank, count}, count, current_device});
   const int gpu = current_gpu().number;
   const std::vector<int> gpus = made.gather(&gpu);
   unlink(id.internal);
@@ -135,8 +138,11 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
   return ncclCommAbort(communicator);
 }
 
+// It waits for every rank, as the real one does without cuMem host allocations.
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   opened(communicator).is_open = false;
+  std::string all(communicator->count, ' ');
+  communicator->farewells.all_gather(" ", all.data(), 1);
   return ncclSuccess;
 }
 
@@ -156,4 +162,17 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
   if (enqueue(stream, {Kind::kSum, prepare, concat(count)}) != cudaSuccess) return ncclUnhandledCudaError;
   if (settings().reverse) run_until(*stream, stream->queued());
   return ncclSuccess;
+}
+
+void* open_emulated_nccl(const char* /*file*/, int /*flags*/) {
+#define ENTRY(function) \
+  { #function, reinterpret_cast < void*>(function) }
+  static std::map<std::string, void*> functions = {
+      ENTRY(ncclGetErrorString),    ENTRY(ncclGetVersion),  ENTRY(ncclGetUniqueId), ENTRY(ncclCommInitRank),
+      ENTRY(ncclCommGetAsyncError), ENTRY(ncclCommDestroy), ENTRY(ncclCommAbort),   ENTRY(ncclAllReduce)};
+  return std::getenv("DLM_EMULATE_NO_NCCL") == nullptr ? &functions : nullptr;
+}
+
+void* find_in_emulated_nccl(void* library, const char* name) {
+  return static_cast<std::map<std::string, void*>*>(library)->at(name);
 }

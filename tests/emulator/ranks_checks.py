@@ -134,3 +134,19 @@ def test_what_ends_one_rank_ends_the_job(training, tmp_path, victim, fate, messa
         wait_until((tmp_path / "metrics.jsonl").exists, job)
         os.kill([job.pid, *children_of(job.pid)][victim], fate)
         assert message in finish(job, None)[1]  # which returns once every rank has closed its output
+
+
+def test_a_rank_that_fails_alone_says_why(training, tmp_path):
+    folder = tmp_path / "run"
+    with started(*training(folder, 2, steps=10**4), *sets("train.log_every=1"), **GPUS) as job:
+        wait_until((folder / "metrics.jsonl").exists, job)
+        folder.rename(tmp_path / "gone")
+        errors = finish(job, None)[1]
+    assert "metrics.jsonl" in errors and "waited" not in errors
+
+
+def test_only_several_gpus_need_nccl(training, alone, tmp_path):
+    lacking = GPUS | {"DLM_EMULATE_NO_NCCL": "1"}
+    assert "libnccl.so.2 did not load" in run(*training(tmp_path, 2), status=2, **lacking)[1]
+    run(*training(tmp_path), **lacking)
+    assert outcome(tmp_path) == outcome(alone["ar-tiny"])

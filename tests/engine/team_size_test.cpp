@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "engine/ranks/launch.h"
 #include "tests/catch.h"
 #include "tests/scratch_folder.h"
 
@@ -45,6 +46,15 @@ TEST_CASE("the default number of threads obeys a container's CPU quota") {
   CHECK(threads_with("cpu/cpu.cfs_period_us", "100000\n") == 8);
   CHECK(threads_with("cpu/cpu.cfs_quota_us", "50000\n") == 1);
   CHECK(threads_with("cpu/cpu.cfs_quota_us", "-1\n") == 8);
+}
+
+TEST_CASE("ranks divide the cores and the quota that they have in common") {
+  const CoreSet low = 0xff, high = 0xff00;
+  CHECK(threads_of_rank(8, low, {low, low, low, low}, 1000) == 2);    // one cpuset
+  CHECK(threads_of_rank(8, low, {low, high}, 1000) == 8);             // bound to cores
+  CHECK(threads_of_rank(8, low, {low, low, high, high}, 1000) == 4);  // bound to sockets
+  CHECK(threads_of_rank(8, low, {low, high}, 6) == 3);
+  CHECK(threads_of_rank(8, low, {low, low, low}, 2) == 1);
 }
 
 }  // namespace

@@ -108,7 +108,10 @@ class Loop {
 
   void run_validation() {
     const Validation validation = validate(*trainer_.averaged_model(), recipe_, dataset_, ranks_);
-    if (!ranks_.leads()) return;
+    ranks_.on_leader([&] { record(validation); });
+  }
+
+  void record(const Validation& validation) {
     bool is_best = false;
     if (validation.perplexity) {
       const double nats = validation.perplexity->per_token.total();
@@ -136,10 +139,10 @@ class Loop {
     // The loss shows an update that overflowed only a step later.
     expect(is_finite(trainer_.model().parameters().values()), "step ", progress_.step,
            ": the weights are not finite; it began in the optimiser", kAdvice);
-    if (ranks_.leads()) {
+    ranks_.on_leader([this] {
       save_checkpoint(folder_.checkpoint(), trainer_, progress_, ties_);
       save_average(folder_.averaged_weights());
-    }
+    });
     logged_ = saved_ = now();
   }
 

@@ -32,7 +32,7 @@ class MpiRanks : public Ranks {
  private:
   void connect() override {
     int threading = 0, found_rank = 0, found_count = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &threading);
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading);
     MPI_Comm_rank(MPI_COMM_WORLD, &found_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &found_count);
     if (found_rank != rank() || found_count != count()) {

@@ -1,5 +1,6 @@
 // The sums of GPUs, on a stream of their own, so that they run beside the backward pass.
 
+#include <dlfcn.h>
 #include <nccl.h>
 
 #include <cstdlib>
@@ -13,10 +14,12 @@
 namespace dlm {
 namespace {
 
-void check_nccl(ncclResult_t status, const char* what) {
-  expect(status == ncclSuccess, "NCCL: ", what, " failed: ", ncclGetErrorString(status),
-         " (NCCL_DEBUG=WARN says more)");
+// NCCL is opened at run time, so that one program starts on machines with it and without.
+void* library() {
+  static void* const handle = dlopen("libnccl.so.2", RTLD_NOW);
+  return handle;
 }
+#define NCCL(function) reinterpret_cast<decltype(&(function))>(dlsym(library(), #function))
 
 // NCCL's own struct has no name, and nvcc 13 crashes on a vector of those.
 struct SharedId {
@@ -62,7 +65,8 @@ void expect_own_gpus(Ranks& ranks) {
 
 class NcclReducer : public Reducer {
  public:
-  NcclReducer(Cuda& gpu, Ranks& ranks) : gpu_(gpu), wait_(ranks, "the other ranks or their GPUs") {
+  NcclReducer(Cuda& gpu, Ranks& ranks)
+      : gpu_(gpu), ranks_(ranks), wait_(ranks, "the other ranks or their GPUs") {
     cudaStream_t stream = nullptr;
     check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
     stream_.reset(stream);
@@ -70,19 +74,17 @@ class NcclReducer : public Reducer {
     check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
     event_.reset(event);
     SharedId mine{};
-    if (ranks.leads()) check_nccl(ncclGetUniqueId(&mine.id), "ncclGetUniqueId");
+    if (ranks.leads()) check(NCCL(ncclGetUniqueId)(&mine.id), "ncclGetUniqueId");
     const ncclUniqueId id = ranks.gather(mine).front().id;
-    check_nccl(ncclCommInitRank(&communicator_, ranks.count(), id, ranks.rank()), "ncclCommInitRank");
+    check(NCCL(ncclCommInitRank)(&communicator_, ranks.count(), id, ranks.rank()), "ncclCommInitRank");
   }
 
-  // After an error, a queued sum may be waiting for a rank that will never start it.
+  // To end a communicator, even by ncclCommAbort, takes every rank. One that fails alone must go on to say
+  // why, so it leaves this to the end of its process.
   ~NcclReducer() override {
-    if (std::uncaught_exceptions() > 0) {
-      ncclCommAbort(communicator_);
-    } else {
-      cudaStreamSynchronize(stream_.get());
-      ncclCommDestroy(communicator_);
-    }
+    if (std::uncaught_exceptions() > 0) return;
+    cudaStreamSynchronize(stream_.get());
+    NCCL(ncclCommDestroy)(communicator_);
   }
 
   void start(const View& values) override {
@@ -90,19 +92,26 @@ class NcclReducer : public Reducer {
                                 : values.dtype == DType::kI32 ? ncclInt32
                                                               : ncclFloat32;
     order(gpu_.stream(), stream_.get());
-    check_nccl(
-        ncclAllReduce(values.data, values.data, values.size(), type, ncclSum, communicator_, stream_.get()),
-        "ncclAllReduce");
+    check(NCCL(ncclAllReduce)(values.data, values.data, values.size(), type, ncclSum, communicator_,
+                              stream_.get()),
+          "ncclAllReduce");
   }
 
   void finish() override {
     order(stream_.get(), gpu_.stream());
     ncclResult_t earlier = ncclSuccess;
-    check_nccl(ncclCommGetAsyncError(communicator_, &earlier), "ncclCommGetAsyncError");
-    check_nccl(earlier, "an earlier sum");
+    check(NCCL(ncclCommGetAsyncError)(communicator_, &earlier), "ncclCommGetAsyncError");
+    check(earlier, "an earlier sum");
   }
 
  private:
+  // No exception: to free the GPU's memory is to wait for its sums, which may now never end.
+  void check(ncclResult_t status, const char* what) {
+    if (status == ncclSuccess) return;
+    ranks_.abandon(1, concat("NCCL: ", what, " failed: ", NCCL(ncclGetErrorString)(status),
+                             " (NCCL_DEBUG=WARN says more)"));
+  }
+
   // A wait takes the event as it stands, so one event serves every time.
   void order(cudaStream_t earlier, cudaStream_t later) {
     check_cuda(cudaEventRecord(event_.get(), earlier), "cudaEventRecord");
@@ -110,6 +119,7 @@ class NcclReducer : public Reducer {
   }
 
   Cuda& gpu_;
+  Ranks& ranks_;
   Ranks::Wait wait_;  // while sums may be queued, any call to the driver can block on another rank
   std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> stream_{nullptr, cudaStreamDestroy};
   std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> event_{nullptr, cudaEventDestroy};
@@ -117,13 +127,17 @@ class NcclReducer : public Reducer {
 };
 
 std::unique_ptr<Reducer> make_reducer(Device& device, Ranks& ranks) {
+  if (library() == nullptr)
+    throw InputError(
+        "several GPUs need NCCL, and libnccl.so.2 did not load: add its folder to LD_LIBRARY_PATH");
   expect_own_gpus(ranks);
   return std::make_unique<NcclReducer>(static_cast<Cuda&>(device), ranks);
 }
 
 std::string version() {
+  if (library() == nullptr) return "not found";
   int code = 0;
-  ncclGetVersion(&code);
+  NCCL(ncclGetVersion)(&code);
   return concat(code / 10000, ".", code / 100 % 100, ".", code % 100);
 }
 
