@@ -1,13 +1,16 @@
 #include "sample/solvers.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "engine/memory/replays.h"
 
 namespace dlm {
 namespace {
 
 // Smoothie's Algorithm 2. Each call moves every draft's state one step down in time, and predicts its whole
-// canvas from that. The last step commits the nearest tokens. An unconditional model's prompt replaces its
-// part of each prediction.
+// canvas from that. The last step commits the nearest tokens, so drafts always start and end together. An
+// unconditional model's prompt replaces its part of each prediction.
 class SolverSampler : public Sampler {
  public:
   SolverSampler(const SmoothieModel& model, const SamplerSetup& setup)
@@ -15,167 +18,151 @@ class SolverSampler : public Sampler {
         device_(model.device()),
         setup_(setup),
         config_(setup.config.own.of<SolverConfig>()),
-        slots_(setup.slots),
-        source_room_(model.text().context) {
-    const TextShape& text = model.text();
-    if (int64_t{setup.slots} * text.context > INT32_MAX)
+        estimate_(adjusted_estimator(model, config_, setup.end)),
+        inputs_(device_) {
+    if (int64_t{setup.slots} * model.text().context > INT32_MAX)
       throw InputError(concat("a batch of ", setup.slots, " is too large for this context"));
-    if (text.source_length > 0) source_room_ = std::min(source_room_, text.source_length + 1);
-    sources_ = model.network().empty_keys(int64_t{setup.slots} * source_room_);
+    std::vector<SmoothieModel::Level> levels;
+    std::vector<double> times;
+    for (int step = 0; step < config_.steps; ++step) {
+      times.push_back(time(step));
+      levels.push_back({time(step), move_to(step)});
+    }
+    levels_ = model.tabulate(levels);
+    times_ = model.network().project_times(model.network().embed_times(times));
   }
 
+  // A step is one upload, and work that the device can replay.
   void advance(std::vector<Draft>& drafts) override {
-    admit(drafts);
-    lay_out(drafts);
-    std::vector<Move> moves;
-    std::vector<double> times;
-    std::vector<int32_t> ids;
-    bool decodes = setup_.watched || rounds() || is_simplex();
-    for (const Draft& draft : drafts) {
-      const Slot& slot = slots_[draft.slot];
-      times.push_back(time(slot.step));
-      moves.push_back(move_to(slot.step));
-      const auto first_id = static_cast<uint32_t>(int64_t{draft.calls} * model_.text().context);
-      for (int32_t place = 0; place < slot.canvas; ++place)
-        ids.insert(ids.end(), {draft.number, static_cast<int32_t>(first_id + place)});
-      decodes = decodes || slot.step + 1 == config_.steps;
-    }
-    const SmoothieModel::Noise noise{random_stream(setup_.seed, Purpose::kSamplerNoise),
-                                     upload(device_, ids, 2), state_};
-    const Tensor noisy = model_.move({goal_, is_simplex() ? upload(device_, entries_) : Tensor()}, moves,
-                                     times, noise, *rows_);
-    const Tensor previous = config_.feed_back ? goal_ : zeros(device_, goal_.rows(), goal_.cols());
-    const Tensor output = model_.network()(noisy, times, previous, sources_, *rows_, {});
+    if (step_ == 0) lay_out(drafts);
+    expect(drafts.size() == rows_->extents.size(), "a solver's drafts must start and end together");
+    send_step(drafts);
+    const bool is_read = setup_.watched || step_ + 1 == config_.steps;
+    std::vector<float> confidences;
+    const auto work = [&] {
+      const Tensor noisy = model_.move(goal_, levels_, *rows_,
+                                       {random_stream(setup_.seed, Purpose::kSamplerNoise), state_}, nullptr);
+      const Tensor output = model_.network()(noisy, {}, config_.feed_back ? goal_.embeddings : Tensor(),
+                                             sources_, *rows_, {.modulations = &times_});
+      const bool rounds = setup_.config.estimate == "token";
+      const SmoothieModel::Estimate estimate = estimate_(output, is_read || rounds);
+      if (setup_.watched) confidences = model_.confidences(output, estimate);
+      aim_at(rounds ? model_.estimate_of(estimate.entries) : estimate, all_rows_);
+      if (prefixes_.entries) aim_at(prefixes_, prefix_rows_);
+    };
+    is_read ? work() : replays_->run(inputs_.layout(), work);
 
-    const SmoothieModel::Estimate estimate = adjusted_estimate(model_, config_, setup_.end, output, decodes);
-    if (decodes) entries_ = read<int32_t>(estimate.entries);
-    const std::vector<float> confidences =
-        setup_.watched ? model_.confidences(output, estimate) : std::vector<float>();
-    goal_ = rounds() ? model_.estimate_of(entries_).embeddings : estimate.embeddings;
-    impose_prefixes(drafts);
-    for (Draft& draft : drafts) conclude(draft, confidences);
+    ++step_;
+    const std::vector<int32_t> entries = is_read ? read<int32_t>(goal_.entries) : std::vector<int32_t>();
+    for (size_t i = 0; i < drafts.size(); ++i) {
+      ++drafts[i].calls;
+      if (is_read) conclude(drafts[i], rows_->extents[i], entries, confidences);
+    }
+    step_ %= config_.steps;
   }
 
  private:
-  struct Slot {
-    int canvas = 0, step = 0;
-    int32_t first_row = -1;  // in the tensors that the last call left
-  };
-
-  bool is_simplex() const { return model_.process().kind() == Process::kSimplex; }
-  bool rounds() const { return setup_.config.estimate == "token"; }
   int prefix(const Draft& draft) const { return model_.text().conditional ? 0 : draft.prompt - 1; }
   double time(int step) const { return 1 - static_cast<double>(step) / config_.steps; }
 
-  // "rebuild" is Eq. 9: D_s = D_0(ê_t)/σ_s² + δ̃·ε, which forgets D_t. DDPM and DDIM keep a part of it, under
-  // the variance of Eq. 11.
   Move move_to(int step) const {
     if (step == 0) return model_.process().start(config_.delta);
-    if (step == 1 && model_.process().starts_short())
-      return model_.process().marginal(time(1), config_.delta);
     const std::string& name = setup_.config.sampler;
     const bool draws = name == "ddpm" || (name == "hybrid" && step <= config_.ddpm_share * config_.steps);
     const Solver solver = draws ? Solver::kDdpm : name == "ddim" ? Solver::kDdim : Solver::kRebuild;
     return model_.process().step(solver, time(step - 1), time(step), config_.delta);
   }
 
-  // Gives each new draft a canvas, and keeps its source's keys and values.
-  void admit(std::vector<Draft>& drafts) {
+  // Puts the drafts' canvases end to end, with a prediction of zeros, and encodes their sources.
+  void lay_out(std::vector<Draft>& drafts) {
     std::vector<std::span<const Token>> prompts;
-    std::vector<int32_t> numbers, places;
+    std::vector<int32_t> numbers, lengths, prefix_rows, prefix_entries;
+    int32_t count = 0;
     for (Draft& draft : drafts) {
-      if (draft.calls > 0) continue;
-      const int canvas = model_.first_canvas(draft.prompt);
+      const int longest = model_.canvases().longest(draft.prompt);
+      const int canvas = draft.calls == 0 ? model_.canvases().first(draft.prompt) : longest;
       if (prefix(draft) >= canvas)
         throw InputError(
             concat("a prompt of ", prefix(draft), " tokens fills this model's canvas of ", canvas));
-      slots_[draft.slot] = {canvas};
-      draft.limit = std::min(draft.limit, model_.longest_canvas(draft.prompt) - prefix(draft));
-      if (!model_.text().conditional) continue;
-      expect(draft.prompt - 1 <= source_room_, "a source is longer than data.source_length");
+      draft.limit = std::min(draft.limit, longest - prefix(draft));
+      for (int32_t place = 0; place < prefix(draft); ++place) {
+        prefix_rows.push_back(count + place);
+        prefix_entries.push_back(model_.entry_of(draft.tokens[1 + place]));
+      }
       prompts.emplace_back(draft.tokens);
       numbers.push_back(draft.number);
-      for (int32_t i = 0; i < draft.prompt - 1; ++i) places.push_back(draft.slot * source_room_ + i);
+      lengths.push_back(canvas);
+      count += canvas;
     }
-    if (prompts.empty()) return;
-    const SourceKeys keys = model_.encode(prompts, numbers);
-    const RowIndex rows(device_, places);
-    for (size_t i = 0; i < keys.blocks.size(); ++i) scatter_rows(keys.blocks[i], rows, sources_.blocks[i]);
+    replays_.emplace(device_);  // the old recordings hold the old tensors' addresses
+    sources_ = {};
+    state_ = {};
+    sources_ = model_.encode(prompts, numbers);
+    rows_.emplace(device_, numbers, lengths).attend_to(sources_.extents);
+    std::vector<int32_t> all(count);
+    std::iota(all.begin(), all.end(), 0);
+    all_rows_ = RowIndex(device_, all);
+    prefix_rows_ = RowIndex(device_, prefix_rows);
+    prefixes_ =
+        prefix_rows.empty() ? SmoothieModel::Estimate() : model_.estimate_of(upload(device_, prefix_entries));
+    goal_ = {zeros(device_, count, model_.text().embeddings->width), zeros(device_, count, 1, DType::kI32)};
+    if (setup_.config.sampler != "rebuild") state_ = zeros(device_, count, model_.state_width());
   }
 
-  // When drafts have come or gone, packs the others' rows anew. A new canvas starts from zeros.
-  void lay_out(const std::vector<Draft>& drafts) {
-    const auto is_new = [this](const Draft& draft) { return slots_[draft.slot].step == 0; };
-    if (rows_ && rows_->extents.size() == drafts.size() && std::none_of(drafts.begin(), drafts.end(), is_new))
-      return;
-    std::vector<int32_t> numbers, lengths, old_rows, entries;
-    sources_.extents.clear();
-    for (const Draft& draft : drafts) {
-      Slot& slot = slots_[draft.slot];
-      for (int32_t place = 0; place < slot.canvas; ++place) {
-        old_rows.push_back(is_new(draft) ? -1 : slot.first_row + place);
-        entries.push_back(is_new(draft) ? -1 : entries_[old_rows.back()]);
-      }
-      slot.first_row = static_cast<int32_t>(old_rows.size()) - slot.canvas;
-      numbers.push_back(draft.number);
-      lengths.push_back(slot.canvas);
-      if (model_.text().conditional)
-        sources_.extents.push_back({draft.slot * source_room_, draft.prompt - 1});
+  // Tells the device each row's level, and the counters of its noise, which are new in every call.
+  void send_step(const std::vector<Draft>& drafts) {
+    std::vector<int32_t> ids;
+    for (size_t i = 0; i < drafts.size(); ++i) {
+      const auto first_id = static_cast<uint32_t>(int64_t{drafts[i].calls} * model_.text().context);
+      for (int32_t place = 0; place < rows_->extents[i].count; ++place)
+        ids.insert(ids.end(), {drafts[i].number, static_cast<int32_t>(first_id + place)});
     }
-    rows_.emplace(device_, numbers, lengths);
-    entries_ = entries;
-    const RowIndex carried(device_, old_rows);
-    const auto carry = [&](Tensor& tensor, int64_t width) {
-      if (carried.largest < 0) tensor = {};
-      tensor = tensor ? take_rows(tensor, carried) : zeros(device_, std::ssize(old_rows), width);
-    };
-    carry(goal_, model_.text().embeddings->width);
-    if (setup_.config.sampler != "rebuild") carry(state_, model_.state_width());
+    inputs_.clear();
+    rows_->ids = inputs_.add(ids, 2);
+    rows_->level = RowIndex(inputs_.add(std::vector<int32_t>(ids.size() / 2, step_)));
+    inputs_.send();
   }
 
-  void impose_prefixes(const std::vector<Draft>& drafts) {
-    std::vector<int32_t> rows, entries;
-    for (const Draft& draft : drafts) {
-      for (int32_t place = 0; place < prefix(draft); ++place) {
-        rows.push_back(slots_[draft.slot].first_row + place);
-        entries.push_back(entries_[rows.back()] = model_.entry_of(draft.tokens[1 + place]));
-      }
-    }
-    if (!rows.empty()) scatter_rows(model_.estimate_of(entries).embeddings, RowIndex(device_, rows), goal_);
+  // Makes the estimate the clean value of these rows in the next step.
+  void aim_at(const SmoothieModel::Estimate& estimate, const RowIndex& rows) const {
+    scatter_rows(estimate.embeddings, rows, goal_.embeddings);
+    if (estimate.entries) scatter_rows(estimate.entries, rows, goal_.entries);
   }
 
-  void conclude(Draft& draft, const std::vector<float>& confidences) {
-    Slot& slot = slots_[draft.slot];
-    ++draft.calls;
-    const bool is_done = ++slot.step == config_.steps;
+  // Shows a watcher the guesses, or after the last step commits them. A text with no end on a short canvas
+  // stays unwritten, and starts again on the longest.
+  void conclude(Draft& draft, Extent canvas, const std::vector<int32_t>& entries,
+                const std::vector<float>& confidences) const {
+    const bool is_done = step_ == config_.steps;
     draft.guesses.clear();
-    if (!is_done && !setup_.watched) return;
     std::vector<Token> tokens;
-    for (int32_t row = slot.first_row + prefix(draft); row < slot.first_row + slot.canvas; ++row) {
-      tokens.push_back(model_.token_of(entries_[row]));
+    for (int32_t row = canvas.first + prefix(draft); row < canvas.first + canvas.count; ++row) {
+      tokens.push_back(model_.token_of(entries[row]));
       if (!is_done)
-        draft.guesses.push_back({tokens.back(), static_cast<float>(time(slot.step)), confidences[row]});
+        draft.guesses.push_back({tokens.back(), static_cast<float>(time(step_)), confidences[row]});
     }
-    if (!is_done) return;
-    const int longest = model_.longest_canvas(draft.prompt);
-    if (slot.canvas < longest && std::find(tokens.begin(), tokens.end(), setup_.end) == tokens.end()) {
-      slot = {longest};
-      return;
-    }
-    draft.tokens.insert(draft.tokens.end(), tokens.begin(), tokens.end());
+    const bool is_longest = canvas.count == model_.canvases().longest(draft.prompt);
+    if (is_done && (is_longest || std::ranges::count(tokens, setup_.end) > 0))
+      draft.tokens.insert(draft.tokens.end(), tokens.begin(), tokens.end());
   }
 
   const SmoothieModel& model_;
   Device& device_;
   SamplerSetup setup_;
   SolverConfig config_;
-  std::vector<Slot> slots_;
-  int32_t source_room_;  // each slot's rows of `sources_`
-  SourceKeys sources_;
-  // The drafts' canvases, end to end: the last prediction, its table rows, and what DDPM and DDIM keep.
+  Estimator estimate_;
+  // With a row for each step.
+  Tensor levels_;
+  Modulations times_;
+
+  int step_ = 0;
+  Parcel inputs_;
+  std::optional<Replays> replays_;
   std::optional<TextRows> rows_;
-  Tensor goal_, state_;
-  std::vector<int32_t> entries_;
+  SourceKeys sources_;
+  RowIndex all_rows_, prefix_rows_;
+  SmoothieModel::Estimate goal_, prefixes_;  // the last prediction, and the prompts' part of it
+  Tensor state_;                             // what DDPM and DDIM keep
 };
 
 }  // namespace

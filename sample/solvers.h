@@ -11,16 +11,16 @@ struct SolverConfig {
   double delta = -1, ddpm_share = 0.4;
   bool feed_back = true;
 
-  // Ours, and off by default: solver_additions.h.
+  // Ours, and off by default: solver_additions.cpp.
   double end_threshold = 0, end_probability = 0, strength = 0;
 };
 
 // "rebuild", "ddpm", "ddim" or "hybrid". docs/smoothie.md describes them.
 std::unique_ptr<Sampler> solver_sampler(const SmoothieModel& model, const SamplerSetup& setup);
 
-// Ours, for small models, which are often unsure. With the default keys it is `model.estimate(output,
-// decodes)`, as in the paper. Otherwise the end token is decided apart from the others.
-SmoothieModel::Estimate adjusted_estimate(const SmoothieModel& model, const SolverConfig& config, Token end,
-                                          const Tensor& output, bool decodes);
+// Ours, for small models, which are often unsure. With the default keys it is `model.estimate`, as in the
+// paper. Otherwise the end token is decided apart from the others.
+using Estimator = std::function<SmoothieModel::Estimate(const Tensor& output, bool decodes)>;
+Estimator adjusted_estimator(const SmoothieModel& model, const SolverConfig& config, Token end);
 
 }  // namespace dlm

@@ -1,35 +1,16 @@
 #pragma once
 
-#include <vector>
-
-#include "models/config.h"
 #include "models/linear.h"
+#include "models/pass.h"
+#include "models/smoothie/canvas.h"
 #include "models/smoothie/config.h"
-#include "ops/attention/attention.h"
-#include "ops/embedding/embedding.h"
 
 namespace dlm {
-
-// The rows of a tensor that belong to one text.
-struct Extent {
-  int32_t first = 0, count = 0;
-};
-
-// Texts laid end to end, in each of which every position sees every other.
-struct TextRows {
-  // `numbers` name the texts' random draws.
-  TextRows(Device& device, const std::vector<int32_t>& numbers, const std::vector<int32_t>& lengths);
-
-  std::vector<Extent> extents;
-  Mask mask;
-  RowIndex position, text;  // of each row
-  Tensor ids;               // the text's number, and the position
-};
 
 // Each block's cross-attention keys and then values, for every row of some sources.
 struct SourceKeys {
   std::vector<Tensor> blocks;
-  std::vector<Extent> extents;  // of the source of each text that attends to them
+  std::vector<Extent> extents;  // of each source
 };
 
 // Smoothie's denoiser f_θ (Section 4.5): BERT blocks with U-Net skips, each of which adds its own projections
@@ -37,24 +18,18 @@ struct SourceKeys {
 // fp32.
 class SmoothieNetwork {
  public:
-  // How one forward pass runs.
-  struct Pass {
-    bool dropout = false;
-    uint64_t seed = 0;
-    int64_t step = 0;
-  };
-
   // It reads embeddings of width `embedding`, at up to `positions` places. Its output is one too, if
   // `regresses`, and otherwise its last hidden state.
   SmoothieNetwork(Parameters& parameters, Device& device, const ModelConfig& config, int embedding,
                   int positions, bool conditional, bool regresses);
 
   SourceKeys encode(const Tensor& sources, const TextRows& rows, const Pass& pass) const;
-  // `times` has one for each text. `previous` is read if the network is self-conditioned.
-  Tensor operator()(const Tensor& noisy, const std::vector<double>& times, const Tensor& previous,
+  // A row for each noise level, and then each block's projection of those rows.
+  Tensor embed_times(const std::vector<double>& times) const;
+  Modulations project_times(const Tensor& times) const;
+  // `times` is read if the pass has no projections of them. An absent `previous` stands for zeros.
+  Tensor operator()(const Tensor& noisy, const Tensor& times, const Tensor& previous,
                     const SourceKeys& sources, const TextRows& rows, const Pass& pass) const;
-
-  SourceKeys empty_keys(int64_t rows) const;
 
  private:
   struct Norm {
@@ -77,8 +52,7 @@ class SmoothieNetwork {
   Tensor run_encoder(const Stack& stack, const Tensor& embeddings, const TextRows& rows,
                      const Pass& pass) const;
   Tensor run_block(const Block& block, Tensor x, const TextRows& rows, const Pass& pass,
-                   const Tensor& source_keys = {}, const Mask& source_mask = {}) const;
-  Tensor embed_times(const std::vector<double>& times) const;
+                   const Tensor& source_keys = {}) const;
   Tensor rounded(const Tensor& x) const;
   void rotate(const Tensor& heads, const TextRows& rows) const;
 

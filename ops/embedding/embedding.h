@@ -11,6 +11,8 @@ struct RowIndex {
   RowIndex(Device& device, const std::vector<int32_t>& rows);
   // With no inverse it has no backward pass, and its tensors' shapes depend on N alone.
   RowIndex(Parcel& parcel, const std::vector<int32_t>& rows, bool with_inverse = true);
+  // The same, from an index that the device made, and that is not checked.
+  explicit RowIndex(Tensor made) : index(std::move(made)) {}
 
   Tensor index;    // [N, 1]
   Tensor readers;  // the output rows that read something, sorted by what they read, then by themselves
@@ -31,7 +33,7 @@ inline Tensor add_rows(const Tensor& x, const Tensor& others, const RowIndex& ro
   return embedding(others, rows, x);
 }
 
-// target[index[n]] = x[n], for distinct indices. It fills the KV cache, and has no backward.
+// target[index[n]] = x[n], for distinct indices and any type. It fills the KV cache, and has no backward.
 void scatter_rows(const Tensor& x, const RowIndex& rows, const Tensor& target);
 void expect_places_for(const Tensor& x, const RowIndex& rows, const Tensor& target);
 

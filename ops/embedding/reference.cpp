@@ -23,7 +23,8 @@ void backward(Reference&, const EmbeddingBackward& op) {
 
 void scatter(Reference&, const ScatterRows& op) {
   for (int64_t n = 0; n < op.x.rows; ++n) {
-    for (int64_t c = 0; c < op.x.cols; ++c) at(op.target, op.index.integer(n), c) = at(op.x, n, c);
+    const In row = op.x.row_range(n, 1);
+    std::memcpy(op.target.row_range(op.index.integer(n), 1).data, row.data, row.bytes());
   }
 }
 
@@ -49,6 +50,10 @@ void scattered(Trial& t) {
   const Tensor target = t.constant(9, 21, t.compute());
   scatter_rows(t.constant(4, 30, t.compute()).col_range(9, 21), RowIndex(t.device(), {8, 0, 3, 4}), target);
   t.output("target", target);
+  const Tensor tokens = zeros(t.device(), 4, 1, DType::kI32);
+  scatter_rows(upload(t.device(), std::vector<int32_t>{5, -1, 70000}), RowIndex(t.device(), {3, 0, 1}),
+               tokens);
+  t.output("tokens", tokens);
 }
 
 std::vector<Case> cases() {

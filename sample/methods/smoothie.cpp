@@ -1,4 +1,5 @@
 // The records of Smoothie and its baselines, Embedding and Simplex.
+#include "models/smoothie/variants.h"
 #include "sample/method.h"
 #include "sample/solvers.h"
 
@@ -80,6 +81,11 @@ void check(const ModelConfig& model) {
           "smoothie.simplex_first must be below smoothie.simplex_last");
 }
 
+std::unique_ptr<Model> smoothie_model(Device& device, const ModelConfig& config, const TextShape& text) {
+  const bool rescales = config.own.of<SmoothieConfig>().rescale_input;
+  return (rescales ? construct<RescaledSmoothieModel> : construct<SmoothieModel>)(device, config, text);
+}
+
 const SmoothieModel& own(const Model& model) { return dynamic_cast<const SmoothieModel&>(model); }
 
 std::unique_ptr<Sampler> sampler(const Model& model, const SamplerSetup& setup) {
@@ -97,9 +103,9 @@ Figures figures(const Model& model, const ModelConfig& config) {
   if (text.conditional)
     drawn.mask.remark = "The source has its own encoder, which every position reads in full.";
   const Process& process = own(model).process();
-  if (process.kind() == Process::kSmoothie) {
+  if (const auto* smoothie = dynamic_cast<const SmoothieProcess*>(&process)) {
     drawn.schedule = {"Smoothie's σ(t), the reach of the smoothing", "t", "σ",
-                      [&process](double t) { return process.sigma(t); }};
+                      [smoothie](double t) { return smoothie->sigma(t); }};
   } else {
     drawn.schedule = {"The baselines' weight of the clean signal", "t", "weight",
                       [&process](double t) { return process.corruption(t).weight; }};
@@ -111,15 +117,14 @@ std::vector<Probe> probe(const Model& model, Examples examples, double t, uint64
   return own(model).probe(examples, t, seed);
 }
 
-template <Process::Kind kKind>
-Method record(const char* name) {
+Method record(const char* name, decltype(Method::model) model) {
   return {
       .name = name,
       .keys = keys,
       .reads = {"sample.estimate"},
       .scopes = scopes,
       .check = check,
-      .model = construct<SmoothieModel, kKind>,
+      .model = model,
       .reads_table = true,
       .sampling = {.names = {"rebuild", "ddpm", "ddim", "hybrid"},
                    .make = sampler,
@@ -137,9 +142,9 @@ Method record(const char* name) {
   };
 }
 
-const bool registered = add_method(record<Process::kSmoothie>("smoothie")) &&
-                        add_method(record<Process::kEmbedding>("embedding")) &&
-                        add_method(record<Process::kSimplex>("simplex"));
+const bool registered = add_method(record("smoothie", smoothie_model)) &&
+                        add_method(record("embedding", construct<EmbeddingModel>)) &&
+                        add_method(record("simplex", construct<SimplexModel>));
 
 }  // namespace
 }  // namespace dlm

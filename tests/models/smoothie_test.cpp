@@ -1,5 +1,5 @@
-#include "models/smoothie/smoothie.h"
-
+#include "models/smoothie/variants.h"
+#include "sample/method.h"
 #include "sample/solvers.h"
 #include "tests/catch.h"
 
@@ -13,9 +13,9 @@ ModelConfig small(const std::string& method) {
   return config;
 }
 
-Process::Kind kind_of(const ModelConfig& config) {
-  if (config.method == "smoothie") return Process::kSmoothie;
-  return config.method == "embedding" ? Process::kEmbedding : Process::kSimplex;
+std::unique_ptr<SmoothieModel> made(Device& device, const ModelConfig& config, const TextShape& text) {
+  return std::unique_ptr<SmoothieModel>(
+      dynamic_cast<SmoothieModel*>(make_model(device, config, text).release()));
 }
 
 // Its rows are the even tokens'.
@@ -80,10 +80,11 @@ TEST_CASE("three tokens are smoothed as in the paper") {
     ModelConfig config = small("smoothie");
     config.own.of<SmoothieConfig>().sigma_min = sigma;
     config.own.of<SmoothieConfig>().sigma_max = sigma + 1e-6;
-    SmoothieModel model(*device, config, text_with(values, kWidth, false), kind_of(config));
-    const TextRows rows(*device, {0}, {1});
-    const std::vector<float> h = read<float>(
-        model.move(model.estimate_of({0}), {model.process().marginal(0.5, 0)}, {0.5}, {{}, rows.ids}, rows));
+    const SmoothieModel model(*device, config, text_with(values, kWidth, false));
+    const Tensor level = model.tabulate({{0.5, model.process().marginal(0.5, 0)}});
+    const auto first = model.estimate_of(zeros(*device, 1, 1, DType::kI32));
+    const std::vector<float> h =
+        read<float>(model.move(first, level, TextRows(*device, {0}, {1}), {}, nullptr));
     CHECK(std::abs(h[1] / 2 - second) < 1e-4);
     CHECK(std::abs(h[2] / 6 - third) < 1e-4);
   }
@@ -101,8 +102,8 @@ TEST_CASE("each solver's step has the mean and variance of its process") {
   for (const std::string name : {"smoothie", "code", "embedding", "simplex"}) {
     ModelConfig config = small(name == "code" ? "smoothie" : name);
     if (name == "code") config.own.of<SmoothieConfig>().variance = name;
-    const SmoothieModel model(*device, config, text, kind_of(config));
-    const SmoothieModel::Estimate truth = model.estimate_of(std::vector<int32_t>(kRows, 0));
+    const auto model = made(*device, config, text);
+    const SmoothieModel::Estimate truth = model->estimate_of(zeros(*device, kRows, 1, DType::kI32));
     double clean = name == "embedding" ? e[1] : name == "simplex" ? -1 : 0;  // of column 1
     for (int c = 0; config.method == "smoothie" && c < kWidth; ++c)
       clean -= std::pow(e[c] - e[kWidth + c], 2) / 2;
@@ -115,12 +116,13 @@ TEST_CASE("each solver's step has the mean and variance of its process") {
       INFO(name << ", solver " << static_cast<int>(solver));
       const Tensor state = zeros(*device, kRows, kWidth);
       const auto apply = [&](Move move, uint64_t seed) {
-        model.move(truth, {move}, {t}, {random_stream(seed, Purpose::kCheck), rows.ids, state}, rows);
+        model->move(truth, model->tabulate({{t, move}}), rows, {random_stream(seed, Purpose::kCheck), state},
+                    nullptr);
       };
       apply({0, before.mean, kDelta * std::sqrt(before.variance)}, 1);
       const std::vector<float> old = read<float>(state);
       const Moments drawn = column_moments(state, 1);
-      apply(model.process().step(solver, t, s, kDelta), 2);
+      apply(model->process().step(solver, t, s, kDelta), 2);
       const std::vector<float> fresh = read<float>(state);
 
       const double variance =
@@ -139,6 +141,40 @@ TEST_CASE("each solver's step has the mean and variance of its process") {
   }
 }
 
+TEST_CASE("the end token is decided apart from the others") {
+  const auto device = open_device("cpu", {.threads = 1});
+  const SmoothieModel model(*device, small("smoothie"), text_with({2, 0, 0, 1}, 2, false));
+  const auto adjusted = [&](const SolverConfig& config) {
+    // These hold 0.6 and 0.5 of the end token's embedding, (2, 0).
+    const Tensor output = upload(*device, std::vector<float>{1.2f, 3, 1, -4}, 2);
+    return read<float>(adjusted_estimator(model, config, 0)(output, false).embeddings);
+  };
+  CHECK(adjusted({}) == std::vector<float>{1.2f, 3, 1, -4});
+  CHECK(adjusted({.end_threshold = 0.55}) == std::vector<float>{2, 0, 0, -4});
+  const std::vector<float> scaled = adjusted({.end_threshold = 0.55, .strength = 3});
+  CHECK(std::hypot(scaled[0] - std::sqrt(18), std::hypot(scaled[1], scaled[2]), scaled[3] + std::sqrt(18)) <
+        1e-5);
+}
+
+TEST_CASE("Simplex ends a text only when it is sure enough") {
+  const auto device = open_device("cpu", {.threads = 1});
+  const auto model = made(*device, small("simplex"), random_text(3, 16, false));
+  start(*model);
+  const Tensor output = upload(*device, random_text(200, 16, false).embeddings->values, 16);
+  const Logits terms = dynamic_cast<SimplexModel&>(*model).logits(output);
+  const std::vector<float> logits = read<float>(linear(terms.hidden, terms.weight, {.bias = terms.bias}));
+  const std::vector<int32_t> entries =
+      read<int32_t>(adjusted_estimator(*model, {.end_probability = 0.5}, 0)(output, true).entries);
+  int ended = 0, held_back = 0;
+  for (size_t n = 0; n < entries.size(); ++n) {
+    const double end = std::exp(logits[3 * n]), first = std::exp(logits[3 * n + 1]),
+                 second = std::exp(logits[3 * n + 2]);
+    CHECK(entries[n] == (end > first + second ? 0 : first > second ? 1 : 2));
+    if (end > std::max(first, second)) ++(entries[n] == 0 ? ended : held_back);
+  }
+  CHECK(std::min(ended, held_back) > 10);
+}
+
 TEST_CASE("a solver's samples ignore the batch, the threads and any watcher") {
   for (const std::string method : {"smoothie", "embedding", "simplex"}) {
     for (const bool conditional : {false, true}) {
@@ -148,8 +184,8 @@ TEST_CASE("a solver's samples ignore the batch, the threads and any watcher") {
       int64_t watched = 0, retried = 0;
       const auto write = [&](int batch, int threads, bool watches) {
         const auto device = open_device("cpu", {.threads = threads});
-        SmoothieModel model(*device, config, random_text(40, 12, conditional), kind_of(config));
-        start(model);
+        const auto model = made(*device, config, random_text(40, 12, conditional));
+        start(*model);
         // The odd tokens have no row.
         SampleRequest request{
             12, [](int64_t i) { return std::vector<Token>(2 + i % 4, static_cast<Token>(i + 1)); }, 0, 5,
@@ -165,7 +201,7 @@ TEST_CASE("a solver's samples ignore the batch, the threads and any watcher") {
         std::vector<std::vector<Token>> texts;
         SampleConfig sampling{.sampler = "hybrid"};
         sampling.own.of<SolverConfig>() = {.steps = 4, .delta = 1};
-        generate(model, sampling.resolved(config, conditional), request, [&](int64_t, const Sample& sample) {
+        generate(*model, sampling.resolved(config, conditional), request, [&](int64_t, const Sample& sample) {
           texts.push_back(sample.tokens);
           retried += sample.calls == 8 ? 1 : 0;
         });
