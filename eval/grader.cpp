@@ -11,8 +11,9 @@ Grader::Grader(Kind kind, std::span<const Record> pairs, MetricOptions metrics, 
     : kind_(kind), metrics_(std::move(metrics)), sandbox_(std::move(sandbox)) {
   check_metric_options(metrics_);
   if (kind == kPython) run_programs({}, sandbox_);
-  for (const auto& [source, targets] : pairs) {
-    sources_.push_back(source);
+  for (const Record& pair : pairs) {
+    const std::vector<std::string>& targets = pair.targets;
+    sources_.push_back(pair.source);
     references_.push_back(targets);
     if (kind == kText) continue;
     // The built-in task's targets are programs, and other tasks' are numbers.
