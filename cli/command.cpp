@@ -55,6 +55,11 @@ void Flags::add_count(const std::string& name, T& value, int64_t least, int64_t 
   dlm::bind(app_, name, value, help)->check(CLI::Range(least, most).description(""));
 }
 
+void Flags::add_choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,
+                       const std::string& help) {
+  app_.add_option(name, value, help)->check(CLI::IsMember(choices));
+}
+
 void Flags::add_repeated(const std::string& name, std::vector<std::string>& values, const std::string& help) {
   app_.add_option(name, values, help)->allow_extra_args(false);
 }

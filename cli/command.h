@@ -25,6 +25,10 @@ class Flags {
   // An integer that must lie in [least, most]. T: int64_t or std::optional<int64_t>.
   template <class T>
   void add_count(const std::string& name, T& value, int64_t least, int64_t most, const std::string& help);
+  // One of a few words, which the help lists. A `value` that starts out empty tells whether the flag was
+  // given.
+  void add_choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,
+                  const std::string& help);
   // One value each time the flag is given.
   void add_repeated(const std::string& name, std::vector<std::string>& values, const std::string& help);
 

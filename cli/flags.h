@@ -102,8 +102,8 @@ inline const std::vector<std::string> kProgramFlags{"--verdicts", "--python", "-
                                                     "--program-memory", "--allow-unconfined"};
 
 inline void declare_metric_flags(Flags& flags, MetricOptions& options) {
-  flags.add("--bleu", options.bleu,
-            "BLEU's protocol: words (sacrebleu's, the default), paradetox (over characters) or tokens");
+  flags.add_choice("--bleu", options.bleu, {"words", "paradetox", "tokens"},
+                   "BLEU's protocol: words is sacrebleu's and the default, and paradetox is over characters");
   flags.add("--bleu-tokenizer", options.bleu_tokenizer,
             "The tokenizer of --bleu tokens (multilingual BERT's)");
   flags.add("--rouge-stem", options.rouge_stem, "Stem words before ROUGE compares them");

@@ -42,12 +42,13 @@ class Data : public Command {
     flags.add("--print", print_, "Print the training files' records as they are read, as JSON lines");
     flags.add("--source", read.source, "The column of a pair's input: a name, a number, or a+b for several");
     flags.add("--target", read.targets, "The column of the text; several are alternatives");
-    flags.add("--format", read.format, "auto, text, csv, tsv or jsonl");
-    flags.add("--documents", read.documents,
-              "How plain text divides: auto, line, paragraph, file or separator");
+    flags.add_choice("--format", read.format, {"auto", "text", "csv", "tsv", "jsonl"}, "The files' format");
+    flags.add_choice("--documents", read.documents, {"auto", "line", "paragraph", "file", "separator"},
+                     "How plain text divides");
     flags.add("--separator", read.separator, "The line between documents (default: <|endoftext|>)");
-    flags.add("--header", read.header, "Whether a table has one: auto, yes or no");
-    flags.add("--quoting", read.quoting, "What quotes in a table mean: auto, csv, backslash or none");
+    flags.add_choice("--header", read.header, {"auto", "yes", "no"}, "Whether a table has one");
+    flags.add_choice("--quoting", read.quoting, {"auto", "csv", "backslash", "none"},
+                     "What quotes in a table mean");
     flags.add("--tokenizer", options_.tokenizer,
               "A tokenizer.json, its folder or a model name (default: train one)");
     flags.add_count("--vocabulary", vocabulary_, 1, 1 << 24,

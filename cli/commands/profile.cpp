@@ -148,7 +148,8 @@ class ProfileCommand : public Command {
     flags.add("what", what_, "A recipe, a run's folder, or an op of dlm check");
     flags.add("--shape", shape_,
               "Sizes of an op or of a recipe's random rows, as the first line spells them");
-    flags.add("--precision", precision_, "auto, fp32, bf16, tf32 or, with --sample, int8");
+    flags.add_choice("--precision", precision_, {"auto", "fp32", "bf16", "tf32", "int8"},
+                     "int8 goes with --sample");
     flags.add_count("--repeats", options_.repeats, 1, 1 << 20, "Steps, or runs of each of an op's kernels");
     flags.add("--sample", sample_, "A recipe or run: profile sampling, not training");
     flags.add_count("--batch", batch_, 1, 65536, "With --sample: texts at a time (default: 1)");
@@ -157,7 +158,7 @@ class ProfileCommand : public Command {
     flags.add("--trace", trace_, "A recipe or run: write a trace that Perfetto opens");
     flags.add("--dry-run", dry_run_,
               "A recipe or run: count a GPU's work and estimate its time, with no GPU");
-    flags.add("--pass", pass_, "An op: only forward, or backward");
+    flags.add_choice("--pass", pass_, {"forward", "backward"}, "An op: only this one");
     flags.add("--cold", cold_, "An op: empty the caches before each run");
     flags.add("--by-shape", by_shape_, "Give each shape of an op its own line");
     flags.add("--save", save_, "Write the result to this file too, as JSON lines");
@@ -236,20 +237,12 @@ class ProfileCommand : public Command {
     if (op == nullptr) print_result("\n" + memory_table(profile));
   }
 
-  std::string precision() const {
-    for (const char* known : {"auto", "fp32", "bf16", "tf32", "int8"}) {
-      if (precision_.value_or("auto") == known) return known;
-    }
-    throw InputError(
-        concat("--precision ", precision_.value_or(""), ": not one of auto, fp32, bf16, tf32, int8"));
-  }
+  std::string precision() const { return precision_.empty() ? "auto" : precision_; }
 
   Profile of_op(const OpCases& op) const {
     if (sample_ || batch_ || data_flags_.any() || !assignments_.empty() || !trace_.empty())
       throw InputError(
           concat(op.op, " is an op; --sample, --batch, --data, --set and --trace are for a recipe"));
-    if (!pass_.empty() && pass_ != "forward" && pass_ != "backward")
-      throw InputError(concat("--pass ", pass_, ": not forward or backward"));
     return profile_op(op, {Sizes(shape_), precision(), {pass_ != "backward", pass_ != "forward"}, cold_},
                       device_flags_.choice(), options_);
   }
@@ -268,7 +261,7 @@ class ProfileCommand : public Command {
     const RunFolder run(what_);
     Recipe recipe = is_run ? run.recipe() : load_recipe();
     for (const std::string& assignment : assignments_) recipe.set(assignment);
-    if (precision_) recipe.train.precision = precision();
+    if (!precision_.empty()) recipe.train.precision = precision();
     data_flags_.apply(recipe.data);
     const bool has_data = is_run || !recipe.data.files.empty();
     if (!shape_.empty() && data_flags_.any())
@@ -290,8 +283,7 @@ class ProfileCommand : public Command {
     }
   }
 
-  std::string what_, shape_, pass_, trace_, save_, baseline_;
-  std::optional<std::string> precision_;
+  std::string what_, shape_, precision_, pass_, trace_, save_, baseline_;
   std::optional<int64_t> batch_;
   std::vector<std::string> assignments_;
   bool sample_ = false, cold_ = false, by_shape_ = false, only_peaks_ = false, no_peaks_ = false,

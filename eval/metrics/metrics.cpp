@@ -285,26 +285,17 @@ std::vector<Score> rouges(const Corpus& corpus, bool stem) {
           scored("rougeL", mean_of_best(words, rouge_l), "mean F1 of the whole text's LCS" + how, variant)};
 }
 
-void check_variant(const MetricOptions& options) {
-  if (options.bleu != "words" && options.bleu != "paradetox" && options.bleu != "tokens") {
-    throw InputError(concat("--bleu: '", options.bleu, "' is not one of words, paradetox and tokens"));
-  }
-  if (options.bleu != "tokens" && !options.bleu_tokenizer.empty()) {
-    throw InputError("--bleu-tokenizer needs --bleu tokens");
-  }
-}
-
 }  // namespace
 
 void check_metric_options(const MetricOptions& options) {
-  check_variant(options);
+  if (options.bleu != "tokens" && !options.bleu_tokenizer.empty())
+    throw InputError("--bleu-tokenizer needs --bleu tokens");
   if (options.bleu == "tokens") Tokenizer::load(bleu_tokenizer_name(options));
 }
 
 std::vector<Score> reference_scores(const std::vector<std::string>& hypotheses,
                                     const std::vector<std::vector<std::string>>& references,
                                     const MetricOptions& options) {
-  check_variant(options);
   if (hypotheses.empty()) throw InputError("there is no text to score");
   expect(hypotheses.size() == references.size(), hypotheses.size(), " hypotheses have ", references.size(),
          " sets of references");

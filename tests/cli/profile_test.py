@@ -145,6 +145,7 @@ def test_the_roofline_and_a_baseline(dlm, tmp_path):
         ("attention --shape mask=dense", "not one of sliding"),
         ("attention --shape heads=3,kv_heads=2", "do not divide"),
         ("adamw --shape count=4 --pass backward", "no backward pass"),
+        ("adamw --pass sideways", "sideways not in {forward,backward}"),
         ("noise --precision bf16", "always runs in fp32"),
         ("rope --sample", "for a recipe"),
         ("ar-tiny --cold", "for one op"),
