@@ -122,7 +122,8 @@ clean:
 
 ## Headers that the build writes
 
-GENERATED := $(addprefix $(BUILD)/generated/,version.h commit.h simd_levels.h built_in_recipes.h sandbox_runner.h arrow_rows.h)
+GENERATED := $(addprefix $(BUILD)/generated/,version.h commit.h simd_levels.h built_in_recipes.h sandbox_runner.h arrow_rows.h \
+                                               chat_template.h)
 
 # Each is rewritten only when its value changes. A tarball has its commit in .commit.
 COMMIT = $(shell { [ -e .git ] && git describe --always --dirty --abbrev=40 --exclude='*' || cat .commit || \
@@ -145,7 +146,8 @@ $(BUILD)/generated/built_in_recipes.h: $(sort $(wildcard train/recipes/*.toml))
 # Python scripts as string literals, for the same reason.
 $(BUILD)/generated/sandbox_runner.h: eval/programs/sandbox_runner.py
 $(BUILD)/generated/arrow_rows.h: data/readers/arrow_rows.py
-$(addprefix $(BUILD)/generated/,sandbox_runner.h arrow_rows.h):
+$(BUILD)/generated/chat_template.h: data/tokenizer/chat_template.py
+$(addprefix $(BUILD)/generated/,sandbox_runner.h arrow_rows.h chat_template.h):
 	@mkdir -p $(@D)
 	@{ printf 'R"python('; cat $^; printf ')python"\n'; } > $@
 

@@ -7,12 +7,30 @@
 
 #include "data/io/stable_hash.h"
 #include "engine/tools/profiler.h"
+#include "models/decoder/decoder.h"
 #include "sample/method.h"
 
 namespace dlm {
 namespace {
 
 using Take = std::function<void(int64_t, const Sample&)>;
+
+// Filters keep only the first end token away until `min_tokens`, so the others do not count before that.
+void unify_ends(Draft& draft, const std::vector<Token>& ends, int min_tokens) {
+  const auto first = draft.tokens.begin() + std::min(draft.prompt + min_tokens, draft.length());
+  const auto stop = std::find_first_of(first, draft.tokens.end(), ends.begin(), ends.end());
+  if (stop != draft.tokens.end()) *stop = ends.front();
+}
+
+// A token's keys and values must depend only on the tokens before it, and not on where a prompt ends.
+int reusable(const Model& model, const KeptCache& kept, const std::vector<Token>& prompt) {
+  const auto* decoder = dynamic_cast<const DecoderModel*>(&model);
+  if (decoder == nullptr || !decoder->predicts_next_token() || decoder->network().arrangement().aligned)
+    return 0;
+  const auto differing =
+      std::mismatch(prompt.begin(), prompt.end() - 1, kept.tokens.begin(), kept.tokens.end());
+  return static_cast<int>(differing.first - prompt.begin());
+}
 
 std::optional<Sample> if_finished(const Draft& draft, Token end) {
   const int limit = draft.limit;
@@ -28,8 +46,14 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   if (share.count == 0) return;
   const int slots = static_cast<int>(std::min<int64_t>(request.batch, share.count)),
             context = model.text().context;
-  const std::unique_ptr<Sampler> sampler = config.method->sampling.make(
-      model, {config, request.seed, slots, request.end, static_cast<bool>(request.watch)});
+  expect(request.kept == nullptr || request.count == 1, "a kept cache serves one text at a time");
+  const std::vector<Token>& ends = request.ends.all;
+  KeptCache own;
+  KeptCache& kept = request.kept != nullptr ? *request.kept : own;
+  if (!kept.sampler) {
+    kept.sampler = config.method->sampling.make(
+        model, {config, request.seed, slots, ends.front(), static_cast<bool>(request.watch)});
+  }
   std::vector<Draft> drafts;
   std::map<int64_t, Sample> waiting;
   const int64_t end = share.first + share.count;
@@ -44,6 +68,7 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
     draft.prompt = draft.length();
     expect(draft.prompt > 0 && draft.prompt < context, "a prompt must leave room in the context");
     draft.limit = std::min(context - draft.prompt, config.max_tokens > 0 ? config.max_tokens : context);
+    draft.cached = reusable(model, kept, draft.tokens);
     stopwatches[slot] = {now()};
     ++started;
     return draft;
@@ -52,19 +77,24 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   for (int32_t slot = 0; slot < slots; ++slot) drafts.push_back(fresh(slot));
 
   for (int64_t delivered = share.first; delivered < end;) {
-    sampler->advance(drafts);
+    kept.sampler->advance(drafts);
     if (request.after_call) request.after_call();
     std::vector<Draft> going_on;
     for (Draft& draft : drafts) {
       Stopwatch& stopwatch = stopwatches[draft.slot];
       if (stopwatch.first_token == 0 && draft.length() > draft.prompt) stopwatch.first_token = now();
+      unify_ends(draft, ends, config.min_tokens);
       if (request.watch) request.watch(draft);
-      std::optional<Sample> sample = if_finished(draft, request.end);
+      std::optional<Sample> sample = if_finished(draft, ends.front());
       if (!sample) {
         going_on.push_back(std::move(draft));
         continue;
       }
       sample->first_token_seconds = static_cast<float>(stopwatch.first_token - stopwatch.start);
+      if (request.kept != nullptr) {
+        draft.tokens.resize(std::min<size_t>(draft.cached, draft.prompt + sample->tokens.size()));
+        kept.tokens = std::move(draft.tokens);
+      }
       waiting.emplace(draft.place, std::move(*sample));
       if (started < end) going_on.push_back(fresh(draft.slot));
     }

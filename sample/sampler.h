@@ -91,16 +91,30 @@ class NoiseNumbers {
   std::unordered_map<uint64_t, uint32_t> earlier_;
 };
 
+// The tokens that end a text. Samplers know only the first, and any other is replaced by it.
+struct EndTokens {
+  EndTokens(Token only = 0) : all{only} {}                          // NOLINT(google-explicit-constructor)
+  EndTokens(std::vector<Token> tokens) : all(std::move(tokens)) {}  // NOLINT(google-explicit-constructor)
+  std::vector<Token> all;
+};
+
+// Lets one text after another, each in a request of its own, share what their tokens start with.
+struct KeptCache {
+  std::unique_ptr<Sampler> sampler;
+  std::vector<Token> tokens;  // those that its cache holds
+};
+
 struct SampleRequest {
   int64_t count = 0;
   std::function<std::vector<Token>(int64_t)> prompt;
-  Token end = 0;
+  EndTokens ends;
   uint64_t seed = 0;
   int batch = 32;
   // If given, sees each of this rank's drafts after every call. Its tokens may run past the text's end.
   std::function<void(const Draft&)> watch;
   std::function<void()> after_call;  // if given, runs after every forward pass
   NoiseNumbers* numbers = nullptr;   // if given, this request goes on from earlier ones
+  KeptCache* kept = nullptr;         // for a request of one text
 };
 
 // Hands over the samples in order. A finished draft's slot is refilled at once; on the CPU a sample depends

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "data/io/stable_hash.h"
+#include "data/readers/text_stream.h"
 #include "engine/error.h"
 
 namespace dlm {
@@ -14,7 +15,8 @@ bool is_pipe(const DataFile& file) {
   return file.path == "-" || std::filesystem::is_other(file.path, unreadable);
 }
 
-// Each text is stored after its size: the source, the targets, and then an empty one.
+// Each text is stored after its size: the source, the turns' roles and texts, and the targets. An empty one
+// ends each list.
 void store(const Record& record, Spool& spool) {
   const auto put = [&](std::string_view text) {
     const size_t size = text.size();
@@ -22,6 +24,8 @@ void store(const Record& record, Spool& spool) {
     spool.write(text);
   };
   put(record.source);
+  for (const Turn& turn : record.turns) put(turn.role), put(turn.text);
+  put("");
   std::ranges::for_each(record.targets, put);
   put("");
 }
@@ -38,6 +42,7 @@ void replay(Spool& spool, const Survey::Take& take) {
   };
   while (left > 0) {
     Record record{next(), {}};
+    for (std::string role = next(); !role.empty(); role = next()) record.turns.push_back({role, next()});
     for (std::string target = next(); !target.empty(); target = next())
       record.targets.push_back(std::move(target));
     take(std::move(record));
@@ -78,7 +83,10 @@ constexpr size_t kSampleBytes = size_t{16} << 20, kPieceBytes = size_t{16} << 10
 constexpr size_t kShortestEnd = 32;  // bytes that are worth cutting from a document
 constexpr std::string_view kSpaces = " \t\n";
 
+// A chat's answers are each other's context, so they go together, by its first question.
 uint64_t key_of(const Record& record) {
+  const auto question = std::ranges::find(record.turns, "user", &Turn::role);
+  if (question != record.turns.end()) return stable_hash(trimmed(question->text));
   return stable_hash(record.source.empty() ? record.targets[0] : record.source);
 }
 
@@ -128,11 +136,11 @@ void Survey::count(Groups& groups, uint64_t key, const Record& record, bool whol
   const size_t head = head_size(record);
   group.has_unseen_end = head > 0;
   if (!inherited_.empty()) {
-    const auto hashes = [&](std::string_view text) { return prefix_hashes(tokenizer_->encode(text)); };
-    const uint64_t source = record.source.empty() ? 0 : hashes(record.source).back();
+    const uint64_t source =
+        record.source.empty() ? 0 : prefix_hashes(tokenizer_->encode_source(record)).back();
     group.is_seen |= source != 0 && whole_source && inherited_.has_source(source);
     for (const std::string_view target : record.targets) {
-      const std::vector<uint64_t> pieces = hashes(target);
+      const std::vector<uint64_t> pieces = prefix_hashes(tokenizer_->encode(target));
       group.is_seen |= inherited_.has_row(source, source == 0 ? pieces.front() : pieces.back());
       if (head == 0) continue;
       const size_t piece =

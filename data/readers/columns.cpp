@@ -203,8 +203,9 @@ Columns::Columns(const Names& names, bool named, std::span<const Cells> sample, 
   reading.guess(file_, concat("taking --target ", chosen, " as the text; ", describe(names, named)));
 }
 
-void Columns::take(const Cells& row, int64_t line) const {
-  Record record{join(row, source_), {}};
+void Columns::take(const Cells& row, int64_t line, std::vector<Turn> turns) const {
+  if (turns.size() == 1 && turns[0].role == "user") turns.clear();
+  Record record{join(row, source_), {}, std::move(turns)};
   for (const Joined& columns : targets_) {
     if (columns.size() == 1) {
       for (const auto& [column, text] : row) {

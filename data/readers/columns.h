@@ -23,7 +23,7 @@ class Columns {
   Columns(const std::vector<std::string>& names, bool named, std::span<const Cells> sample,
           const TextStream& stream, int64_t line, Reading& reading);
 
-  void take(const Cells& row, int64_t line) const;
+  void take(const Cells& row, int64_t line, std::vector<Turn> turns = {}) const;
 
  private:
   using Joined = std::vector<size_t>;  // the columns that make one text

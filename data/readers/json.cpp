@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <deque>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <unordered_map>
 
+#include "data/io/files.h"
 #include "data/readers/chats.h"
 #include "data/readers/columns.h"
 #include "engine/error.h"
@@ -55,12 +57,13 @@ void read_json(TextStream& stream, JsonLayout layout, Reading& reading) {
   std::optional<Columns> columns;
   std::vector<Cells> sample;
   std::vector<int64_t> lines;
+  std::vector<std::vector<Turn>> turns;
   size_t bytes = 0;
   bool named = false;
   const auto choose_columns = [&] {
     if (keys.names().empty()) stream.fail(lines[0], "the records have no keys");
     columns.emplace(keys.names(), named, sample, stream, lines[0], reading);
-    for (size_t i = 0; i < sample.size(); ++i) columns->take(sample[i], lines[i]);
+    for (size_t i = 0; i < sample.size(); ++i) columns->take(sample[i], lines[i], std::move(turns[i]));
   };
   const auto take_row = [&](Flat row) {
     const int64_t line = row.line;
@@ -68,7 +71,9 @@ void read_json(TextStream& stream, JsonLayout layout, Reading& reading) {
       if (const std::string_view inner = trimmed(text); !reading.aligned && inner.size() < text.size())
         text = std::string(inner);
     }
-    if (columns) return columns->take(keys.cells_of(std::move(row)), line);
+    std::vector<Turn> own = std::move(row.turns);
+    if (columns) return columns->take(keys.cells_of(std::move(row)), line, std::move(own));
+    turns.push_back(std::move(own));
     lines.push_back(line);
     sample.push_back(keys.cells_of(std::move(row)));
   };
@@ -95,6 +100,7 @@ bool is_json_with_columns(std::string_view line, const ReadOptions& options) {
   const std::optional<Flat> record = line.starts_with('{') ? first_json_value(line) : std::nullopt;
   if (!record) return false;
   std::vector<std::string> names = roles_in(*record);
+  if (options.are_prompts && !names.empty()) return true;
   for (const Flat::Value& value : record->values) names.push_back(value.name);
   return holds_columns(names, options.targets.empty() ? ReadOptions{.targets = {"text"}} : options);
 }
@@ -107,10 +113,30 @@ std::string json_line(const Record& record) {
   } else {
     object["targets"] = record.targets;
   }
+  for (const Turn& turn : record.turns)
+    object["turns"].push_back(nlohmann::json::array({turn.role, turn.text}));
   // DEL is the one control character that would otherwise be left for the terminal's escaping, which is not
   // JSON's.
   const std::string line = object.dump();
   return line.find('\x7f') == std::string::npos ? line : object.dump(-1, ' ', true);
+}
+
+std::vector<Record> read_json_lines(const std::string& path) {
+  std::vector<Record> records;
+  std::istringstream lines(read_file(path));
+  try {
+    for (std::string line; std::getline(lines, line);) {
+      const nlohmann::json object = nlohmann::json::parse(line);
+      Record record{object.value("source", ""), object.value("targets", std::vector<std::string>())};
+      if (record.targets.empty()) record.targets.push_back(object.at("text"));
+      for (const auto& turn : object.value("turns", nlohmann::json()))
+        record.turns.push_back({turn.at(0), turn.at(1)});
+      records.push_back(std::move(record));
+    }
+  } catch (const nlohmann::json::exception&) {
+    throw InputError(concat(path, ":", records.size() + 1, ": damaged; copy it again"));
+  }
+  return records;
 }
 
 namespace {

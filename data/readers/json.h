@@ -21,6 +21,7 @@ struct Flat {
   bool named = false;
   int64_t line = 0;
   size_t bytes = 0;
+  std::vector<Turn> turns;  // of a row that was made from a chat
 };
 
 // Steps through JSON text, and hands one value at a time to the parser.

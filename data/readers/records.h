@@ -10,10 +10,15 @@ namespace dlm {
 // Receives one line for the user: a count of what was skipped or cut, or a guess that was made.
 using Notice = std::function<void(const std::string&)>;
 
+struct Turn {
+  std::string role, text;  // the role is system, user, assistant or tool
+};
+
 // One row of a file. Plain text has no source and one target; several targets are alternatives.
 struct Record {
   std::string source;
   std::vector<std::string> targets;
+  std::vector<Turn> turns;  // of a source that is more than one user's turn; `source` has their lines
 };
 
 // A column is a name in any letter case or a number from 1; "a+b" joins columns into one text.
@@ -25,6 +30,7 @@ struct ReadOptions {
   std::string header = "auto";       // yes, no
   std::string quoting = "auto";      // csv, backslash, none
   std::string separator;             // the line between documents; empty: <|endoftext|>
+  bool are_prompts = false;  // a chat gives one record, whose target and turns are its last question's
 };
 
 struct DataFile {
@@ -54,8 +60,11 @@ void read_aligned(const std::string& path, const ReadOptions& options, const Not
                   const std::function<void(Record, bool is_line)>& take,
                   const std::function<void()>& before_waiting = {});
 
-// {"text": ...} for a lone text, else {"source": ..., "targets": [...]} less an empty source.
+// {"text": ...} for a lone text, else {"source": ..., "targets": [...]} less an empty source, and any
+// "turns": [[role, text], ...].
 std::string json_line(const Record& record);
+// The records of a file of such lines, exactly as they were.
+std::vector<Record> read_json_lines(const std::string& path);
 
 // Every line of a text file, blank ones included, so that files stay aligned. "-" is standard input.
 std::vector<std::string> read_lines(const std::string& path);

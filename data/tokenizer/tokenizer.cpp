@@ -23,8 +23,8 @@ Tokenizer Tokenizer::load(const std::string& name) {
   const std::optional<std::string> made = tokenizer::json_from_vocabulary(name);
   const std::string origin = made ? name : tokenizer::locate(name);
   const Tokenizer found = made ? parse(*made, origin) : parse(map_file(origin).bytes, origin);
-  return found.model_->pipeline.special ? found
-                                        : parse(tokenizer::with_configured_frame(found.json(), name), origin);
+  if (found.model_->pipeline.special) return found.with_published_in(name);
+  return parse(tokenizer::with_configured_frame(found.json(), name), origin);
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, const std::string& origin) {
@@ -53,6 +53,31 @@ std::string Tokenizer::decode(std::span<const Token> tokens) const { return mode
 int Tokenizer::size() const { return static_cast<int>(model_->pipeline.pieces.size()); }
 Token Tokenizer::unknown() const { return model_->pipeline.unknown; }
 const std::string& Tokenizer::json() const { return model_->json; }
+
+std::vector<Token> Tokenizer::encode_parts(std::span<const Part> parts) const {
+  const tokenizer::Pipeline& pipeline = model_->pipeline;
+  std::vector<Token> tokens;
+  std::string waiting;
+  const auto flush = [&] {
+    std::ranges::copy(encode(std::exchange(waiting, {})), std::back_inserter(tokens));
+  };
+  for (auto [text, is_raw] : parts) {
+    while (is_raw && !text.empty()) {
+      auto match = pipeline.added.spellings.longest(text);
+      if (match.size == 0) match = pipeline.added_after_normalizing.spellings.longest(text);
+      if (match.size > 0 && pipeline.pieces[match.token].special) {
+        flush();
+        tokens.push_back(match.token);
+      } else {
+        waiting += text.substr(0, std::max<size_t>(match.size, 1));
+      }
+      text.remove_prefix(std::max<size_t>(match.size, 1));
+    }
+    waiting += text;
+  }
+  flush();
+  return tokens;
+}
 
 SpecialTokens Tokenizer::special() const {
   const std::optional<SpecialTokens>& special = model_->pipeline.special;

@@ -70,6 +70,8 @@ void read_network(const Field& config, Recipe& recipe) {
     take("rope_base", rope, "rope_theta", rope.json().contains("rope_theta"));
     if (kind == "llama3") take("rope_stretch", rope, "factor", true);
   }
+  if (const Field positions = config["max_position_embeddings"]; positions.present())
+    recipe.data.context = std::min(positions.number_below(INT32_MAX), static_cast<int>(kLongest));
   recipe.check();
 }
 
@@ -84,7 +86,7 @@ Recipe recipe_of(const std::string& name) {
   } catch (const InputError& error) {
     throw InputError(concat(path, ": ", error.what()));
   }
-  recipe.data.tokenizer = recipe.run.pretrained = is_present(name) ? fs::absolute(name).string() : name;
+  recipe.data.tokenizer = recipe.run.pretrained = tokenizer::lasting_name(name);
   Tokenizer::load(name);  // which may refuse it too
   return recipe;
 }
