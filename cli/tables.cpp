@@ -204,14 +204,18 @@ std::string forecast_json(const Forecast& forecast, const MemoryPlan& plan) {
 namespace {
 
 std::string spelt(const Score& score, double value, bool with_sign = false) {
-  const int decimals =
-      score.key == "bits_per_byte" || score.key == "loss" || score.key == "first_token_seconds" ? 4 : 2;
+  const int decimals = score.key.ends_with("bits_per_byte") || score.key.ends_with("loss") ||
+                               score.key == "first_token_seconds"
+                           ? 4
+                           : 2;
   return fmt::format("{}{:.{}f}", with_sign && value >= 0 ? "+" : "", value, decimals);
 }
 
 }  // namespace
 
 std::string score_lines(const ScoreSheet& sheet, int key_width) {
+  for (const ScoreSheet::Entry& entry : sheet.entries)
+    key_width = std::max<int>(key_width, entry.score.key.size());
   std::string text;
   for (const auto& [score, copied, baseline] : sheet.entries) {
     std::string error = score.error > 1e-9 ? "± " + spelt(score, *score.error) : "";

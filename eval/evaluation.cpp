@@ -43,6 +43,14 @@ void Evaluation::measure_likelihood() {
   provenance_.count(split_, overlap_, rows, std::ssize(pairs()));
   likelihood_ = likelihood_scores(model_, tokenizer_, split_, rows, options_, fields_, ranks_);
   for (Score& score : likelihood_) provenance_.place(score, false);
+  // A record is one example, however many rows it has. A pair is seen if its source is.
+  std::vector<bool> seen;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const int64_t record = split_.record_of_row[rows[i]];
+    if (i == 0 || record != split_.record_of_row[rows[i - 1]]) seen.push_back(false);
+    if (split_.pairs.empty() ? overlap_.rows[rows[i]] : overlap_.sources[record]) seen.back() = true;
+  }
+  if (overlap_.complete) likelihood_ = with_unseen(likelihood_, seen, "records");
 }
 
 void Evaluation::write(const std::vector<Prompt>& prompts, std::span<const Writer> writers, int64_t samples) {
@@ -86,15 +94,17 @@ void Evaluation::copy() {
   written_.push_back({.texts = sources(), .sampler = "copy"});
 }
 
+std::vector<Score> Evaluation::scores_of(const Grader& grader, const std::vector<std::string>& texts,
+                                         std::vector<Verdict>* verdicts) const {
+  std::vector<Score> scores = grader(texts, verdicts);
+  for (Score& score : scores) provenance_.place(score, true);
+  const std::vector<bool> seen(overlap_.sources.begin(), overlap_.sources.begin() + std::ssize(pairs()));
+  return overlap_.complete ? with_unseen(scores, seen, "sources") : scores;
+}
+
 Evaluation::Results Evaluation::grade(const Grader& grader, const Evaluation* baseline,
                                       const std::string& baseline_name) const {
   using Scores = std::vector<Score>;
-  const auto scores_of = [&](const std::vector<std::string>& texts,
-                             std::vector<Verdict>* verdicts = nullptr) {
-    Scores scores = grader(texts, verdicts);
-    for (Score& score : scores) provenance_.place(score, true);
-    return scores;
-  };
   Results results{fields_};
   provenance_.add_to(results.facts);
   if (baseline != nullptr)
@@ -102,7 +112,8 @@ Evaluation::Results Evaluation::grade(const Grader& grader, const Evaluation* ba
   results.likelihood.add(likelihood_, {}, baseline != nullptr ? baseline->likelihood_ : Scores());
   results.likelihood.add_to(results.facts);
 
-  const Scores copied = grader.kind() == Grader::kText && !copies_ ? scores_of(grader.sources()) : Scores();
+  const Scores copied =
+      grader.kind() == Grader::kText && !copies_ ? scores_of(grader, grader.sources()) : Scores();
   results.copying.add(copied);
   for (size_t i = 0; i < written_.size(); ++i) {
     const Written& written = written_[i];
@@ -113,8 +124,8 @@ Evaluation::Results Evaluation::grade(const Grader& grader, const Evaluation* ba
         .integer("empty_samples", std::ranges::count(written.texts, ""));
     if (!copies_) facts.integer("unended_samples", written.unended).text("sample_settings", written.settings);
     sheet.add(written.calls);
-    sheet.add(scores_of(written.texts, &verdicts), copied,
-              baseline != nullptr ? scores_of(baseline->written_[i].texts) : Scores());
+    sheet.add(scores_of(grader, written.texts, &verdicts), copied,
+              baseline != nullptr ? baseline->scores_of(grader, baseline->written_[i].texts) : Scores());
     sheet.add(written.speed);
   }
   return results;
@@ -130,8 +141,9 @@ void Evaluation::score_records(const std::function<void(const ScoredRecord&)>& t
       const Record& pair = split_.pairs[scored.record];
       record.source = pair.source;
       record.scored.text = pair.targets.at(scored.target);
-      record.is_cut = length(record.scored.text) + 1 > scored.tokens ||
-                      length(pair.source) + 2 > split_.rows->shape(scored.first_row).prompt;
+      record.is_cut = model_.text().conditional &&
+                      (length(record.scored.text) + 1 > scored.tokens ||
+                       length(pair.source) + 2 > split_.rows->shape(scored.first_row).prompt);
     }
     take(record);
   };

@@ -88,6 +88,8 @@ class Evaluation {
 
  private:
   Written write_with(const Writer& writer, const std::vector<Prompt>& prompts, int64_t repeats) const;
+  std::vector<Score> scores_of(const Grader& grader, const std::vector<std::string>& texts,
+                               std::vector<Verdict>* verdicts = nullptr) const;
 
   const Model& model_;
   const Tokenizer& tokenizer_;

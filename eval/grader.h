@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/readers/records.h"
+#include "data/corpus/dataset.h"
 #include "eval/metrics/metrics.h"
 #include "eval/programs/programs.h"
 #include "eval/score.h"
@@ -11,6 +11,11 @@ namespace dlm {
 class Grader {
  public:
   enum Kind { kText, kPython, kBuiltIn };
+
+  // The built-in task, which has no files, is graded by its own evaluator.
+  static Kind kind_for(const DataOptions& data, bool runs_programs) {
+    return runs_programs ? kPython : data.files.empty() ? kBuiltIn : kText;
+  }
 
   // Throws now what grading would throw after the long work of sampling.
   Grader(Kind kind, std::span<const Record> pairs, MetricOptions metrics, SandboxOptions sandbox);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "data/io/stable_hash.h"
 
@@ -40,7 +39,7 @@ Stretch stretch_from(const Split& split, std::span<const int64_t> rows, size_t f
     stretch.targets.insert(stretch.targets.end(), example.tokens.begin() + example.shape.prompt,
                            example.tokens.end());
     stretch.hash = scramble(stretch.hash + stable_hash(format_tokens(example.tokens)));
-    if (example.shape.closed || i + 1 == rows.size() || rows[i + 1] != rows[i] + 1 ||
+    if (example.shape.closed || !split.pairs.empty() || i + 1 == rows.size() || rows[i + 1] != rows[i] + 1 ||
         split.record_of_row[rows[i + 1]] != split.record_of_row[rows[i]])
       return stretch;
   }
@@ -94,15 +93,16 @@ std::vector<Score> likelihood_scores(const Model& model, const Tokenizer& tokeni
                                         result.draws == 1 ? "one draw" : concat(result.draws, " draws"),
                                         result.draws == 1 ? "leaves at most" : "leave", result.draw_error);
   if (model.measure() != Measure::kExact) fields.integer("draws", result.draws);
+  const Sizes sizes(result, split, rows, tokenizer);
   if (model.measure() == Measure::kLoss) {
     return {{.key = "loss",
              .value = nats.total(),
              .protocol = concat("the training loss over ", in_rows, drawn, "; this method has no likelihood"),
+             .statistics = {2, sizes.by_tokens.values, Statistics::ratio(1).score},
              .error = result.standard_error}};
   }
 
   const bool is_bound = model.measure() == Measure::kBound;
-  const Sizes sizes(result, split, rows, tokenizer);
   fields.boolean("perplexity_is_bound", is_bound)
       .number("nats", nats.total())
       .number("nats_standard_error", result.standard_error)
@@ -164,8 +164,9 @@ void score_each(const Model& model, const Tokenizer& tokenizer, const Split& spl
     text = {record, record == text.record ? text.target + 1 : 0, rows[first],
             tokenizer.decode(stretch.targets), std::ssize(stretch.targets)};
     if (exact) text.next_token_nats = nats_in(*exact, first, stretch.count) / text.tokens;
-    if (is_exact) {
-      text.nats = *std::exchange(text.next_token_nats, std::nullopt);
+    text.is_bound = !is_exact && !(exact && options.prefers_exact);
+    if (!text.is_bound) {
+      text.nats = *text.next_token_nats;
     } else {
       const std::span<const int64_t> own = rows.subspan(first, stretch.count);
       Drawing drawing = drawing_for(split, own, options, kTextError);

@@ -53,6 +53,7 @@ struct LikelihoodOptions {
   uint64_t seed = 0;
   int batch = 32;
   std::optional<double> error;  // the draws', as a share of the nats
+  bool prefers_exact = false;   // `score_each` draws no bound if the model also predicts the next token
 };
 
 // Over these rows of the split: perplexity and bits per byte, or the loss of a method that has no likelihood.
@@ -69,6 +70,7 @@ struct ScoredText {
   double nats = 0, error = 0;  // for each token
   int64_t draws = 0;
   std::optional<double> next_token_nats;
+  bool is_bound = false;
 };
 
 // Hands over the texts of the first `records` records, in order. A text's result depends on no other text.

@@ -43,6 +43,28 @@ double Statistics::of_all() const {
   return score_of(*this, [](int64_t i) { return i; });
 }
 
+std::vector<Score> with_unseen(const std::vector<Score>& scores, const std::vector<bool>& seen,
+                               const char* what) {
+  const int64_t count = std::ranges::count(seen, false);
+  if (count == 0 || count == std::ssize(seen)) return scores;
+  const std::string protocol = concat("the same on the ", count, " of ", seen.size(), " ", what,
+                                      " unseen in training"),
+                    which = concat(", unseen ", stable_hash(std::string(seen.begin(), seen.end())));
+  std::vector<Score> all;
+  for (const Score& score : scores) {
+    all.push_back(score);
+    const auto& [width, values, function] = score.statistics;
+    if (values.empty()) continue;
+    Statistics part{width, {}, function};
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (!seen.at(i / width)) part.values.push_back(values[i]);
+    }
+    all.push_back({"unseen_" + score.key, part.of_all(), protocol,
+                   score.basis.empty() ? "" : score.basis + which, part, std::nullopt, score.is_bound});
+  }
+  return all;
+}
+
 double bootstrap_error(const Statistics& statistics) {
   const std::vector<double> scores = resampled(statistics);
   const double mean = std::reduce(scores.begin(), scores.end()) / kResamples;

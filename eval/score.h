@@ -36,6 +36,11 @@ struct Score {
   bool is_bound = false;
 };
 
+// Follows each score that is a function of sums by the same over the examples that were not seen in training,
+// if only some were. `seen` has an entry for each example, and `what` names them.
+std::vector<Score> with_unseen(const std::vector<Score>& scores, const std::vector<bool>& seen,
+                               const char* what);
+
 // From resampling the examples (Koehn, 2004), of which there must be two or more.
 double bootstrap_error(const Statistics& statistics);
 

@@ -20,6 +20,7 @@ from statistics import mean
 from typing import Any
 
 REQUIREMENTS = Path(__file__).resolve().with_name("requirements-judge.txt")
+Settings = dict[Any, list[str]]  # the texts of each
 Scores = tuple[dict[str, Any], str]  # values by JSON key, and their protocol
 
 
@@ -40,44 +41,58 @@ def parsed_sample(line: str) -> tuple[Any, str] | None:
         return None
 
 
-def read_settings(path: str) -> dict[Any, list[str]]:
-    """Plain lines, the output of `dlm sample --json`, or each setting's texts from `dlm eval --outputs`."""
+def read_settings(path: str) -> tuple[Settings, bool]:
+    """The texts of `dlm sample --json`, `dlm eval --outputs` or plain lines, and whether they were lines."""
     if Path(path).suffix.lower() in {".csv", ".tsv", ".parquet"}:
         raise InputError(f"{path}: a table; give a text a line, or JSON lines with a field named 'text'")
     try:
-        content = (standard_input() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig")
+        content = (sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error
     if not content.strip():
         raise InputError(f"{path}: no text to score")
     lines = content.replace("\r\n", "\n").removesuffix("\n").split("\n")
     if parsed_sample(lines[0]) is None and not path.endswith(".jsonl"):
-        # `dlm sample --input` spells a line break as \n. Other backslashes, as in LaTeX, speak against that.
-        is_spelt = "\\" not in content.replace("\\n", "")
-        return {None: [line.replace("\\n", "\n") for line in lines] if is_spelt else lines}
-    settings: dict[Any, list[str]] = {}
+        return {None: lines}, True
+    settings: Settings = {}
     for number, line in enumerate(lines, 1):
         if sample := parsed_sample(line):
             settings.setdefault(json.dumps(sample[0]), []).append(sample[1])
         elif line.strip():
             raise InputError(f"{path}: line {number}: not a JSON object with a field named 'text'")
-    return settings
+    return settings, False
 
 
-@functools.cache
-def standard_input() -> bytes:
-    return sys.stdin.buffer.read()
+def with_breaks(text: str) -> str:
+    return text.replace("\\n", "\n").replace("\\x0d", "\r")
 
 
-def read_texts(path: str) -> list[str]:
-    texts, *others = read_settings(path).values()
+def read_files(paths: list[str]) -> dict[str, Settings]:
+    """Line breaks are restored as by `restore_line_breaks` in eval/saved.cpp, which gives the reasons."""
+    files = {path: read_settings(path) for path in dict.fromkeys(paths)}
+    texts = [
+        (text, is_line) for settings, is_line in files.values() for each in settings.values() for text in each
+    ]
+    are_spelt = any(is_line and with_breaks(text) != text for text, is_line in texts)
+    are_real = any("\n" in text for text, _ in texts)
+    has_other_backslashes = any("\\" in with_breaks(text) for text, _ in texts)
+    restore = with_breaks if are_spelt and (are_real or not has_other_backslashes) else str
+    return {
+        path: {setting: list(map(restore, each)) for setting, each in settings.items()}
+        for path, (settings, _) in files.items()
+    }
+
+
+def read_texts(path: str, options: argparse.Namespace) -> list[str]:
+    settings: Settings = options.files[path]
+    texts, *others = settings.values()
     if others:
         raise InputError(f"{path}: holds {1 + len(others)} settings, and only --hyp may hold several")
     return texts
 
 
-def read_aligned(path: str, texts: list[str]) -> list[str]:
-    others = read_texts(path)
+def read_aligned(path: str, texts: list[str], options: argparse.Namespace) -> list[str]:
+    others = read_texts(path, options)
     if len(others) != len(texts):
         raise InputError(f"{path} has {len(others)} texts but --hyp has {len(texts)}: they must agree")
     return others
@@ -168,7 +183,7 @@ def perplexity(texts: list[str], options: argparse.Namespace) -> Scores:
 
 
 def mauve(texts: list[str], options: argparse.Namespace) -> Scores:
-    references = without_blanks(read_texts(options.ref), "--ref")
+    references = without_blanks(read_texts(options.ref, options), "--ref")
     texts, reader = without_blanks(texts, "--hyp"), Reader(options, "AutoModel")
     return mauve_of(reader.read(texts, False)[0], reader.read(references, False)[0], options)
 
@@ -176,7 +191,7 @@ def mauve(texts: list[str], options: argparse.Namespace) -> Scores:
 def generation(texts: list[str], options: argparse.Namespace) -> Scores:
     import numpy
 
-    references = without_blanks(read_texts(options.ref), "--ref")[: options.n]
+    references = without_blanks(read_texts(options.ref, options), "--ref")[: options.n]
     texts, reader = without_blanks(texts, "--hyp"), Reader(options)
     name = hashlib.sha256(json.dumps([options.judge, references]).encode()).hexdigest()[:16]
     kept = options.cache and options.cache / f"{name}.npy"
@@ -195,7 +210,7 @@ def generation(texts: list[str], options: argparse.Namespace) -> Scores:
 def bertscore(texts: list[str], options: argparse.Namespace) -> Scores:
     import bert_score
 
-    rows = zip(texts, *(read_aligned(path, texts) for path in options.ref), strict=True)
+    rows = zip(texts, *(read_aligned(path, texts, options) for path in options.ref), strict=True)
     pairs = [(text, kept) for text, *row in rows if (kept := [other for other in row if other.strip()])]
     if not pairs:
         raise InputError("--ref: every reference is empty")
@@ -247,7 +262,7 @@ def wieting_similarities(sources: list[str], texts: list[str], folder: Path) -> 
 
 
 def j_score(texts: list[str], options: argparse.Namespace) -> Scores:
-    similar = wieting_similarities(read_aligned(options.source, texts), texts, options.similarity)
+    similar = wieting_similarities(read_aligned(options.source, texts, options), texts, options.similarity)
     neutral = in_first_class(texts, options.toxicity_judge, options)
     fluent = in_first_class(texts, options.fluency_judge, options)
     if options.product == "smoothie":
@@ -336,7 +351,9 @@ def result_of(texts: list[str], options: argparse.Namespace, is_swept: bool) -> 
 def main() -> int:
     options = parse_arguments()
     try:
-        settings = read_settings(options.hyp)
+        others = getattr(options, "ref", getattr(options, "source", []))
+        options.files = read_files([options.hyp, *([others] if isinstance(others, str) else others)])
+        settings = options.files[options.hyp]
         import torch
 
         options.device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")

@@ -62,6 +62,17 @@ def test_every_op_has_a_page_in_the_reading_order():
         assert anchors(book / f"{op}.md") >= {"forward", *backward, "on-the-cpu", "on-cuda", "cost"}, op
 
 
+def test_an_ops_folder_names_it_too(dlm):
+    def checked(name):
+        return {
+            json.loads(line)["op"]
+            for line in dlm("check", name, "--json", "--threads", 1).stdout.splitlines()
+        }
+
+    assert checked("norm") == {"layer_norm", "rms_norm", "normalize_rows"}
+    assert (checked("bound"), checked("rms_norm")) == ({"bound_terms"}, {"rms_norm"})
+
+
 def test_the_recipe_reference_is_current(build):
     current = subprocess.check_output([ROOT / "scripts/recipe_reference", build / "dlm"], text=True)
     assert (ROOT / "docs/recipes.md").read_text() == current, "run make recipe-reference"

@@ -19,7 +19,7 @@ namespace {
 class CheckCommand : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.add("op", op_, "one op (default: all)");
+    flags.add("op", op_, "one op, or its folder in ops/ (default: all)");
     device_flags_.declare(flags);
     flags.add_count("--variant", variant_, 0, 99, "take this variant of every kernel that has it (0)");
     flags.add("--large", large_, "use the full-size shapes instead of the small and odd ones");
@@ -45,8 +45,12 @@ class CheckCommand : public Command {
  private:
   std::vector<OpCases> chosen_ops() const {
     if (op_.empty()) return all_cases();
-    if (const OpCases* op = find_cases(op_)) return {*op};
-    throw InputError(concat("no op is called ", op_, "; there are ", op_names()));
+    const OpCases* named = find_cases(op_);
+    if (named == nullptr) throw InputError(concat("no op is called ", op_, "; there are ", op_names()));
+    if (named->op == op_) return {*named};
+    std::vector<OpCases> ops = all_cases();
+    std::erase_if(ops, [this](const OpCases& op) { return op.folder != op_; });
+    return ops;
   }
 
   static std::string listed(const std::set<std::string>& kernels) {

@@ -5,31 +5,11 @@
 
 #include "cli/trained_run.h"
 #include "data/io/json_line.h"
+#include "eval/denoising.h"
+#include "eval/likelihood.h"
 
 namespace dlm {
 namespace {
-
-// The target's positions, less any that a short canvas cuts off.
-int64_t written(const Example& example, const Probe& probe) {
-  return std::min<int64_t>(example.shape.target, std::ssize(probe.noisy));
-}
-
-// Sums over some examples at one time.
-struct Tally {
-  double loss = 0;
-  int64_t tokens = 0, compared = 0, predicted = 0, visible = 0;
-
-  void add(const Example& example, const Probe& probe) {
-    loss += probe.loss;
-    tokens += example.shape.target;
-    for (int i = 0; i < written(example, probe); ++i) {
-      const Token truth = example.tokens[example.shape.prompt + i];
-      compared += 1;
-      predicted += probe.predicted[i] == truth ? 1 : 0;
-      visible += probe.noisy[i] == truth ? 1 : 0;
-    }
-  }
-};
 
 class DiagnoseCommand : public Command {
  public:
@@ -64,11 +44,11 @@ class DiagnoseCommand : public Command {
  private:
   std::vector<NumberedExample> load() {
     const std::shared_ptr<const Corpus> rows = held_out(run_, data_flags_).rows;
-    const int64_t count = std::min(limit_, rows->size());
-    if (shown_ > count) throw InputError(concat("--example ", shown_, ": there are only ", count, " rows"));
     std::vector<NumberedExample> examples;
-    examples.reserve(count);
-    for (int32_t i = 0; i < count; ++i) examples.push_back({rows->at(i * (rows->size() / count)), i});
+    for (const int64_t row : spaced_rows(*rows, limit_))
+      examples.push_back({rows->at(row), static_cast<int32_t>(examples.size())});
+    if (shown_ > std::ssize(examples))
+      throw InputError(concat("--example ", shown_, ": there are only ", examples.size(), " rows"));
     return examples;
   }
 
@@ -88,20 +68,10 @@ class DiagnoseCommand : public Command {
 
     for (int64_t k = 0; k < times_; ++k) {
       const double t = static_cast<double>(k) / (times_ - 1);
-      Tally tally;
-      std::string noisy, predicted;
-      for (int64_t first = 0; first < std::ssize(examples); first += run_.batch) {
-        const Examples batch = examples.subspan(first, std::min(run_.batch, std::ssize(examples) - first));
-        const std::vector<Probe> probes = run_.recipe.method().probe(model, batch, t, run_.seed);
-        for (size_t i = 0; i < probes.size(); ++i) {
-          tally.add(batch[i], probes[i]);
-          if (&batch[i] != &example) continue;
-          noisy = run_.tokenizer.decode(std::span(probes[i].noisy).first(written(example, probes[i])));
-          predicted = text_of(probes[i].predicted);
-        }
-      }
-      const double loss = tally.loss / tally.tokens, accuracy = 100.0 * tally.predicted / tally.compared,
-                   visible = 100.0 * tally.visible / tally.compared;
+      const auto [loss, accuracy, visible, probes] =
+          denoise_at(t, run_.recipe.method(), model, examples, run_.batch, run_.seed);
+      const std::string noisy = run_.tokenizer.decode(probes[shown_ - 1].noisy),
+                        predicted = text_of(probes[shown_ - 1].predicted);
       JsonLine line;
       line.number("t", t).number("loss", loss).number("accuracy", accuracy).number("noisy_accuracy", visible);
       if (conditional) line.text("source", source);

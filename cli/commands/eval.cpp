@@ -5,6 +5,7 @@
 #include "cli/flags.h"
 #include "cli/tables.h"
 #include "cli/trained_run.h"
+#include "eval/answers.h"
 #include "eval/evaluation.h"
 #include "eval/saved.h"
 #include "train/run/run_data.h"
@@ -31,17 +32,18 @@ std::vector<Writer> writers_of(TrainedRun& run) {
   return writers;
 }
 
-std::string record_line(const Evaluation::ScoredRecord& record, bool is_bound) {
+std::string record_line(const Evaluation::ScoredRecord& record) {
   const auto& [scored, source, is_seen, is_cut] = record;
   return fmt::format(
-      "{:8.4f}{}{} {:5} tokens{}{}  {}", scored.nats,
-      is_bound ? fmt::format(" ± {:<7.2g}", scored.error) : "",
-      scored.next_token_nats ? fmt::format(" (next-token {:.4f})", *scored.next_token_nats) : "",
-      scored.tokens, is_seen.value_or(false) ? ", seen in training" : "", is_cut ? ", cut" : "",
-      one_line(source ? concat(*source, "  →  ", scored.text) : scored.text));
+      "{:8.4f}{}{} {:5} tokens, {:8.3f} in all{}{}  {}", scored.nats,
+      scored.is_bound ? fmt::format(" ± {:<7.2g}", scored.error) : "",
+      scored.is_bound && scored.next_token_nats ? fmt::format(" (next-token {:.4f})", *scored.next_token_nats)
+                                                : "",
+      scored.tokens, scored.nats * scored.tokens, is_seen.value_or(false) ? ", seen in training" : "",
+      is_cut ? ", cut" : "", one_line(source ? concat(*source, "  →  ", scored.text) : scored.text));
 }
 
-std::string record_json(const Evaluation::ScoredRecord& record, bool is_bound) {
+std::string record_json(const Evaluation::ScoredRecord& record) {
   const auto& [scored, source, is_seen, is_cut] = record;
   JsonLine line;
   line.integer("record", scored.record + 1)
@@ -50,9 +52,10 @@ std::string record_json(const Evaluation::ScoredRecord& record, bool is_bound) {
       .number("total_nats", scored.nats * scored.tokens)
       .integer("scored_tokens", scored.tokens)
       .number("perplexity", std::exp(scored.nats))
-      .boolean("perplexity_is_bound", is_bound);
-  if (is_bound) line.integer("draws", scored.draws);
-  if (scored.next_token_nats) line.number("next_token_nats", *scored.next_token_nats);
+      .boolean("perplexity_is_bound", scored.is_bound);
+  if (scored.is_bound) line.integer("draws", scored.draws);
+  if (const std::optional<double> nats = scored.next_token_nats)
+    line.number("next_token_nats", *nats).number("next_token_total_nats", *nats * scored.tokens);
   is_seen ? line.boolean("seen_in_training", *is_seen) : line.number("seen_in_training", NAN);
   if (source) line.boolean("cut", is_cut).text("source", *source);
   return line.text("text", scored.text).str();
@@ -67,7 +70,7 @@ class EvalCommand : public Command {
         "-n", limit_, 1, INT32_MAX,
         "Use at most this many rows and sources; for plain text, also score this many samples' diversity");
     flags.add("--each", each_,
-              "Print each record's likelihood, in order, in place of the scores of them all");
+              "Print each record's likelihood, in order; with --source, any model ranks answers");
     flags.add("--error", error_,
               "Draw noise until a bound's error is this share of it (default: 0.02, or 0.05 with --each)");
     flags.add_count("--examples", examples_, 0, INT32_MAX,
@@ -131,7 +134,9 @@ class EvalCommand : public Command {
 
   Evaluation evaluation_of(TrainedRun& run) const {
     const RunFolder folder(run.path());
-    Split split = held_out(run, data_flags_);
+    const bool ranks_answers = each_ && !run.recipe.run.conditional && !run.recipe.data.read.source.empty();
+    Split split = ranks_answers ? load_answers(run.recipe.data, run.tokenizer, print_notice)
+                                : held_out(run, data_flags_);
     expect_agreement(run.job.ranks(), {{"the number of rows", concat(split.rows->size())},
                                        {"the data's hash", split.hash},
                                        {"-n", concat(limit_.value_or(0))},
@@ -139,7 +144,8 @@ class EvalCommand : public Command {
     Provenance provenance =
         provenance_of(folder, run.recipe, *run.device, run.weights(), data_flags_.has_files());
     provenance.step = run.step;
-    const LikelihoodOptions options{static_cast<uint64_t>(run.seed), static_cast<int>(run.batch), error_};
+    const LikelihoodOptions options{static_cast<uint64_t>(run.seed), static_cast<int>(run.batch), error_,
+                                    ranks_answers && !error_};
     return Evaluation(*run.model, run.tokenizer, std::move(split), trained_texts(folder), provenance,
                       limit_.value_or(INT64_MAX), options, run.job.ranks());
   }
@@ -148,9 +154,8 @@ class EvalCommand : public Command {
     if (run_.model->measure() == Measure::kLoss)
       throw InputError(concat("--each: the method ", run_.recipe.model.method, " has no likelihood"));
     keep_records_apart(run_.recipe, data_flags_.has_files());
-    const bool is_bound = run_.model->measure() == Measure::kBound;
     evaluation_of(run_).score_records([&](const Evaluation::ScoredRecord& record) {
-      print_result(json_ ? record_json(record, is_bound) : record_line(record, is_bound));
+      print_result(json_ ? record_json(record) : record_line(record));
     });
   }
 
@@ -161,10 +166,8 @@ class EvalCommand : public Command {
     if (theirs && theirs->provenance().data_hash != ours.provenance().data_hash)
       throw InputError(concat("--baseline ", *baseline_path_,
                               ": its test text is not this run's; give both the same with --data"));
-    const Grader grader(programs_                        ? Grader::kPython
-                        : run_.recipe.data.files.empty() ? Grader::kBuiltIn
-                                                         : Grader::kText,
-                        ours.pairs(), metric_options_, program_options_.sandbox);
+    const Grader grader(Grader::kind_for(run_.recipe.data, programs_), ours.pairs(), metric_options_,
+                        program_options_.sandbox);
     if (grader.kind() != Grader::kText) refuse(kMetricFlags, "has no effect on programs");
     const auto measure = [&](Evaluation& one, TrainedRun& run) {
       if (!programs_ && !copy_) one.measure_likelihood();

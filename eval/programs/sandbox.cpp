@@ -4,19 +4,18 @@
 
 #include <fmt/format.h>
 #include <omp.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <memory>
 #include <span>
-#include <utility>
 
 #include "data/io/files.h"
+#include "data/readers/text_stream.h"
 #include "engine/error.h"
 
 #if defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))
@@ -66,33 +65,6 @@ std::string system_call_filter() {
 #endif
 }
 
-struct CloseFile {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-using File = std::unique_ptr<std::FILE, CloseFile>;
-
-File nameless_file(std::string_view text = "") {
-  File file(std::tmpfile());
-  const bool written = file && std::fwrite(text.data(), 1, text.size(), file.get()) == text.size() &&
-                       std::fseek(file.get(), 0, SEEK_SET) == 0;
-  expect(written, "cannot write a temporary file: ", std::strerror(errno));
-  return file;
-}
-
-std::vector<std::string> lines_of(const File& file) {
-  expect(std::fseek(file.get(), 0, SEEK_SET) == 0, "cannot read a temporary file");
-  std::vector<std::string> lines;
-  std::string line;
-  for (int c = std::fgetc(file.get()); c != EOF; c = std::fgetc(file.get())) {
-    if (c == '\n') {
-      lines.push_back(std::exchange(line, {}));
-    } else {
-      line += static_cast<char>(c);
-    }
-  }
-  return lines;
-}
-
 // Only what Python may need to start: a program has no business with the user's other variables.
 std::vector<std::string> bare_environment() {
   std::vector<std::string> variables;
@@ -113,10 +85,11 @@ ProgramResult parse_result(const std::string& line) {
 class Runner {
  public:
   Runner(std::span<const std::string> programs, const SandboxOptions& options, const std::string& filter)
-      : python_(options.python), count_(programs.size()) {
-    std::string job;
-    for (const std::string& program : programs) job += hexadecimal(std::as_bytes(std::span(program))) + '\n';
-    const File input = nameless_file(job);
+      : python_(options.python), count_(std::ssize(programs)) {
+    Spool input;
+    for (const std::string& program : programs)
+      input.write(hexadecimal(std::as_bytes(std::span(program))) + '\n');
+    expect(lseek(input.descriptor(), 0, SEEK_SET) == 0, "cannot read a temporary file");
     std::vector<std::string> arguments = {python_,
                                           "-I",
                                           "-S",
@@ -126,7 +99,7 @@ class Runner {
                                           concat(options.mebibytes),
                                           filter};
     const int failure = spawn(process_, std::move(arguments), bare_environment(),
-                              {fileno(input.get()), fileno(output_.get()), fileno(errors_.get())});
+                              {input.descriptor(), output_.descriptor(), errors_.descriptor()});
     if (failure != 0) {
       throw InputError(
           concat("cannot start ", python_, ": ", std::strerror(failure), " (name a Python 3 with --python)"));
@@ -138,19 +111,20 @@ class Runner {
 
   void append_results(std::vector<ProgramResult>& results) {
     wait_for(process_);
-    const std::vector<std::string> lines = lines_of(output_);
-    if (lines.size() != count_) {
-      const std::vector<std::string> errors = lines_of(errors_);
-      throw InputError(
-          concat(python_, " did not run the programs: ", errors.empty() ? "no message" : errors.back()));
+    const MappedFile output = output_.finish(), errors = errors_.finish();
+    if (std::ranges::count(output.bytes, '\n') != count_) {
+      std::string_view last = "no message";
+      for (std::string_view rest = errors.bytes; !rest.empty();) last = take_line(rest);
+      throw InputError(concat(python_, " did not run the programs: ", last));
     }
-    for (const std::string& line : lines) results.push_back(parse_result(line));
+    for (std::string_view rest = output.bytes; !rest.empty();)
+      results.push_back(parse_result(std::string(take_line(rest))));
   }
 
  private:
   std::string python_;
-  size_t count_;
-  File output_ = nameless_file(), errors_ = nameless_file();
+  int64_t count_;
+  Spool output_, errors_;
   pid_t process_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 
 namespace dlm {
 namespace {
@@ -13,7 +14,8 @@ std::vector<OpCases>& registry() {
 
 }  // namespace
 
-bool add_cases(const OpCases& cases) {
+bool add_cases(OpCases cases, const char* file) {
+  cases.folder = std::filesystem::path(file).parent_path().filename();
   const auto later = [&cases](const OpCases& other) { return std::strcmp(other.op, cases.op) > 0; };
   registry().insert(std::find_if(registry().begin(), registry().end(), later), cases);
   return true;
@@ -22,10 +24,9 @@ bool add_cases(const OpCases& cases) {
 const std::vector<OpCases>& all_cases() { return registry(); }
 
 const OpCases* find_cases(const std::string& op) {
-  for (const OpCases& cases : registry()) {
-    if (op == cases.op) return &cases;
-  }
-  return nullptr;
+  auto found = std::ranges::find(registry(), op, &OpCases::op);
+  if (found == registry().end()) found = std::ranges::find(registry(), op, &OpCases::folder);
+  return found == registry().end() ? nullptr : &*found;
 }
 
 std::string op_names() {

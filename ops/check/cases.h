@@ -51,11 +51,12 @@ struct OpCases {
   std::vector<Case> (*list)();
   bool has_bf16 = true;
   Case (*sized)(Sizes&) = nullptr;  // at whatever sizes `dlm profile` is given
+  std::string folder;               // in ops/, which names it too
 };
 
-bool add_cases(const OpCases& cases);
+bool add_cases(OpCases cases, const char* file = __builtin_FILE());
 const std::vector<OpCases>& all_cases();
-// Null if no op has this name.
+// The op of this name, or else the first in that folder, or else null.
 const OpCases* find_cases(const std::string& op);
 std::string op_names();
 

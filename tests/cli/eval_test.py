@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.jobs import lines_of, objects_in, pairs_in, sets
-from tests.stories import train
+from tests.stories import train, write_lines
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +93,22 @@ def test_pairs_are_compared_with_copying_and_with_another_run(dlm, run, pairs_fi
     assert ours["sources_seen_in_training"] > 0 == ours["baseline_sources_seen_in_training"]
     assert "baseline_perplexity" not in ours  # the tokenizers differ
     assert "its test text is not" in dlm("eval", other, "--baseline", run, status=2).stderr
+
+
+def test_the_sources_unseen_in_training_are_also_scored_alone(dlm, pairs_file, tmp_path):
+    header, *rows = pairs_file.read_text().splitlines()
+    fresh = [f"never seen {row}" for row in rows[:6]]
+    mixed = write_lines(tmp_path / "mixed.tsv", [header, *rows[:2], *fresh, *rows[2:6]])
+    run = train(dlm, tmp_path, "ar-tiny", 30, *pairs_in(pairs_file), *sets("data.valid_share=0"))
+    [both], [alone] = (
+        evaluate(dlm, run, *pairs_in(data))
+        for data in (mixed, write_lines(tmp_path / "fresh.tsv", [header, *fresh]))
+    )
+    assert (both["sources_seen_in_training"], alone["sources_seen_in_training"]) == (6, 0)
+    for key in ("perplexity", "bleu", "rouge1"):
+        assert both[f"unseen_{key}"] == pytest.approx(alone[key], rel=1e-4)
+    assert both["copy_rouge1"] != both["copy_unseen_rouge1"] == pytest.approx(alone["copy_rouge1"])
+    assert "6 of 12 sources unseen" in dlm("eval", run, *pairs_in(mixed)).stdout
 
 
 def test_a_sweep_prints_a_table_and_saves_its_rows(dlm, run, tmp_path):

@@ -1,5 +1,6 @@
 """dlm eval's likelihoods, their errors, and the record of what they were measured on."""
 
+import json
 import math
 import statistics
 
@@ -112,3 +113,29 @@ def test_a_result_says_where_it_came_from(evaluate, joint, exact):
 def test_what_has_no_effect_is_refused(dlm, exact, folder, flags):
     result = dlm("eval", exact, "--data", folder / "stories.txt", *flags, status=2, cwd=folder)
     assert [flag for flag in flags if str(flag).startswith("--")][-1] in result.stderr and result.stdout == ""
+
+
+def test_the_texts_unseen_in_training_are_also_scored_alone(evaluate, exact):
+    [mixed], [unseen] = evaluate(exact, [UNSEEN[0], *SENTENCES[:5], UNSEEN[1]]), evaluate(exact, UNSEEN)
+    for key in ("perplexity", "bits_per_byte"):
+        assert mixed[key] < mixed[f"unseen_{key}"] == pytest.approx(unseen[key])
+    assert "unseen_perplexity" not in unseen | evaluate(exact, SENTENCES)[0]
+
+
+def test_a_model_of_plain_text_ranks_answers_in_one_pass(dlm, evaluate, joint, exact, tmp_path):
+    first, second, *rest = SENTENCES[0].split()
+    right, wrong = " ".join(rest), " ".join(reversed(rest))
+    records = [{"q": f"{first} {second}", "a": [wrong, right]}, {"q": first, "a": second}]
+    records.append({"q": first, "a": f"{second} {right}"})
+    flags = ["--each", "--source", "q", "--target", "a"]
+    for model in (joint, exact):
+        rows = evaluate(model, map(json.dumps, records), *flags, name="answers.jsonl")
+        assert [row["seen_in_training"] for row in rows] == [False, True, False, True]
+        assert not any(row["perplexity_is_bound"] or row["cut"] for row in rows)
+        bad, good, start, whole = (row["next_token_total_nats"] for row in rows)
+        assert good < bad == rows[0]["total_nats"] and whole == pytest.approx(start + good, rel=1e-4)
+    assert (
+        evaluate(joint, map(json.dumps, records), *flags, "--error", 1, name="answers.jsonl")[0]["draws"] > 0
+    )
+    long = write_lines(tmp_path / "long.jsonl", [json.dumps({"q": " ".join(SENTENCES[:9]), "a": right})])
+    assert "data.context is 16" in dlm("eval", exact, "--data", long, *flags, status=2).stderr
