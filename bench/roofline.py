@@ -13,7 +13,6 @@ MEMORY_BOUND = {
     "rms_norm": "rows=32768",
     "residual_norm": "rows=16384",
     "modulate": "rows=32768",
-    "dropout": "rows=32768",
     "rope": "rows=32768",
     "swiglu": "rows=8192",
     "gelu": "rows=8192,in=8",

@@ -32,7 +32,6 @@ from bench.harness import (
 from bench.twins import AnyTwin, twin_of, use_attention
 from tests.twin.layout import Layout, Row
 from tests.twin.methods import Twin
-from tests.twin.streams import Purpose, Stream
 
 
 def flex_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
@@ -47,40 +46,20 @@ def add_block_mask(layout: Layout) -> None:
     layout.block_mask = flex.create_block_mask(sees, rows, None, length, length, layout.mask.device)
 
 
-def typical_step(twin: AnyTwin, rows: int) -> int:
-    """One at which as many of the rows are self-conditioned as on average."""
-    assert isinstance(twin, Twin)
-    share = twin.clock["self_conditioning"]
-
-    def excess(step: int) -> float:
-        draws = Stream(twin.train["seed"], Purpose.SELF_CONDITIONING, step).uniform(range(rows))
-        return abs(int((draws < share).sum()) - share * rows)
-
-    return min(range(100), key=excess)
-
-
 class TwinTrainer:
-    """Trains on the steps that `dlm profile` times, 1 to `steps`, so it draws the same coins.
+    """Trains on the steps that `dlm profile` times, 1 to `steps`, so it draws the same coins."""
 
-    Given `micro_batch`, a step repeats one typical micro-batch instead, so that no shape ever changes.
-    """
-
-    def __init__(self, twin: AnyTwin, workload: Workload, steps: int, micro_batch: int = 0) -> None:
+    def __init__(self, twin: AnyTwin, workload: Workload, steps: int) -> None:
         self.twin = twin
         self.train = twin.train if isinstance(twin, Twin) else twin.recipe["train"]
         self.rate = (twin.network.config if isinstance(twin, Twin) else twin.network.model)["dropout"]
         self.optimizer, self.weights = twin.optimizer(fused=True), list(twin.weights.values())
         self.average = [weight.detach().clone() for weight in self.weights]
         draw, length = random.Random(0), workload.prompt + workload.target
-        texts = (
-            draw.choices(range(workload.vocabulary), k=length)
-            for _ in range(micro_batch or self.train["batch"])
-        )
+        texts = (draw.choices(range(workload.vocabulary), k=length) for _ in range(self.train["batch"]))
         rows = [Row(number, tokens, workload.prompt) for number, tokens in enumerate(texts)]
-        numbers = [typical_step(twin, len(rows))] * steps if micro_batch else range(1, steps + 1)
-        self.batches: list[Any] = [twin.training_batch(rows, step) for step in numbers]
-        self.micro_batches = self.train["batch"] // len(rows)
-        self.tokens = steps * self.micro_batches * len(rows) * workload.target
+        self.batches: list[Any] = [twin.training_batch(rows, step) for step in range(1, steps + 1)]
+        self.tokens = steps * len(rows) * workload.target
         self.precision = self.train["precision"]
 
     def loss(self, batch: Any) -> Tensor:
@@ -91,15 +70,13 @@ class TwinTrainer:
             return torch.stack(list(self.twin.losses(batch, 1, dropout).values())).sum()
         return self.twin.loss(batch, dropout)
 
-    def gradients(self, batch: Any, loss: Callable[[Any], Tensor]) -> None:
-        self.optimizer.zero_grad()
-        for _ in range(self.micro_batches):
-            # The schedule's few numbers take second derivatives, which torch.compile cannot.
-            if isinstance(self.twin, Twin) and self.twin.is_clock:
-                batch = replace(batch, levels=self.twin.schedule(batch.layout.times))
-            with torch.autocast(self.twin.device, torch.bfloat16, enabled=self.precision == "bf16"):
-                mean = loss(batch) / self.micro_batches
-            mean.backward()
+    def add_gradients(self, batch: Any, loss: Callable[[Any], Tensor]) -> None:
+        # The schedule's few numbers take second derivatives, which torch.compile cannot.
+        if isinstance(self.twin, Twin) and self.twin.is_clock:
+            batch = replace(batch, levels=self.twin.schedule(batch.layout.times))
+        with torch.autocast(self.twin.device, torch.bfloat16, enabled=self.precision == "bf16"):
+            total = loss(batch)
+        total.backward()
 
     def update(self) -> None:
         if isinstance(self.twin, Twin):
@@ -107,12 +84,13 @@ class TwinTrainer:
         else:
             torch.nn.utils.clip_grad_norm_(self.weights, self.train["clip"])
         self.optimizer.step()
+        self.optimizer.zero_grad()
         with torch.no_grad():
             torch._foreach_lerp_(self.average, self.weights, 1 - self.train["ema"])
 
     def run(self, loss: Callable[[Any], Tensor]) -> None:
         for batch in self.batches:
-            self.gradients(batch, loss)
+            self.add_gradients(batch, loss)
             self.update()
         if self.twin.device == "cuda":
             torch.cuda.synchronize()
@@ -121,7 +99,7 @@ class TwinTrainer:
         """The most that tensors hold at once, with the leaner attention and no allocator's waste."""
         use_attention(self.twin, fused=True)
         with torch.profiler.profile(profile_memory=True) as profiler:
-            self.gradients(self.batches[0], self.loss)
+            self.add_gradients(self.batches[0], self.loss)
         self.update()
         events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
         changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))

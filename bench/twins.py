@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+import tomllib
 from pathlib import Path
 
 import torch
@@ -12,7 +13,6 @@ from safetensors.torch import load_file
 from bench.harness import Options, Workload, output_of
 from tests.twin import network, smoothie_network
 from tests.twin.methods import Twin
-from tests.twin.recipe import parse_recipe
 from tests.twin.smoothie import SmoothieTwin
 
 AnyTwin = Twin | SmoothieTwin
@@ -24,7 +24,7 @@ def twin_of(workload: Workload, options: Options) -> AnyTwin:
     torch.set_flush_denormal(True)
     torch.set_num_threads(options.threads)
     settings = dict(setting.split("=") for setting in workload.settings.split())
-    own = parse_recipe(output_of(options.dlm, "recipes", workload.recipe))
+    own = tomllib.loads(output_of(options.dlm, "recipes", workload.recipe))
     repeats_a_layer = "model.layers" in settings or not workload.is_smoothie
     small = "train.batch=1 train.samples=0 data.valid_share=0" + " model.layers=1" * repeats_a_layer
     with tempfile.TemporaryDirectory() as scratch:
@@ -39,7 +39,7 @@ def twin_of(workload: Workload, options: Options) -> AnyTwin:
             *workload.changed(small).set_flags(),
         ]
         output_of(options.dlm, "train", workload.recipe, "--out", folder, *flags)
-        recipe = parse_recipe((folder / "recipe.toml").read_text())
+        recipe = tomllib.loads((folder / "recipe.toml").read_text())
         weights = load_file(folder / "model.safetensors")
         table = folder / "embeddings.safetensors"
         width = load_file(table)["embeddings"].shape[1] if table.exists() else 0

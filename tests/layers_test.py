@@ -23,10 +23,19 @@ def test_a_folder_includes_only_those_before_it():
 
 
 def test_the_engine_and_the_ops_need_no_other_library():
+    """A header of the C++ library has no suffix and no folder. Any other must be named here."""
+    toolkits = r"cuda\w*|cublas\w*|nvtx3/\w+|nccl|mpi|omp|[ix]mmintrin|arm_neon"
+    system = r"sys/\w+|unistd|fcntl|dlfcn|sched|sanitizer/\w+"
     for path in sources("engine") + sources("ops"):
-        assert not [name for name in includes(path) if re.match(r"fmt|nlohmann|toml|CLI|zlib|utf8", name)], (
-            path
-        )
+        for name in re.findall(r"#\s*include <(.+)>", path.read_text()):
+            assert re.fullmatch(rf"\w+|({toolkits}|{system})\.h", name), (path, name)
+
+
+def test_no_folder_of_the_product_has_more_than_24_entries():
+    for top in [*LAYERS, "scripts"]:
+        for folder in [ROOT / top, *(ROOT / top).rglob("*/")]:
+            entries = [path for path in folder.iterdir() if path.name != "__pycache__"]
+            assert folder.name == "__pycache__" or len(entries) <= 24, folder
 
 
 def test_only_kernels_name_a_device():

@@ -142,6 +142,41 @@ class Twin:
     def table(self) -> Tensor:
         return F.normalize(self.weights["table"])
 
+    def latent_inputs(
+        self, z: Tensor, gamma: Tensor, previous: Tensor, fade: float
+    ) -> tuple[Tensor, Tensor | None]:
+        """Each latent's row of the network's input, and the conditions: the clean rows', then each latent's."""
+        net, width, half = self.network, self.clock["latent"], self.clock["level_features"] // 2
+        alpha, sigma = alpha_and_sigma(gamma)
+        angles = gamma[:, None] * 2 ** (1 - 6 * torch.arange(half, device=self.device) / half)
+        level = torch.cat([angles.cos(), angles.sin()], 1)
+        noisy = net.linear("latent_in", z / (alpha**2 / width + sigma**2).sqrt())
+        noisy = noisy + net.linear("previous_in", previous * width**0.5)
+        if "unigram.bias" in self.weights:
+            scores = torch.addmm(self.weights["unigram.bias"], fade * alpha / sigma**2 * z, self.table().T)
+            noisy = noisy + (scores.softmax(1) @ self.weights["embedding.weight"]).detach()
+        if "level_out.weight" not in self.weights:
+            return noisy + net.linear("level_in", level), None
+        return noisy, F.silu(
+            net.linear("level_out", F.silu(net.linear("level_in", F.pad(level, (0, 0, 1, 0)))))
+        )
+
+    def prior_terms(
+        self, z: Tensor, gamma: Tensor, fade: float, stops: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The prior is query·tableᵀ. Latents that `stops` marks read a second copy, and so train no table."""
+        alpha, sigma = alpha_and_sigma(gamma)
+        query, table = fade * alpha / sigma**2 * z, self.table()
+        if stops is None:
+            return query, table
+        return torch.cat([query * ~stops[:, None], query * stops[:, None]], 1), torch.cat(
+            [table, table.detach()], 1
+        )
+
+    @staticmethod
+    def own_half(estimate: Tensor, stops: Tensor | None) -> Tensor:
+        return estimate if stops is None else torch.where(stops[:, None], *estimate.chunk(2, 1)[::-1])
+
     def denoise(
         self,
         layout: Layout,
@@ -152,36 +187,34 @@ class Twin:
         fade: float,
         stops: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The next-token logits, the logits of x_θ, and e_θ. Latents that `stops` marks train no table."""
-        net, width, half = self.network, self.clock["latent"], self.clock["level_features"] // 2
-        alpha, sigma = alpha_and_sigma(gamma)
-        angles = gamma[:, None] * 2 ** (1 - 6 * torch.arange(half, device=self.device) / half)
-        level = torch.cat([angles.cos(), angles.sin()], 1)
-        noisy = net.linear("latent_in", z / (alpha**2 / width + sigma**2).sqrt())
-        noisy = noisy + net.linear("previous_in", previous * width**0.5)
-        if "unigram.bias" in self.weights:
-            scores = torch.addmm(self.weights["unigram.bias"], fade * alpha / sigma**2 * z, self.table().T)
-            noisy = noisy + (scores.softmax(1) @ self.weights["embedding.weight"]).detach()
-        conditions = None
-        if "level_out.weight" in self.weights:
-            conditions = F.silu(
-                net.linear("level_out", F.silu(net.linear("level_in", F.pad(level, (0, 0, 1, 0)))))
-            )
-        else:
-            noisy = noisy + net.linear("level_in", level)
+        """The next-token logits, the logits of x_θ, and e_θ."""
+        net = self.network
+        noisy, conditions = self.latent_inputs(z, gamma, previous, fade)
         x = net.embed(layout).index_copy(0, layout.noisy, noisy.float())
         logits = net.logits(net.forward(x, conditions, layout, dropout))
         next_token, logits = logits.split([len(layout.next_tokens), len(z)])
         with torch.autocast(self.device, enabled=False):
-            query, table = fade * alpha / sigma**2 * z, self.table()
-            if stops is not None:  # they read a second copy of it
-                query = torch.cat([query * ~stops[:, None], query * stops[:, None]], 1)
-                table = torch.cat([table, table.detach()], 1)
+            query, table = self.prior_terms(z, gamma, fade, stops)
             logits = torch.addmm(logits, query, table.T)
-            estimate = logits.softmax(1) @ table
-            if stops is not None:
-                estimate = torch.where(stops[:, None], estimate[:, width:], estimate[:, :width])
-            return next_token, logits, estimate
+            return next_token, logits, self.own_half(logits.softmax(1) @ table, stops)
+
+    def first_estimate(self, layout: Layout, z: Tensor, gamma: Tensor, fade: float) -> Tensor:
+        return self.denoise(layout, z, gamma, torch.zeros_like(z), None, fade)[2]
+
+    def predict(
+        self,
+        layout: Layout,
+        z: Tensor,
+        gamma: Tensor,
+        previous: Tensor,
+        dropout: Dropout | None,
+        fade: float,
+        stops: Tensor | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """As `denoise`, with cross-entropies in place of the logits."""
+        next_token, logits, estimate = self.denoise(layout, z, gamma, previous, dropout, fade, stops)
+        losses = partial(F.cross_entropy, reduction="none")
+        return losses(next_token, layout.next_tokens), losses(logits, layout.targets), estimate
 
     def terms(self, batch: Noised, dropout: Dropout | None = None, fade: float = 1) -> dict[str, Tensor]:
         """Each term for each token that it applies to."""
@@ -202,19 +235,17 @@ class Twin:
         if batch.first:
             with torch.no_grad():
                 some = batch.first_latents
-                previous[some] = self.denoise(batch.first, z[some], gamma[some], previous[some], None, fade)[
-                    2
-                ]
-        next_token, logits, estimate = self.denoise(layout, z, gamma, previous, dropout, fade, stops)
+                previous[some] = self.first_estimate(batch.first, z[some], gamma[some], fade)
+        next_token, reconstruction, estimate = self.predict(layout, z, gamma, previous, dropout, fade, stops)
         diffusion = -snr_slope * (e - estimate).square().sum(1) / 2
         diffusion = diffusion + diffusion.detach().square() * log_slope
         alpha, sigma = alpha_and_sigma(self.weights["schedule.ends"][:, 1].double())
         prior = ((alpha * e).square() + sigma**2 - 1 - 2 * sigma.log()).sum(1) / 2
         return {
             "diffusion": diffusion,
-            "reconstruction": F.cross_entropy(logits, layout.targets, reduction="none"),
+            "reconstruction": reconstruction,
             "prior": stopped(prior.float()),
-            "next_token": F.cross_entropy(next_token, layout.next_tokens, reduction="none"),
+            "next_token": next_token,
         }
 
     def losses(self, batch: Noised, step: int, dropout: Dropout | None) -> dict[str, Tensor]:

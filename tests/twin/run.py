@@ -1,6 +1,7 @@
 """A run folder, read with the standard packages alone."""
 
 import json
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ from safetensors.torch import load_file
 from tests.twin.layout import Row
 from tests.twin.masked import MaskedTwin
 from tests.twin.methods import Twin
-from tests.twin.recipe import parse_recipe
 from tests.twin.streams import scheduled_row
 
 
@@ -18,7 +18,7 @@ class Run:
         from tokenizers import Tokenizer  # here, since the benchmarks do without it
 
         self.folder = folder
-        self.recipe = parse_recipe((folder / "recipe.toml").read_text())
+        self.recipe = tomllib.loads((folder / "recipe.toml").read_text())
         tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0 on
         added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.keys import with_effective_keys
+from tests.jobs import sets
 from tests.twin.layout import Row
 from tests.twin.run import Run
 from tests.twin.smoothie import SmoothieTwin
@@ -14,34 +14,35 @@ from tests.twin.smoothie_network import same_dropout
 from tests.twin.streams import scheduled_row
 
 SMALL = (
-    "model.layers=3 model.width=24 model.heads=2 model.hidden=40 smoothie.encoder_layers=1 data.context=40"
+    "model.layers=3 model.width=24 model.heads=2 model.hidden=40 data.context=40"
     " data.vocabulary=330 data.valid_share=0 train.batch=6 train.precision=fp32 train.log_every=1"
     " train.warmup=5 train.samples=0 train.beta1=0 train.clip=0"
     " train.learning_rate=3e-4"  # low, or every sample would be empty
 )
 PAPER = (
-    "smoothie.pre_norm=false smoothie.rotary=false smoothie.copying_start=false smoothie.rescale_input=false"
-    " smoothie.canvas_margin=0 smoothie.sigma_min=1.5 smoothie.schedule_scale=5"
-    " smoothie.self_conditioning=0.5 data.target_length=14 embeddings.width=24 model.dropout=0.1"
-    " smoothie.simplex_first=0 smoothie.simplex_last=1"
-    " sample.end_threshold=0 sample.end_probability=0 sample.strength=0"
+    "smoothie.pre_norm=false smoothie.rotary=false smoothie.copying_start=false smoothie.self_conditioning=0.5"
+    " data.target_length=14 embeddings.width=24 model.dropout=0.1"
 )
+PAIRS = "smoothie.encoder_layers=1 smoothie.canvas_margin=0"
+EMBEDDING = f"{PAPER} smoothie.schedule_scale=5 sample.end_threshold=0 sample.strength=0"
+SMOOTHIE = f"{EMBEDDING} smoothie.sigma_min=1.5 smoothie.rescale_input=false"
+SIMPLEX = f"{PAPER} smoothie.simplex_first=0 smoothie.simplex_last=1 sample.end_probability=0"
 # The method, whether it is conditional, and settings.
 VARIANTS = {
-    "smoothie": ("smoothie", True, f"{PAPER} model.layers=4 train.micro_batch=4"),
+    "smoothie": ("smoothie", True, f"{SMOOTHIE} {PAIRS} model.layers=4 train.micro_batch=4"),
     "smoothie, tiny": (
         "smoothie",
         True,
-        "model.kv_heads=1 smoothie.canvas_margin=1 sample.end_threshold=0.2",
+        "smoothie.encoder_layers=1 model.kv_heads=1 smoothie.canvas_margin=1 sample.end_threshold=0.2",
     ),
-    "smoothie, plain": ("smoothie", False, f"{PAPER} smoothie.variance=code embeddings.width=17"),
+    "smoothie, plain": ("smoothie", False, f"{SMOOTHIE} smoothie.variance=code embeddings.width=17"),
     "embedding": (
         "embedding",
         True,
-        f"{PAPER} smoothie.pre_norm=true sample.feed_back=false sample.estimate=token",
+        f"{EMBEDDING} {PAIRS} smoothie.pre_norm=true sample.feed_back=false sample.estimate=token",
     ),
-    "embedding, plain": ("embedding", False, PAPER),
-    "simplex": ("simplex", True, f"{PAPER} embeddings.cut=true"),
+    "embedding, plain": ("embedding", False, EMBEDDING),
+    "simplex": ("simplex", True, f"{SIMPLEX} {PAIRS} embeddings.cut=true"),
     "simplex, plain": ("simplex", False, "data.target_length=14 embeddings.width=32"),
 }
 STEP = 6
@@ -54,7 +55,7 @@ def examples(pairs):
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
-def trained(request, dlm, build, examples, tmp_path_factory):
+def trained(request, dlm, examples, tmp_path_factory):
     """A run, and its twin as it was before the last step."""
     method, conditional, settings = VARIANTS[request.param]
     folder = tmp_path_factory.mktemp("smoothie")
@@ -62,7 +63,7 @@ def trained(request, dlm, build, examples, tmp_path_factory):
     data = ["--data", folder / "data.tsv", "--target", "b", *(["--source", "a"] if conditional else [])]
     flags = [*data, "--seed", 2**40 + 3, "--threads", 1]
     flags += ["--stop-at", STEP, "--out", folder / "run"]
-    with_effective_keys(build, "train", f"{method}-tiny", *flags, settings=f"{SMALL} {settings}")
+    dlm("train", f"{method}-tiny", *flags, *sets(SMALL, settings))
     run = Run(folder / "run")
     twin = SmoothieTwin.of(run)
     dlm("trace", run.folder, "--set", "train.batch=6", "--save", folder / "trace", "--threads", 1)

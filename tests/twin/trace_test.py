@@ -5,8 +5,7 @@ import json
 import pytest
 from safetensors.torch import load_file
 
-from tests.jobs import objects_in, pairs_in
-from tests.keys import with_effective_keys
+from tests.jobs import objects_in, pairs_in, sets
 from tests.twin.run import Run
 from tests.twin.twin_test import VARIANTS, relative_error, step_losses
 
@@ -27,10 +26,11 @@ def keep_linear_layers(network):
 
 
 @pytest.mark.parametrize("variant", ["adaln", "qwen3", "autoregressive"])
-def test_saved_tensors_are_the_twins(dlm, build, pairs, pairs_file, tmp_path, variant):
-    settings = f"{VARIANTS[variant]} train.warmup=2 train.samples=0 data.valid_share=0 clock.prior_warmup=4"
+def test_saved_tensors_are_the_twins(dlm, pairs, pairs_file, tmp_path, variant):
+    settings = f"{VARIANTS[variant]} train.warmup=2 train.samples=0 data.valid_share=0"
+    settings += " clock.prior_warmup=4" * (variant != "autoregressive")
     flags = ["--stop-at", 5, "--out", tmp_path / "run", "--threads", 1]
-    with_effective_keys(build, "train", "clock-tiny", *pairs_in(pairs_file), *flags, settings=settings)
+    dlm("train", "clock-tiny", *pairs_in(pairs_file), *flags, *sets(settings))
     flags = ["--set", "train.batch=12", "--save", tmp_path / "trace", "--json", "--threads", 1]
     ops = objects_in(dlm("trace", tmp_path / "run", *flags).stdout)
     saved, run = load_file(tmp_path / "trace"), Run(tmp_path / "run")

@@ -9,43 +9,44 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.keys import with_effective_keys
+from tests.jobs import sets
 from tests.twin.network import same_dropout
 from tests.twin.run import Run
 from tests.twin.sampling import sample
 
-SMALL = (
-    "model.layers=2 model.width=48 model.heads=3 data.vocabulary=330 train.batch=12 "
-    "clock.self_conditioning=0.25 train.schedule_learning_rate=0.01 model.shifted=false model.qk_norm=false"
-)
+SIZE = "model.layers=2 model.width=48 model.heads=3 data.vocabulary=330 train.batch=12"
+CLOCK = f"{SIZE} clock.self_conditioning=0.25 train.schedule_learning_rate=0.01 clock.prior_warmup=20"
+SMALL = f"{CLOCK} model.shifted=false model.qk_norm=false"
+BLOCKS = f"{SIZE} model.method=bd3lm model.shifted=false model.qk_norm=false"
 PAPER = "model.condition=24 model.tied=false model.aligned=false clock.gamma0=-3 clock.gamma1=6"
 VARIANTS = {
-    "clock-tiny": "",
+    "clock-tiny": "clock.prior_warmup=20",
     "adaln": f"{SMALL} {PAPER} model.dropout=0.2 train.micro_batch=5",
-    "qwen3": f"{SMALL} model.network=qwen3 model.heads=4 model.kv_heads=2 model.head_size=16",
+    "qwen3": f"{CLOCK} model.shifted=false model.network=qwen3 model.heads=4 model.kv_heads=2 model.head_size=16",
     "diffusion only": f"{SMALL} clock.joint_weight=0 model.logit_cap=2 model.dropout=0 clock.shared_time=0",
     "shifted": f"{SMALL} {PAPER} model.shifted=true model.qk_norm=true clock.joint_weight=0 clock.kind=block",
-    "soft": f"{SMALL} model.shifted=true model.network=qwen2 clock.soft_input=true clock.guess_weight=0.7",
+    "soft": f"{CLOCK} model.shifted=true model.network=qwen2 clock.soft_input=true clock.guess_weight=0.7",
     "stopped": f"{SMALL} {PAPER} clock.stop_gradient=true clock.self_conditioning=0.5 train.micro_batch=2",
-    "autoregressive": f"{SMALL} model.method=ar",
+    "autoregressive": f"{SIZE} model.method=ar model.qk_norm=false",
     "block": f"{SMALL} clock.kind=block clock.joint_weight=0 model.condition=24",
     "full": f"{SMALL} clock.kind=full clock.joint_weight=0 data.target_length=20",
     "joint full": f"{SMALL} clock.kind=full data.context=44",
-    "bd3lm": f"{SMALL} model.method=bd3lm masked.block=4 train.micro_batch=5",
-    "joint bd3lm": f"{SMALL} model.method=bd3lm masked.block=3 masked.by_count=true masked.joint_weight=0.7",
-    "shifted bd3lm": f"{SMALL} model.method=bd3lm masked.block=4 masked.by_count=true model.shifted=true",
-    "clipped bd3lm": f"{SMALL} model.method=bd3lm masked.block=5 masked.least_rate=0.3 masked.most_rate=0.8",
-    "mdlm": f"{SMALL} model.method=mdlm masked.weighted=false model.network=qwen3 data.target_length=20",
+    "bd3lm": f"{BLOCKS} masked.block=4 train.micro_batch=5",
+    "joint bd3lm": f"{BLOCKS} masked.block=3 masked.by_count=true masked.joint_weight=0.7",
+    "shifted bd3lm": f"{BLOCKS} masked.block=4 masked.by_count=true model.shifted=true",
+    "clipped bd3lm": f"{BLOCKS} masked.block=5 masked.least_rate=0.3 masked.most_rate=0.8",
+    "mdlm": f"{SIZE} model.method=mdlm model.shifted=false masked.weighted=false model.network=qwen3"
+    " data.target_length=20",
 }
 
 
 @pytest.fixture
-def train(build, pairs_file, tmp_path):
+def train(dlm, pairs_file, tmp_path):
     def start(settings, stop_at):
         common = "train.precision=fp32 train.log_every=1 train.warmup=5 train.samples=0 data.valid_share=0"
         data = ["--data", pairs_file, "--source", "source", "--target", "target"]
         flags = ["--seed", 2**40 + 3, "--stop-at", stop_at, "--out", tmp_path]
-        with_effective_keys(build, "train", "clock-tiny", *data, *flags, settings=f"{common} {settings}")
+        dlm("train", "clock-tiny", *data, *flags, *sets(common, settings))
         return Run(tmp_path)
 
     return start
@@ -64,7 +65,7 @@ def relative_error(got, expected):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_loss_and_every_gradient(dlm, train, pairs, variant):
     # With no momentum and no clipping, Adam's first moment is the last step's gradient.
-    run = train(f"{VARIANTS[variant]} train.beta1=0 train.clip=0 clock.prior_warmup=20", stop_at=12)
+    run = train(f"{VARIANTS[variant]} train.beta1=0 train.clip=0", stop_at=12)
     twin = run.twin()
     dlm("train", "--resume", run.folder, "--stop-at", 13)
 
@@ -131,12 +132,10 @@ def check_bound(dlm, run, pairs, pairs_file):
     )
 
 
-def check_sample(build, run, source, settings, expected):
+def check_sample(dlm, run, source, settings, expected):
     keys = " ".join(f"sample.{setting}" for setting in f"{settings} max_tokens=12".split())
     ours = json.loads(
-        with_effective_keys(
-            build, "sample", run.folder, "--prompt", source, "--seed", 9, "--json", settings=keys
-        )
+        dlm("sample", run.folder, "--prompt", source, "--seed", 9, "--json", *sets(keys)).stdout
     )
     tokens, calls = expected(run.prompt(source), ours["tokens"] + ours["ended"])
     assert (ours["text"], ours["nfe"]) == (run.tokenizer.decode(tokens), calls), settings
@@ -144,7 +143,7 @@ def check_sample(build, run, source, settings, expected):
 
 
 @pytest.mark.parametrize("variant", ["adaln", "qwen3", "block", "full", "shifted", "soft"])
-def test_bound_and_cached_sampling(dlm, build, train, pairs, pairs_file, variant):
+def test_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
     run = train(f"{VARIANTS[variant]} clock.prior_warmup=10", stop_at=40)
     check_bound(dlm, run, pairs, pairs_file)
     twin = run.twin("model")
@@ -155,9 +154,10 @@ def test_bound_and_cached_sampling(dlm, build, train, pairs, pairs_file, variant
         (6, 0.7, 1, 1, 1),
         (8, 0, 0.5, 0.3, 0.5),
     ]:
-        settings = f"updates={updates} temperature={heat} noise_temperature={tau} threshold={eta}"
-        settings += f" greedy_noise={noise}"
-        settings += " sampler=confidence stagger=true" if eta < 1 else ""
+        settings = f"updates={updates} temperature={heat} noise_temperature={tau}"
+        settings += f" greedy_noise={noise}" * (heat == 0)
+        settings += f" sampler=confidence threshold={eta}" * (eta < 1)
+        settings += " stagger=true" * (eta < 1 and twin.kind == "sliding")
         expected = partial(
             sample,
             twin,
@@ -168,13 +168,13 @@ def test_bound_and_cached_sampling(dlm, build, train, pairs, pairs_file, variant
             threshold=eta,
             greedy_noise=noise,
         )
-        check_sample(build, run, pairs[0][0], settings, expected)
+        check_sample(dlm, run, pairs[0][0], settings, expected)
 
 
 @pytest.mark.parametrize("variant", ["bd3lm", "joint bd3lm", "shifted bd3lm", "mdlm"])
-def test_masked_bound_and_cached_sampling(dlm, build, train, pairs, pairs_file, variant):
+def test_masked_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
     run = train(VARIANTS[variant], stop_at=40)
     check_bound(dlm, run, pairs, pairs_file)
     for eta in (0.15, 0.9):
         expected = partial(run.twin("model").sample, threshold=eta)
-        check_sample(build, run, pairs[0][0], f"threshold={eta}", expected)
+        check_sample(dlm, run, pairs[0][0], f"threshold={eta}", expected)
