@@ -85,7 +85,8 @@ def attention_yardstick(twin: PackedTwin) -> str:
         both_passes()
     except RuntimeError as error:  # it has no kernel for some GPUs
         return f"cuDNN's attention did not run: {error!r:.300}"
-    return f"cuDNN's causal attention, forward and backward, on {shape}: {1e3 * mean_seconds(both_passes, 20):.3f} ms"
+    seconds = mean_seconds(both_passes, 20)
+    return f"cuDNN's causal attention, forward and backward, on {shape}: {1e3 * seconds:.3f} ms"
 
 
 def lines(workload: Workload, options: Options) -> Iterator[Line | str]:

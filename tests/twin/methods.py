@@ -145,7 +145,7 @@ class Twin:
     def latent_inputs(
         self, z: Tensor, gamma: Tensor, previous: Tensor, fade: float
     ) -> tuple[Tensor, Tensor | None]:
-        """Each latent's row of the network's input, and the conditions: the clean rows', then each latent's."""
+        """Each latent's input to the network, and the conditions: the clean rows', then each latent's."""
         net, width, half = self.network, self.clock["latent"], self.clock["level_features"] // 2
         alpha, sigma = alpha_and_sigma(gamma)
         angles = gamma[:, None] * 2 ** (1 - 6 * torch.arange(half, device=self.device) / half)

@@ -20,8 +20,8 @@ SMALL = (
     " train.learning_rate=3e-4"  # low, or every sample would be empty
 )
 PAPER = (
-    "smoothie.pre_norm=false smoothie.rotary=false smoothie.copying_start=false smoothie.self_conditioning=0.5"
-    " data.target_length=14 embeddings.width=24 model.dropout=0.1"
+    "smoothie.pre_norm=false smoothie.rotary=false smoothie.copying_start=false"
+    " smoothie.self_conditioning=0.5 data.target_length=14 embeddings.width=24 model.dropout=0.1"
 )
 PAIRS = "smoothie.encoder_layers=1 smoothie.canvas_margin=0"
 EMBEDDING = f"{PAPER} smoothie.schedule_scale=5 sample.end_threshold=0 sample.strength=0"

@@ -22,7 +22,8 @@ PAPER = "model.condition=24 model.tied=false model.aligned=false clock.gamma0=-3
 VARIANTS = {
     "clock-tiny": "clock.prior_warmup=20",
     "adaln": f"{SMALL} {PAPER} model.dropout=0.2 train.micro_batch=5",
-    "qwen3": f"{CLOCK} model.shifted=false model.network=qwen3 model.heads=4 model.kv_heads=2 model.head_size=16",
+    "qwen3": f"{CLOCK} model.shifted=false model.network=qwen3 model.heads=4"
+    " model.kv_heads=2 model.head_size=16",
     "diffusion only": f"{SMALL} clock.joint_weight=0 model.logit_cap=2 model.dropout=0 clock.shared_time=0",
     "shifted": f"{SMALL} {PAPER} model.shifted=true model.qk_norm=true clock.joint_weight=0 clock.kind=block",
     "soft": f"{CLOCK} model.shifted=true model.network=qwen2 clock.soft_input=true clock.guess_weight=0.7",
