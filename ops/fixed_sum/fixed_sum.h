@@ -19,17 +19,19 @@ class FixedSum {
 
   void add(const Tensor& x);
   // Adds a part of a buffer, from element `first` on, and returns that part of the integer sums. It
-  // holds all of the wide elements or none.
+  // holds all of the wide elements or none. The first buffer is added whole before any part of the second.
   Tensor add_at(int64_t first, const Tensor& part);
   // Two FixedSums merge by adding their integer sums and these flags.
   const Tensor& overflowed() const { return overflowed_; }
   // Writes the sum and starts a new one. If any value was not finite, or so large that `terms` of them could
   // overflow, every element is NaN, which the gradient norm then reports.
-  void take(const Tensor& result);
+  // `last` is one more term, and may be `result`. A fault in it need make only its own element NaN.
+  void take(const Tensor& result, const Tensor& last = {});
 
  private:
   Tensor sums_, overflowed_;
   int64_t count_;
+  int64_t stale_;  // the elements that no term has reached since the last `take`
   float limit_;
 };
 
@@ -39,6 +41,7 @@ struct FixedAdd {
   float limit;  // a value that fits no sum adds nothing, and sets `overflowed` to 1
   InOut sums;   // int64: one for each of x's values inside ±limit, then the coarse ones of its last values
   InOut overflowed;  // int32 [1, 1]
+  bool starts;       // the sums, but for the coarse ones, count as zero and are not read
 
   // For a value outside ±limit. False if it does not fit a coarse sum either.
   DLM_HOST_DEVICE bool add_coarsely(int64_t i) const {
@@ -50,10 +53,9 @@ struct FixedAdd {
   }
 };
 
-struct FixedTake {
+// x is optional. The coarse sums are left zero, and the others as scratch.
+struct FixedTake : FixedAdd {
   static constexpr const char* kName = "fixed_take";
-  InOut sums;  // left zero
-  In overflowed;
   Out result;
 
   DLM_HOST_DEVICE int64_t first_wide() const { return 2 * result.cols - sums.cols; }

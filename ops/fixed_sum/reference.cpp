@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ops/check/cases.h"
+#include "ops/copy/copy.h"
 #include "ops/fixed_sum/fixed_sum.h"
 
 namespace dlm {
@@ -11,6 +12,7 @@ namespace {
 void add(Reference&, const FixedAdd& op) {
   for (int64_t i = 0; i < op.x.cols; ++i) {
     const int64_t coarse = i + op.sums.cols - op.x.cols;
+    if (op.starts) op.sums.row<int64_t>(0)[i] = 0;
     if (std::abs(at(op.x, 0, i)) < op.limit) {
       op.sums.row<int64_t>(0)[i] += std::llrint(at(op.x, 0, i) * FixedSum::kScale);
     } else if (coarse >= op.x.cols &&
@@ -22,7 +24,8 @@ void add(Reference&, const FixedAdd& op) {
   }
 }
 
-void take(Reference&, const FixedTake& op) {
+void take(Reference& reference, const FixedTake& op) {
+  add(reference, op);
   const auto take_sum = [&op](int64_t i) {
     return static_cast<double>(std::exchange(op.sums.row<int64_t>(0)[i], 0));
   };
@@ -35,13 +38,13 @@ void take(Reference&, const FixedTake& op) {
 
 Case shaped(int64_t count, bool large = false) {
   const auto run = [=](Trial& t) {
-    FixedSum sum(t.device(), count, 2);
+    FixedSum sum(t.device(), count, 3);
     const Tensor result(t.device(), 1, count);
-    for (const char* name : {"sum", "next sum"}) {
+    for (const bool has_last : {false, true}) {
       sum.add(t.constant(1, count, DType::kF32));
       sum.add(t.constant(1, count, DType::kF32, {-1000, 1000}));
-      sum.take(result);
-      t.output(name, result);
+      sum.take(result, has_last ? result : Tensor());
+      t.output(has_last ? "next sum" : "sum", result);
     }
   };
   return {concat(count, " values"), run, large};
@@ -52,9 +55,12 @@ void overflows(Trial& t) {
   const Tensor result(t.device(), 1, 3);
   std::vector<float> reported;
   for (const float value : {2e6f, -2e6f, NAN, INFINITY, 1e6f}) {
-    sum.add(upload(t.device(), std::vector{1.f, value, 2.f}, 3));
-    sum.take(result);
-    reported.push_back(std::isnan(read<float>(result)[0]) ? 1 : 0);
+    const Tensor term = upload(t.device(), std::vector{1.f, value, 2.f}, 3);
+    for (const bool is_last : {false, true}) {
+      sum.add(is_last ? zeros(t.device(), 1, 3) : term);
+      sum.take(result, is_last ? term : Tensor());
+      reported.push_back(std::isnan(read<float>(result)[is_last ? 1 : 0]) ? 1 : 0);
+    }
   }
   t.output("reported", upload(t.device(), reported));
 }
@@ -65,12 +71,8 @@ void wide_elements(Trial& t) {
   const Tensor result(t.device(), 1, 11);
   const std::vector<float> values{1, 2, 3, 4, 5, 6, 3e6f, -1e9f, 7, 1e13f, -9e18f};
   for (const char* name : {"sum", "next sum"}) {
-    for (const float share : {1.f, 1e-3f}) {
-      std::vector<float> term = values;
-      for (float& value : term) value *= share;
-      sum.add(upload(t.device(), term, 11));
-    }
-    sum.take(result);
+    sum.add(upload(t.device(), values, 11));
+    sum.take(result, cast(upload(t.device(), values, 11), DType::kF32, 1e-3f));
     std::vector<float> shares = read<float>(result);
     for (size_t i = 0; i < shares.size(); ++i) shares[i] /= values[i];
     t.output(name, upload(t.device(), shares));

@@ -20,6 +20,7 @@ Tensor half_norms(const Tensor& x) {
 void check_shapes(const SmoothingTable& table, const Scores& scores, int64_t rows) {
   expect(table.values && (scores.mix || scores.query), "smooth: a table, and a mix or a query, are required");
   expect(!scores.query || !scores.token, "smooth: clean scores come from a query or a token, not both");
+  expect(!table.keys || (!scores.mix && !scores.state), "smooth: a keyed table takes a query alone");
   expect(scores.state || !scores.slots, "smooth: slots need a state");
   expect_shape("smooth: mix", scores.mix, rows, kMixColumns, DType::kF32);
   expect_shape("smooth: query", scores.query, rows, (table.keys ? table.keys : table.values).cols());
@@ -86,7 +87,7 @@ SmoothingTable smoothing_table(const Tensor& table, DType compute) {
 }
 
 SmoothingTable keyed_table(const Tensor& values, const Tensor& keys, const Tensor& bias) {
-  expect_shape("smooth: keys", keys, values.rows(), keys.cols(), DType::kF32);
+  expect_shape("smooth: keys", keys, values.rows(), std::min<int64_t>(keys.cols(), kWidestKey), DType::kF32);
   expect_shape("smooth: bias", bias, 1, values.rows(), DType::kF32);
   SmoothingTable parts{values.detached(),
                        cast(bias.detached(), DType::kF32, -1).reshaped(values.rows(), 1),

@@ -5,6 +5,8 @@
 
 namespace dlm {
 
+constexpr int kWidestKey = 32;
+
 // A fixed table E, ready for any number of calls.
 template <class Matrix>
 struct TableParts {
@@ -18,7 +20,7 @@ using SmoothingTable = TableParts<Tensor>;
 // Prepare it again whenever `table` changes. Shares its memory if it already has the compute type.
 SmoothingTable smoothing_table(const Tensor& table, DType compute);
 // A table whose clean scores are query·keys[v] + bias[v], for an fp32 query [N, D] and bias [1, V]. It holds
-// -bias in place of the half norms.
+// -bias in place of the half norms, and its scores have no other term.
 SmoothingTable keyed_table(const Tensor& values, const Tensor& keys, const Tensor& bias);
 
 // The scores of N rows over V tokens, in fp32, which kernels make tile by tile:
