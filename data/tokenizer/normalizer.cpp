@@ -1,5 +1,6 @@
 #include "data/tokenizer/pipeline.h"
 
+#include <unicode/normalizer2.h>
 #include <unicode/uchar.h>
 
 #include <algorithm>
@@ -7,10 +8,37 @@
 #include <utility>
 
 #include "data/tokenizer/unicode.h"
-#include "data/tokenizer/unicode_forms.h"
 
 namespace dlm::tokenizer {
 namespace {
+
+// Newer characters stay as they are, whichever version the system's ICU has.
+const icu::UnicodeSet& known_characters() {
+  static const icu::UnicodeSet known = character_set("[:Any:]", "15.0");
+  return known;
+}
+
+void normalize(std::u32string& codes, const icu::Normalizer2* (*form)(UErrorCode&)) {
+  UErrorCode status = U_ZERO_ERROR;
+  const auto text = icu::UnicodeString::fromUTF32(reinterpret_cast<UChar32*>(codes.data()),
+                                                  static_cast<int32_t>(codes.size()));
+  icu::UnicodeString normal;
+  icu::FilteredNormalizer2(*form(status), known_characters()).normalize(text, normal, status);
+  codes.resize(normal.countChar32());
+  normal.toUTF32(reinterpret_cast<UChar32*>(codes.data()), static_cast<int32_t>(codes.size()), status);
+}
+
+void compose(std::u32string& codes) { normalize(codes, icu::Normalizer2::getNFCInstance); }
+void decompose(std::u32string& codes) { normalize(codes, icu::Normalizer2::getNFDInstance); }
+
+// A character at a time, as the package does it, so a final sigma is like any other.
+void lower_case(std::u32string& codes) {
+  for (const auto code : std::exchange(codes, {})) {
+    const auto own = static_cast<UChar32>(code);
+    codes += known_characters().contains(own) ? static_cast<char32_t>(u_tolower(own)) : code;
+    if (code == U'\u0130') codes += U'\u0307';  // the one capital whose lower case is two characters
+  }
+}
 
 void erase(std::u32string& codes, const icu::UnicodeSet& set) {
   std::erase_if(codes, [&](char32_t code) { return set.contains(static_cast<UChar32>(code)); });

@@ -6,10 +6,6 @@
 #include <cstring>
 #include <utility>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include "data/tokenizer/pipeline.h"
 
 namespace dlm::tokenizer {
@@ -28,13 +24,9 @@ bool ends_in_space(std::string_view text) {
 
 // One bit from each byte of a comparison's result.
 uint64_t bits_of(Bytes passed) {
-#ifdef __SSE2__
-  return _mm_movemask_epi8(std::bit_cast<__m128i>(passed));
-#else
   const auto halves = std::bit_cast<std::array<uint64_t, 2> >(passed);
   const auto gather = [](uint64_t half) { return (half & 0x8080808080808080) * 0x0002040810204081 >> 56; };
   return gather(halves[0]) | gather(halves[1]) << 8;
-#endif
 }
 
 // Bit i is set if a word is sure to start at byte i + 1 of the block.

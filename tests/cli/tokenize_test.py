@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import random
+import re
 import tarfile
 import threading
 import unicodedata
@@ -24,16 +25,24 @@ QWEN_PATTERN = (
 )
 VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 ALPHABET = [chr(code) for code in [*VISIBLE, *range(0x100, 0x200 - len(VISIBLE))]]
-CHARACTERS = [
-    chr(code) for code in itertools.chain(range(0xD800), range(0xF800, 0x20100), range(0x20100, 0x110000, 97))
-]
+# dlm follows Unicode 15, and the package knows later characters in these ranges.
+NEWER = re.compile(
+    "[\u0897\u1acf-\u1aeb\u1b4e\u1b4f\u1b7f\u1c89\u1c8a\ua7cb-\ua7e2\uab6c\uab6d\U000105c0-\U000105ff"
+    "\U00010d40-\U00010d8f\U00010ec2-\U00010efc\U00011380-\U000113ff\U000116d0-\U000116ff"
+    "\U00011bc0-\U00011bff\U00011de0-\U00011de9\U00011f5a\U0001246f-\U00012686\U00013460-\U000143ff"
+    "\U00016100-\U0001613f\U00016d40-\U00016d7f\U00016ea0-\U00016edf\U00016ff4-\U00016ff6\U00018cff"
+    "\U0001ccf0-\U0001ccf9\U0001df40-\U0001df7f\U0001e5d0-\U0001e5ff\U0001e6e3-\U0001e6f5"
+    "\U0002ebf0-\U0002ee5d]"
+)
+CODES = itertools.chain(range(0xD800), range(0xF800, 0x20100), range(0x20100, 0x110000, 97))
+CHARACTERS = [character for character in map(chr, CODES) if not NEWER.match(character)]
 FRAGMENTS = [
     *" \t\n\r\v\x00\x1c\x7f\x85\xa0\u2028\u3000\u200b\ufeff\ufffd'.,!-#",
     *["  ", "\r\n", "\n\n", " the", "The", "ab", "7", "2024", "²", "٣", "é", "İ", "ΟΔΟΣ", "中文", "😀"],
     *["'s", "'S", "'\u017f", "'t", "'re", "'RE", "'ve", "'m", "'ll", "'lL", "'d", "'l", "##"],
     *["<|endoftext|>", "<|end|>", "[SEP]", "[UNK]", "<s>", "<mask>", "<think>", "<think>>", "ÉCOLE", "école"],
     *"\u0301\u0307\u0323\u0344\u0f73\u1100\u1161\u11a7\u11a8\uac00\u0b47\u0b3e\U0001d165\U0001d16d\u212b",
-    *"\U0001611e\U0001611f\U00016121\U000113c2\U000113c5\U000105d2\U0001e4ee",
+    "\U0001e4ee",
 ]
 
 
