@@ -12,7 +12,7 @@ Prompt make_prompt(std::string text, bool conditional, const DataOptions& option
   prompt.holds_back_space = !conditional && prompt.text.ends_with(' ');
   const bool is_open = !conditional && (prompt.text.ends_with('\n') || prompt.text.ends_with('\t'));
   const std::string encoded =
-      conditional ? std::string(trimmed(prompt.text)) : prompt.lead() + (is_open ? "a" : "");
+      conditional ? std::string(field_text(prompt.text)) : prompt.lead() + (is_open ? "a" : "");
   prompt.tokens = encode_prompt(encoded, conditional, options, tokenizer, notice);
   prompt.tokens_cut =
       std::ssize(tokenizer.encode(encoded)) + (conditional ? 2 : 1) - std::ssize(prompt.tokens);

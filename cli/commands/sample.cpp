@@ -6,6 +6,7 @@
 #include "cli/terminal.h"
 #include "cli/trained_run.h"
 #include "data/readers/records.h"
+#include "data/tokenizer/unicode.h"
 
 namespace dlm {
 namespace {
@@ -54,7 +55,7 @@ class SampleCommand : public Command {
         for (std::vector<std::string> prompts; !(prompts = ranks.gather_texts({}).front()).empty();)
           write(prompts);
       }
-      return 0;
+      return status_;
     });
   }
 
@@ -79,6 +80,8 @@ class SampleCommand : public Command {
     if (run_.recipe.given.contains("data.format")) options.format = trained.format;
     if (column_ || run_.recipe.run.conditional)
       options.targets = {column_.value_or(trained.source.empty() ? "source" : trained.source)};
+    options.may_be_lines = !column_;
+    int64_t place = 0;
     std::vector<std::string> prompts;
     const auto answer = [&] {
       if (!prompts.empty()) write(run_.job.ranks().gather_texts(std::exchange(prompts, {})).front());
@@ -86,16 +89,27 @@ class SampleCommand : public Command {
     read_aligned(
         input_, options, print_notice,
         [&](Record record, bool is_line) {
-          if (is_line && column_) throw InputError(concat(name, ": plain text has no column for --source"));
+          ++place;
+          if (const std::string& text = record.targets.front(); text != tokenizer::valid_utf8(text)) {
+            answer();
+            return fail_one(
+                concat(name, ": ", is_line ? "line " : "row ", place, " is not UTF-8, as a pipe must be"));
+          }
           prompts.push_back(std::move(record.targets.front()));
           if (input_ == "-" && std::ssize(prompts) >= kMostWaiting * run_.batch)
             answer();  // a pipe may never pause
         },
         answer);
     answer();
-    if (number_ == 0)
-      throw InputError(concat(name, ": holds no prompts; give --prompt TEXT or --input FILE"));
+    if (place == 0) throw InputError(concat(name, ": holds no prompts; give --prompt TEXT or --input FILE"));
     run_.job.ranks().gather_texts({});
+  }
+
+  // The prompt keeps its lines of the output, and those after it are still answered.
+  void fail_one(const std::string& cause) {
+    print_notice("dlm: " + cause);
+    for (int64_t i = 0; i < repeats_; ++i) print_result(json_ ? JsonLine().text("error", cause).str() : "");
+    status_ = 2;
   }
 
   void write(const std::vector<std::string>& texts) {
@@ -169,6 +183,7 @@ class SampleCommand : public Command {
   int64_t repeats_ = 1;
   std::optional<int64_t> pace_;
   bool json_ = false, show_ = false;
+  int status_ = 0;
 
   // Of the text that is being followed.
   int64_t number_ = 0;

@@ -131,8 +131,8 @@ void expect_known(const Corpus& rows, const Tokenizer& tokenizer, const Embeddin
 
 std::vector<Token> encode_prompt(const std::string& text, bool conditional, const DataOptions& options,
                                  const Tokenizer& tokenizer, const Notice& notice) {
-  // Sources were trimmed in training. Text to be continued keeps its spaces, and is cut at the front.
-  std::vector<Token> tokens = tokenizer.encode(conditional ? trimmed(text) : text);
+  // A source is as in training. Text to be continued keeps its spaces, and is cut at the front.
+  std::vector<Token> tokens = tokenizer.encode(conditional ? field_text(text) : text);
   const auto length = static_cast<int64_t>(tokens.size());
   const int64_t most =
       conditional ? longest_source(options) : options.context - 1 - std::max(options.context / 4, 1);

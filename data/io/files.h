@@ -103,7 +103,7 @@ class Spool {
   MappedFile finish();
   bool is_on_disk() const { return file_ != nullptr; }
   // In place of finish: reads without mapping, so that memory does not grow.
-  ReadBytes reader(int64_t offset = 0);
+  ReadBytes reader();
   int descriptor();  // of the file, to which the bytes then move
 
  private:

@@ -85,6 +85,8 @@ Metadata read_metadata(const Json& entry) {
 
 std::string_view header_of(std::string_view file) {
   uint64_t length = 0;
+  if (file.starts_with("version https://git-lfs"))
+    throw InputError("this is a Git LFS pointer: fetch the file with git lfs pull");
   if (file.size() < sizeof length) throw InputError("too short to be a safetensors file");
   std::memcpy(&length, file.data(), sizeof length);
   file.remove_prefix(sizeof length);

@@ -59,9 +59,9 @@ int Spool::descriptor() {
   return fileno(file_.get());
 }
 
-ReadBytes Spool::reader(int64_t offset) {
-  if (!file_) return reader_of(std::string_view(memory_).substr(offset));
-  return [file = descriptor(), offset](char* into, size_t size) mutable {
+ReadBytes Spool::reader() {
+  if (!file_) return reader_of(memory_);
+  return [file = descriptor(), offset = off_t{0}](char* into, size_t size) mutable {
     const ssize_t got = pread(file, into, size, offset);
     expect(got >= 0, "cannot read a temporary file: ", std::strerror(errno));
     offset += got;

@@ -70,7 +70,7 @@ void add_to_source(Flat& row, const std::string& role, const std::string& text) 
 std::string source_of(const Reading& reading) {
   const ReadOptions& options = reading.options();
   if (options.are_prompts) return options.targets.empty() ? "text" : options.targets.front();
-  return options.source.empty() ? reading.label : options.source;
+  return options.source;
 }
 
 }  // namespace

@@ -185,8 +185,11 @@ Columns::Columns(const Names& names, bool named, std::span<const Cells> sample, 
   };
   const ReadOptions& options = reading.options();
   if (!options.source.empty()) source_ = find(options.source);
-  if (reading.aligned) source_ = matches(names, reading.label);
-  for (const std::string& choice : options.targets) targets_.push_back(find(choice));
+  if (!options.label.empty()) source_ = matches(names, options.label);
+  const bool takes_prompt =
+      options.may_be_lines && !holds_columns(names, options) && !matches(names, "prompt").empty();
+  for (const std::string& choice : options.targets)
+    targets_.push_back(find(takes_prompt ? "prompt" : choice));
   if (!targets_.empty()) return;
 
   targets_ = {guess_target(names, named, sample, source_, reading.aligned)};

@@ -148,7 +148,7 @@ std::optional<DelimitedRow> split_row(std::string_view text, bool whole, const D
       const bool quoted = !stray && closing != kNowhere && (after == text.size() || ends_field(text[after]));
       if (quoted) {
         end = after;
-        row.fields.push_back(unescaped(trimmed(inside), dialect));
+        row.fields.push_back(unescaped(field_text(inside), dialect));
         row.quoted += 1;
         row.needed_quotes +=
             std::any_of(inside.begin(), inside.end(), [&](char c) { return c == '"' || ends_field(c); });

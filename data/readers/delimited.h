@@ -27,7 +27,7 @@ struct Dialect {
 };
 
 struct DelimitedRow {
-  std::vector<std::string> fields;  // trimmed
+  std::vector<std::string> fields;  // trimmed, or if in quotes as by field_text
   size_t bytes = 0;                 // with the line end
   std::string fault;                // why the row cannot be read
   int quoted = 0;                   // fields that were in quotes

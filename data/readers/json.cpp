@@ -1,7 +1,6 @@
 #include "data/readers/json.h"
 
 #include <algorithm>
-#include <deque>
 #include <nlohmann/json.hpp>
 #include <sstream>
 #include <unordered_map>
@@ -29,7 +28,7 @@ class Keys {
     for (auto& [name, text] : flat.values) {
       auto found = by_spelling_.find(name);
       if (found == by_spelling_.end()) {
-        if (by_spelling_.size() >= kMostColumns) continue;
+        if (is_full()) continue;
         size_t column = by_folded_name_.try_emplace(fold_name(name), names_.size()).first->second;
         if (column >= known) {
           column = names_.size();
@@ -43,6 +42,7 @@ class Keys {
   }
 
   const std::vector<std::string>& names() const { return names_; }
+  bool is_full() const { return by_spelling_.size() >= kMostColumns; }
 
  private:
   std::vector<std::string> names_;
@@ -62,13 +62,18 @@ void read_json(TextStream& stream, JsonLayout layout, Reading& reading) {
   bool named = false;
   const auto choose_columns = [&] {
     if (keys.names().empty()) stream.fail(lines[0], "the records have no keys");
+    if (keys.is_full() && !holds_columns(keys.names(), reading.options())) {
+      stream.fail(lines[0],
+                  concat("only the first ", kMostColumns,
+                         " keys can be chosen, and a chosen one is not among them; move it to the front"));
+    }
     columns.emplace(keys.names(), named, sample, stream, lines[0], reading);
     for (size_t i = 0; i < sample.size(); ++i) columns->take(sample[i], lines[i], std::move(turns[i]));
   };
   const auto take_row = [&](Flat row) {
     const int64_t line = row.line;
     for (auto& [name, text] : row.values) {
-      if (const std::string_view inner = trimmed(text); !reading.aligned && inner.size() < text.size())
+      if (const std::string_view inner = field_text(text); !reading.aligned && inner.size() < text.size())
         text = std::string(inner);
     }
     std::vector<Turn> own = std::move(row.turns);
@@ -147,104 +152,81 @@ bool is_number(std::string_view key) {
   return !key.empty() && key.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-struct Member {
-  std::string key;
-  char kind = 0;  // the first character of its value
-  int64_t offset = 0, line = 0;
-  // Of a list or an object:
-  int64_t items = 0;
-  char item_kind = 0;
-  size_t keys_hash = 0;
-  bool numbered = true, is_chat = false;
+bool is_numbered(const JsonTree& value) {
+  return std::ranges::all_of(value.items, is_number, &JsonTree::key);
+}
 
-  bool is_container() const { return kind == '[' || kind == '{'; }
-  bool differs_from(const Member& m) const {
-    return kind != m.kind || items != m.items || keys_hash != m.keys_hash;
-  }
-  bool holds_records() const { return kind == '[' && item_kind == '{'; }
-};
+char item_kind(const JsonTree& value) { return value.items.empty() ? '\0' : value.items[0].kind; }
+bool holds_records(const JsonTree& value) { return value.kind == '[' && item_kind(value) == '{'; }
 
-// The object that a file starts with. It may be as large as the file, and hold a table column by column, so
-// it is spooled, and each column gets a cursor of its own.
-class FirstObject {
+// A file that is one object, which may be one record or a whole table.
+class LoneObject {
  public:
-  FirstObject(JsonCursor& file, const ReadOptions& options)
-      : file_(file.stream()), line_(file_.line()), chosen_(options) {
-    file.copy = &copy_;
-    for (const char closing = file.enter(); const auto key = file.next_item(closing);) {
-      Member member = survey(file, *key);
-      if (members_.size() < kMostColumns) members_.push_back(std::move(member));
-    }
-    file.copy = nullptr;
-  }
+  LoneObject(JsonTree object, const TextStream& file, const ReadOptions& options, const Take& take)
+      : object_(std::move(object)), file_(file), chosen_(options), take_(take) {}
 
-  Flat as_record() { return open(0, line_).read(); }
-
-  void read_as_whole_file(const Take& take) {
-    if (members_.empty() || any([&](const Member& m) { return shows_a_record(m); })) return take(as_record());
-    const Member *columns = find("columns"), *data = find("data");
-    if (columns && data && columns->kind == '[' && data->kind == '[' && data->item_kind == '[')
-      return read_named_rows(*columns, *data, take);
+  void read() {
+    if (object_.items.empty() || first_of([&](const JsonTree& m) { return shows_a_record(m); }))
+      return take(object_);
+    const JsonTree* columns = first_of([](const JsonTree& m) { return m.key == "columns" && m.kind == '['; });
+    const JsonTree* data = first_of([](const JsonTree& m) { return m.key == "data" && m.kind == '['; });
+    if (columns && data && item_kind(*data) == '[') return read_named_rows(*columns, *data);
 
     // If a chosen column is among the keys, they are the columns. If none is, they may number or name the
     // rows.
-    const Member* first = first_of([&](const Member& m) { return chosen_.reaches(m.key); });
-    const bool has_plain_values = any([](const Member& m) { return !m.is_container(); });
-    if (const Member* list = first ? nullptr : list_of_records(has_plain_values))
-      return read_items(list->offset, list->line, take);
-    if (!first && !any([](const Member& m) { return !is_number(m.key) || (m.kind == '{' && m.numbered); }))
-      return read_items(0, line_, take);
-    if (!first && has_plain_values) return take(as_record());
+    const JsonTree* first = first_of([&](const JsonTree& m) { return chosen_.reaches(m.key); });
+    const bool has_plain_values = first_of(std::not_fn(&JsonTree::is_container));
+    if (const JsonTree* list = first ? nullptr : list_of_records(has_plain_values)) return read_items(*list);
+    if (!first && is_numbered(object_) &&
+        !first_of([](const JsonTree& m) { return m.kind == '{' && is_numbered(m); }))
+      return read_items(object_);
+    if (!first && has_plain_values) return take(object_);
 
     // The columns are the members shaped like this one. Any other, if it is not chosen, only describes them.
-    const Member model = first ? *first : members_[0];
-    const auto differs = [&](const Member& m) { return m.differs_from(model); };
-    if (model.kind == '{' && !first && !model.numbered) {
-      const bool is_keyed_by_row = members_.size() > 1 && (!chosen_.empty() || !any(differs));
-      return is_keyed_by_row ? read_items(0, line_, take) : take(as_record());
+    const JsonTree& model = first ? *first : object_.items[0];
+    const auto differs = [&](const JsonTree& m) {
+      return m.kind != model.kind ||
+             !std::ranges::equal(m.items, model.items, {}, &JsonTree::key, &JsonTree::key);
+    };
+    if (model.kind == '{' && !first && !is_numbered(model)) {
+      const bool is_keyed_by_row = object_.items.size() > 1 && (!chosen_.empty() || !first_of(differs));
+      return is_keyed_by_row ? read_items(object_) : take(object_);
     }
-    if (const Member* odd =
-            first_of([&](const Member& m) { return differs(m) && (!first || chosen_.reaches(m.key)); })) {
-      file_.fail(odd->line, concat("\"", model.key, "\" and \"", odd->key,
-                                   "\" do not match as columns, with ", model.items, " and ", odd->items,
-                                   " items; if this object is one record, put it in a list"));
+    // {"a": [1, 3], "b": [2, 4]}, or {"a": {"0": 1, "1": 3}, "b": {"0": 2, "1": 4}}
+    std::vector<const JsonTree*> alike;
+    for (const JsonTree& member : object_.items) {
+      if (!differs(member)) {
+        alike.push_back(&member);
+      } else if (!first || chosen_.reaches(member.key)) {
+        file_.fail(member.line,
+                   concat("\"", model.key, "\" and \"", member.key, "\" do not match as columns, with ",
+                          model.items.size(), " and ", member.items.size(),
+                          " items; if this object is one record, put it in a list"));
+      }
     }
-    std::erase_if(members_, differs);
-    read_columns(take);
+    for (size_t row = 0; row < model.items.size(); ++row) {
+      Flat record;
+      for (const JsonTree* column : alike)
+        record = flattened(column->items[row], file_, column->key, std::move(record));
+      take_(std::move(record));
+    }
   }
 
  private:
-  Member survey(JsonCursor& file, const std::string& key) const {
-    Member member{key, file.peek(), copy_.size(), file_.line()};
-    if (!member.is_container()) {
-      file.read();
-      return member;
-    }
-    for (const char closing = file.enter(); const auto item_key = file.next_item(closing); ++member.items) {
-      if (member.items == 0) member.item_kind = file.peek();
-      Flat item;
-      file.read(item, "1");
-      if (member.items == 0) member.is_chat = member.holds_records() && !roles_in(item).empty();
-      member.keys_hash = member.keys_hash * 31 + std::hash<std::string>()(*item_key);
-      member.numbered &= is_number(*item_key);
-    }
-    return member;
-  }
-
   // A chat, a chosen plain value, or a chosen path that leads through what would have to be the rows.
-  bool shows_a_record(const Member& member) const {
-    if (member.is_chat) return true;
+  bool shows_a_record(const JsonTree& member) const {
     if (!member.is_container()) return chosen_.reaches(member.key);
+    if (holds_records(member) && !roles_in(flattened(member.items[0], file_, "1")).empty()) return true;
     const std::optional<std::string> path = chosen_.path_below(member.key);
-    return path && (member.kind == '[' ? is_number(path->substr(0, path->find('.'))) : !member.numbered);
+    return path && (member.kind == '[' ? is_number(path->substr(0, path->find('.'))) : !is_numbered(member));
   }
 
   // {"version": 1, "data": [{...}]}. With no column chosen, only a usual key tells it from a record with a
   // list.
-  const Member* list_of_records(bool has_plain_values) const {
-    const Member* list = first_of([](const Member& m) { return m.holds_records(); });
+  const JsonTree* list_of_records(bool has_plain_values) const {
+    const JsonTree* list = first_of(holds_records);
     if (!list) return nullptr;
-    if (const Member* other = first_of([&](const Member& m) { return m.holds_records() && &m != list; })) {
+    if (const JsonTree* other = first_of([&](const JsonTree& m) { return holds_records(m) && &m != list; })) {
       if (has_plain_values && chosen_.empty()) return nullptr;
       file_.fail(other->line, concat("both \"", list->key, "\" and \"", other->key,
                                      "\" hold records; save each in a file of its own"));
@@ -255,61 +237,34 @@ class FirstObject {
     return has_plain_values && chosen_.empty() ? nullptr : list;
   }
 
-  void read_items(int64_t offset, int64_t line, const Take& take) {
-    JsonCursor& items = open(offset, line);
-    for (const char closing = items.enter(); items.next_item(closing);) take(items.read());
+  void take(const JsonTree& record) const { take_(flattened(record, file_)); }
+
+  void read_items(const JsonTree& rows) const {
+    for (const JsonTree& row : rows.items) take(row);
   }
 
   // {"columns": ["a", "b"], "data": [[1, 2], [3, 4]]}
-  void read_named_rows(const Member& columns, const Member& data, const Take& take) {
-    const Flat names = open(columns.offset, columns.line).read();
-    JsonCursor& rows = open(data.offset, data.line);
-    for (rows.enter(); rows.next_item(']');) {
-      if (rows.peek() != '[') file_.fail(rows.stream().line(), "a row of \"data\" is not a list");
+  void read_named_rows(const JsonTree& columns, const JsonTree& data) const {
+    for (const JsonTree& row : data.items) {
+      if (row.kind != '[') file_.fail(row.line, "a row of \"data\" is not a list");
       Flat record;
-      rows.enter();
-      for (size_t i = 0; rows.next_item(']'); ++i)
-        rows.read(record,
-                  i < names.values.size() ? std::string(trimmed(names.values[i].text)) : concat(i + 1));
-      take(std::move(record));
+      for (size_t i = 0; i < row.items.size(); ++i)
+        record =
+            flattened(row.items[i], file_, i < columns.items.size() ? columns.items[i].text : concat(i + 1),
+                      std::move(record));
+      take_(std::move(record));
     }
   }
 
-  // {"a": [1, 3], "b": [2, 4]}, or {"a": {"0": 1, "1": 3}, "b": {"0": 2, "1": 4}}
-  void read_columns(const Take& take) {
-    char closing = 0;
-    for (const Member& column : members_) closing = open(column.offset, column.line).enter();
-    for (int64_t row = 0; row < members_[0].items; ++row) {
-      Flat record;
-      for (size_t i = 0; i < members_.size(); ++i) {
-        cursors_[i].next_item(closing);
-        cursors_[i].read(record, members_[i].key);
-      }
-      take(std::move(record));
-    }
+  const JsonTree* first_of(const std::function<bool(const JsonTree&)>& fits) const {
+    const auto found = std::ranges::find_if(object_.items, fits);
+    return found == object_.items.end() ? nullptr : &*found;
   }
 
-  JsonCursor& open(int64_t offset, int64_t line) {
-    return cursors_.emplace_back(streams_.emplace_back(file_.name(), copy_.reader(offset), line));
-  }
-
-  const Member* first_of(const std::function<bool(const Member&)>& fits) const {
-    const auto found = std::ranges::find_if(members_, fits);
-    return found == members_.end() ? nullptr : &*found;
-  }
-
-  bool any(const std::function<bool(const Member&)>& fits) const { return first_of(fits) != nullptr; }
-  const Member* find(const char* key) const {
-    return first_of([&](const Member& m) { return m.key == key; });
-  }
-
+  const JsonTree object_;
   const TextStream& file_;
-  int64_t line_;
   ChosenNames chosen_;
-  Spool copy_{kSampleBytes};
-  std::vector<Member> members_;  // the first few thousand
-  std::deque<TextStream> streams_;
-  std::deque<JsonCursor> cursors_;
+  const Take& take_;
 };
 
 }  // namespace
@@ -328,9 +283,9 @@ void for_each_json_record(TextStream& stream, JsonLayout layout, const ReadOptio
     for (file.enter(); file.next_item(']');) take(file.read());
     if (file.peek() != 0) stream.fail(stream.line(), "not valid JSON: text follows the array");
   } else if (may_be_alone && first == '{') {
-    FirstObject object(file, options);
-    if (file.peek() == 0) return object.read_as_whole_file(take);
-    take(object.as_record());
+    JsonTree object = file.read_tree();
+    if (file.peek() == 0) return LoneObject(std::move(object), stream, options, take).read();
+    take(flattened(object, stream));
   }
   while (file.peek() != 0) take(file.read());
 }

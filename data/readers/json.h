@@ -24,6 +24,21 @@ struct Flat {
   std::vector<Turn> turns;  // of a row that was made from a chat
 };
 
+// A whole value. Unlike the JSON library's trees, it keeps lines, the spelling of numbers, and the order of
+// any number of keys.
+struct JsonTree {
+  char kind = 0;  // its first character
+  int64_t line = 0;
+  std::string key, text;
+  std::vector<JsonTree> items;
+
+  bool is_container() const { return kind == '[' || kind == '{'; }
+};
+
+// `value` as a record, or added to `record` as its member `key`.
+Flat flattened(const JsonTree& value, const TextStream& file,
+               const std::optional<std::string>& key = std::nullopt, Flat record = {});
+
 // Steps through JSON text, and hands one value at a time to the parser.
 class JsonCursor : private std::streambuf {
  public:
@@ -31,27 +46,24 @@ class JsonCursor : private std::streambuf {
 
   // The first character of what comes next, past white space and commas; 0 at the end.
   char peek();
-  // Adds the next value to `record`, as its member `key` if there is one.
-  void read(Flat& record, const std::optional<std::string>& key = std::nullopt);
   Flat read();
+  JsonTree read_tree(size_t depth = 1);
   // Steps into the list or object that comes next, and returns the bracket that will close it.
   char enter();
   // Whether another item follows there. In an object it passes the item's key, and gives it.
   std::optional<std::string> next_item(char closing);
 
   bool has_parsed_all() const { return given_ == text_.size(); }
-  const TextStream& stream() const { return stream_; }
-  Spool* copy = nullptr;  // receives the text that is passed
 
  private:
   int_type underflow() override;
   void look_ahead(size_t size);
-  void pass(size_t size);
 
   TextStream& stream_;
   std::istream parser_input_{this};
   std::string_view text_;  // from the start of the value
   size_t given_ = 0;       // to the parser
+  size_t tree_bytes_ = 0;
   bool in_string_ = false;
 };
 

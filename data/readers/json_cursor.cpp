@@ -12,12 +12,14 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr size_t kDeepest = 64, kLongestName = 1024, kMostValues = size_t{1} << 20;
-constexpr size_t kEscapeBytes = 6;  // \uXXXX
+constexpr size_t kLargestTree = size_t{2} << 30,
+                 kValueBytes = 100;  // its texts, and about a node for each value
+constexpr size_t kEscapeBytes = 6;   // \uXXXX
 
 class Flattener final : public nlohmann::json_sax<Json> {
  public:
   Flattener(Flat& flat, const std::optional<std::string>& key) : flat_(flat) {
-    if (key) levels_.push_back({"", *key});
+    if (key) levels_.push_back({"", std::string(trimmed(*key))});
     flat_.named |= key.has_value();
   }
 
@@ -35,10 +37,14 @@ class Flattener final : public nlohmann::json_sax<Json> {
   bool end_object() override { return close(); }
   bool end_array() override { return (levels_.back().items > 0 || leaf("")) && close(); }
 
-  bool key(string_t& name) override {
-    levels_.back().key = trimmed(name);
-    return levels_.back().prefix.size() + name.size() <= kLongestName ||
-           refuse(kLongestName, " bytes in a name");
+  bool key(string_t& name) override { return name_next(name); }
+
+  bool add(const JsonTree& value) {
+    flat_.bytes += value.text.size();
+    if (!value.is_container()) return leaf(value.text);
+    const auto add_item = [&](const JsonTree& item) { return name_next(item.key) && add(item); };
+    return open(value.kind == '[') && std::ranges::all_of(value.items, add_item) &&
+           (value.kind == '[' ? end_array() : end_object());
   }
 
   bool parse_error(size_t, const std::string&, const Json::exception& error) override {
@@ -55,6 +61,12 @@ class Flattener final : public nlohmann::json_sax<Json> {
     bool list = false;
     size_t items = 0;
   };
+
+  bool name_next(std::string_view name) {
+    levels_.back().key = trimmed(name);
+    return levels_.back().prefix.size() + name.size() <= kLongestName ||
+           refuse(kLongestName, " bytes in a name");
+  }
 
   std::string next_name(bool is_leaf) {
     if (levels_.empty()) return is_leaf ? "1" : "";
@@ -102,7 +114,7 @@ bool starts_with_surrogate(std::string_view text, unsigned first) {
 char JsonCursor::peek() {
   for (std::string_view text = stream_.ahead(1); !text.empty(); text = stream_.ahead(1)) {
     const size_t other = text.find_first_not_of(" \t\n\r,");
-    pass(std::min(other, text.size()));
+    stream_.skip(std::min(other, text.size()));
     if (other == std::string_view::npos) continue;
     if (text[other] == 0) stream_.fail(stream_.line(), "not valid JSON: a zero byte");
     return text[other];
@@ -110,14 +122,14 @@ char JsonCursor::peek() {
   return 0;
 }
 
-void JsonCursor::read(Flat& record, const std::optional<std::string>& key) {
+Flat JsonCursor::read() {
   const char first = peek();
-  if (record.line == 0) record.line = stream_.line();
+  Flat record{.line = stream_.line()};
   text_ = stream_.ahead(0);
   given_ = 0;
   in_string_ = false;
   setg(nullptr, nullptr, nullptr);
-  Flattener flattener(record, key);
+  Flattener flattener(record, std::nullopt);
   if (!Json::sax_parse(parser_input_, &flattener, Json::input_format_t::json, false)) {
     const std::string_view before =
         trimmed(text_.substr(0, given_ - std::min<size_t>(given_, egptr() - gptr())));
@@ -132,19 +144,41 @@ void JsonCursor::read(Flat& record, const std::optional<std::string>& key) {
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
   const bool is_number = is_digit(first) || (first == '-' && text_[1] != 'I');
   if (is_number && !is_digit(text_[given_ - 1])) --given_;  // only the next character ends a number
-  record.bytes += given_;
-  pass(given_);
+  record.bytes = given_;
+  stream_.skip(given_);
+  return record;
 }
 
-Flat JsonCursor::read() {
-  Flat record;
-  read(record);
+JsonTree JsonCursor::read_tree(size_t depth) {
+  JsonTree tree{peek(), stream_.line()};
+  if (depth > kDeepest)
+    stream_.fail(tree.line, concat("the record is over the limit of ", kDeepest, " levels of nesting"));
+  if (tree.is_container()) {
+    for (const char closing = enter(); auto key = next_item(closing);) {
+      tree_bytes_ += key->size();
+      tree.items.emplace_back(read_tree(depth + 1)).key = std::move(*key);
+    }
+  } else {
+    tree.text = std::move(read().values[0].text);
+  }
+  if ((tree_bytes_ += kValueBytes + tree.text.size()) > kLargestTree) {
+    stream_.fail(stream_.line(),
+                 concat("a file that is one object is held in memory, and this one is over the limit of ",
+                        kLargestTree >> 30, " GiB; save it as JSON lines"));
+  }
+  return tree;
+}
+
+Flat flattened(const JsonTree& value, const TextStream& file, const std::optional<std::string>& key,
+               Flat record) {
+  if (record.line == 0) record.line = value.line;
+  if (Flattener flattener(record, key); !flattener.add(value)) file.fail(value.line, flattener.fault);
   return record;
 }
 
 char JsonCursor::enter() {
   const char opening = peek();
-  pass(1);
+  stream_.skip(1);
   return opening == '[' ? ']' : '}';
 }
 
@@ -154,14 +188,14 @@ std::optional<std::string> JsonCursor::next_item(char closing) {
     stream_.fail(stream_.line(),
                  concat("not valid JSON: the ", closing == ']' ? "array" : "object", " is never closed"));
   if (next == closing) {
-    pass(1);
+    stream_.skip(1);
     return std::nullopt;
   }
   if (closing == ']') return "";
   Flat key = read();
   if (next != '"' || peek() != ':')
     stream_.fail(key.line, "not valid JSON: expected a key in double quotes, and a colon");
-  pass(1);
+  stream_.skip(1);
   return std::string(trimmed(key.values[0].text));
 }
 
@@ -199,11 +233,6 @@ JsonCursor::int_type JsonCursor::underflow() {
 void JsonCursor::look_ahead(size_t size) {
   while (text_.size() - given_ < size && !stream_.holds_the_rest())
     text_ = stream_.further("the record, or a bracket left open in it,");
-}
-
-void JsonCursor::pass(size_t size) {
-  if (copy) copy->write(stream_.ahead(0).substr(0, size));
-  stream_.skip(size);
 }
 
 std::optional<Flat> first_json_value(std::string_view text) try {

@@ -27,9 +27,7 @@ class Reading {
   // Shows the counts, and refuses input that gave no record.
   void finish(const std::string& input);
 
-  // For read_aligned: rows without text are kept, and `label` is a source that a file may lack.
-  bool aligned = false;
-  std::string label;
+  bool aligned = false;  // for read_aligned: rows without text are kept
 
  private:
   struct Count {
@@ -48,7 +46,8 @@ class Reading {
 // How messages name a field of ReadOptions, which recipes and `dlm data` spell differently.
 std::string setting(const std::string& name);
 
-// `one_of_many` says that the file may well be a single document.
+// In whichever format it has. `one_of_many` says that the file may well be a single document.
+void read_stream(TextStream& stream, bool one_of_many, Reading& reading);
 void read_text(TextStream& stream, bool one_of_many, Reading& reading);
 // `delimiter` is the one that the file's name suggests.
 void read_table(TextStream& stream, char delimiter, Reading& reading);

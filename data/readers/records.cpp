@@ -1,8 +1,6 @@
 #include "data/readers/records.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -10,8 +8,6 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
-#include <initializer_list>
-#include <optional>
 #include <utility>
 
 #include "data/io/files.h"
@@ -48,25 +44,7 @@ void read_as(const std::string& format, TextStream& stream, Reading& reading) {
   read_table(stream, format == "csv" ? ',' : '\t', reading);
 }
 
-void read_stream(TextStream& stream, bool one_of_many, Reading& reading) {
-  const ReadOptions& options = reading.options();
-  const bool has_columns = !options.source.empty() || !options.targets.empty();
-  std::string format = options.format == "auto" ? format_by_name(stream.name()) : options.format;
-  if (format == "auto") {
-    const bool divided = options.documents != "auto" || !options.separator.empty();
-    const bool document = !has_columns && (one_of_many || divided) && stream.name().ends_with(".txt");
-    const bool json = !document && looks_like_json(stream.ahead(kSampleBytes));
-    format = json ? "jsonl" : has_columns ? "tsv" : "text";
-    if (format != "text") {
-      reading.guess(stream.name(), concat("reading it as ", json ? "JSON" : "a table",
-                                          "; to change that, set ", setting("format")));
-    }
-  }
-  if (format != "text") return read_as(format, stream, reading);
-  if (has_columns)
-    throw InputError(concat(stream.name(), ": plain text has no columns for --source or --target"));
-  read_text(stream, one_of_many, reading);
-}
+bool has_columns(const ReadOptions& options) { return !options.source.empty() || !options.targets.empty(); }
 
 void read_input(Input& input, Reading& reading) {
   if (is_arrow(input)) return read_arrow(input, reading);
@@ -85,12 +63,17 @@ void read_data_file(const DataFile& file, Reading& reading) {
 void read_aligned_stream(TextStream& stream, Reading& reading,
                          const std::function<void(Record, bool)>& take) {
   const ReadOptions& options = reading.options();
+  if (has_columns(options) && !options.may_be_lines) return read_stream(stream, false, reading);
   std::string format = options.format == "auto" ? format_by_name(stream.name()) : options.format;
   if (format == "auto") {
     const std::string_view first = stream.peek_line();
     format = is_json_with_columns(first, options)     ? "jsonl"
              : is_header_with_columns(first, options) ? "tsv"
                                                       : "text";
+    if (format == "tsv" && fold_name(stream.name()).ends_with(".txt")) {
+      reading.guess(stream.name(), "taking the first line as a text too; if it is a header, give --source");
+      format = "text";
+    }
   }
   if (format != "text") return read_as(format, stream, reading);
   for (std::string line; stream.read_line(line);) take({"", {line}}, true);
@@ -116,6 +99,26 @@ TextStream arriving_text(const std::string& path, const std::function<void()>& b
 
 }  // namespace
 
+void read_stream(TextStream& stream, bool one_of_many, Reading& reading) {
+  const ReadOptions& options = reading.options();
+  std::string format = options.format == "auto" ? format_by_name(stream.name()) : options.format;
+  if (format == "auto") {
+    const bool divided = options.documents != "auto" || !options.separator.empty();
+    const bool document =
+        !has_columns(options) && (one_of_many || divided) && stream.name().ends_with(".txt");
+    const bool json = !document && looks_like_json(stream.ahead(kSampleBytes));
+    format = json ? "jsonl" : has_columns(options) ? "tsv" : "text";
+    if (format != "text") {
+      reading.guess(stream.name(), concat("reading it as ", json ? "JSON" : "a table",
+                                          "; to change that, set ", setting("format")));
+    }
+  }
+  if (format != "text") return read_as(format, stream, reading);
+  if (has_columns(options))
+    throw InputError(concat(stream.name(), ": plain text has no columns for --source or --target"));
+  read_text(stream, one_of_many, reading);
+}
+
 void read_files(const std::vector<DataFile>& files, const ReadOptions& options, const Notice& notice,
                 const std::function<void(Record)>& take) {
   if (files.empty()) throw InputError("no data files were given");
@@ -127,10 +130,8 @@ void read_files(const std::vector<DataFile>& files, const ReadOptions& options, 
 void read_aligned(const std::string& path, const ReadOptions& options, const Notice& notice,
                   const std::function<void(Record, bool is_line)>& take,
                   const std::function<void()>& before_waiting) {
-  ReadOptions required = options;
-  Reading reading(required, notice, [&](Record record) { take(std::move(record), false); });
+  Reading reading(options, notice, [&](Record record) { take(std::move(record), false); });
   reading.aligned = true;
-  reading.label = std::exchange(required.source, "");
   std::error_code unreadable;  // opening it says why
   if (before_waiting && fs::is_other(path == "-" ? "/dev/stdin" : path, unreadable)) {
     TextStream stream = arriving_text(path, before_waiting);
@@ -145,14 +146,6 @@ void read_aligned(const std::string& path, const ReadOptions& options, const Not
   reading.finish(path);
 }
 
-void parse_records(std::string_view bytes, const std::string& name, const ReadOptions& options,
-                   const Notice& notice, const std::function<void(Record)>& take) {
-  Reading reading(options, notice, take);
-  TextStream stream(name, reader_of(bytes));
-  read_stream(stream, false, reading);
-  reading.finish(name);
-}
-
 std::vector<std::string> read_lines(const std::string& path) {
   std::vector<std::string> lines;
   unpack_one(path, [&](Input& input) {
@@ -162,26 +155,10 @@ std::vector<std::string> read_lines(const std::string& path) {
   return lines;
 }
 
-namespace {
-
-void check_choice(const std::string& name, const std::string& value,
-                  std::initializer_list<std::string_view> choices) {
-  if (value == "auto" || std::find(choices.begin(), choices.end(), value) != choices.end()) return;
-  throw InputError(fmt::format("{} is \"{}\", which is not one of: auto, {}", setting(name), value,
-                               fmt::join(choices, ", ")));
-}
-
-}  // namespace
-
 std::string setting(const std::string& name) { return concat("data.", name, " (dlm data --", name, ")"); }
 
 Reading::Reading(const ReadOptions& options, Notice notice, std::function<void(Record)> take)
-    : options_(options), notice_(std::move(notice)), take_(std::move(take)) {
-  check_choice("format", options.format, {"text", "csv", "tsv", "jsonl"});
-  check_choice("documents", options.documents, {"line", "paragraph", "file", "separator"});
-  check_choice("header", options.header, {"yes", "no"});
-  check_choice("quoting", options.quoting, {"csv", "backslash", "none"});
-}
+    : options_(options), notice_(std::move(notice)), take_(std::move(take)) {}
 
 void Reading::take(Record record) {
   ++records_;
@@ -216,18 +193,16 @@ constexpr const char* kScript =
 }  // namespace
 
 void read_arrow(Input& input, Reading& reading) {
-  std::optional<Spool> copy;  // these formats have their index at the end
-  if (input.descriptor < 0) {
-    copy.emplace(0);
-    std::string block(kSampleBytes, 0);
-    while (const size_t got = input.read(block.data(), block.size())) copy->write({block.data(), got});
-  }
-  ChildProcess python({"python3", "-c", kScript}, copy ? copy->descriptor() : input.descriptor);
+  if (input.peek(1).empty())
+    throw InputError(input.name +
+                     ": the file is empty, which no Parquet or Arrow file is; fetch or write it again");
+  ChildProcess python({"python3", "-c", kScript}, input.on_disk());
   const std::string needs =
       input.name + ": Parquet and Arrow need python3 with pyarrow: python3 -m pip install pyarrow";
   if (!python.started()) throw InputError(needs);
   TextStream rows(input.name, [&](char* into, size_t size) {
     const size_t got = python.read(into, size);
+    input.count_unpacked(static_cast<int64_t>(got));
     if (const auto failure = got < size ? python.failure() : std::nullopt) {
       throw InputError(failure->starts_with("ModuleNotFoundError")
                            ? needs

@@ -30,7 +30,10 @@ struct ReadOptions {
   std::string header = "auto";       // yes, no
   std::string quoting = "auto";      // csv, backslash, none
   std::string separator;             // the line between documents; empty: <|endoftext|>
-  bool are_prompts = false;  // a chat gives one record, whose target and turns are its last question's
+  // For read_aligned.
+  std::string label;          // a column that is the source where a file has it
+  bool may_be_lines = false;  // the columns are only a default, which plain text lacks
+  bool are_prompts = false;   // a chat gives one record, whose target and turns are its last question's
 };
 
 struct DataFile {
@@ -40,22 +43,15 @@ struct DataFile {
   std::function<bool(const std::string& member)> skips;
 };
 
-// Streams the records of files in order. Texts are UTF-8, trimmed and never empty.
+// Streams the records of files in order. Texts are UTF-8 and never blank.
 void read_files(const std::vector<DataFile>& files, const ReadOptions& options, const Notice& notice,
                 const std::function<void(Record)>& take);
 
-// The files directly in a zip or tar archive, named as it stores them. Any other file has none.
-void for_each_member(const std::string& path, const std::function<void(const std::string&)>& visit);
-
-// The same as read_files, for a file's uncompressed bytes. `name` gives the extension, and the place in
-// messages.
-void parse_records(std::string_view bytes, const std::string& name, const ReadOptions& options,
-                   const Notice& notice, const std::function<void(Record)>& take);
-
 // A record for every line of plain text or row of a table, even an empty one, so that files stay aligned.
-// A line is the one target, untrimmed; a row has at least one target, which may be empty. A file whose name
-// tells no format is plain text, unless its first line is a header or a JSON object with the chosen columns.
-// From a pipe, plain lines are taken as they arrive, and `before_waiting` is called when none is left.
+// A line is the one target, untrimmed; a row has at least one target, which may be empty. Unless columns are
+// needed, a file whose name tells no format is plain text, or else starts with a header or an object that has
+// them. From a pipe, plain lines are taken as they arrive, even if they are not UTF-8, and `before_waiting`
+// is called when none is left.
 void read_aligned(const std::string& path, const ReadOptions& options, const Notice& notice,
                   const std::function<void(Record, bool is_line)>& take,
                   const std::function<void()>& before_waiting = {});

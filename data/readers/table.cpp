@@ -77,7 +77,7 @@ std::optional<bool> guess_header(Rows rows) {
   for (const std::string& field : rows[0].fields) {
     const std::string name = fold_name(field);
     for (const char* usual :
-         {"text", "id", "source", "target", "src", "trg", "input", "output", "question"}) {
+         {"text", "id", "source", "target", "src", "trg", "input", "output", "question", "prompt"}) {
       if (name == usual) return true;
     }
   }
@@ -225,11 +225,13 @@ class Table {
 
 }  // namespace
 
+// A sentence has a space after its commas, and a header that a program wrote has none.
 bool is_header_with_columns(std::string_view line, const ReadOptions& options) {
   return names_columns(options) && std::ranges::any_of(std::string_view("\t,;"), [&](char delimiter) {
            const std::optional<DelimitedRow> row = split_row(line, true, {delimiter});
-           return row && row->fields.size() > 1 && looks_like_header(*row) &&
-                  holds_columns(row->fields, options);
+           return row && row->fields.size() > 1 &&
+                  line.find(std::string{delimiter, ' '}) == std::string_view::npos &&
+                  looks_like_header(*row) && holds_columns(row->fields, options);
          });
 }
 

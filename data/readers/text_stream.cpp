@@ -17,6 +17,8 @@ namespace dlm {
 namespace {
 
 constexpr size_t kChunk = size_t{64} << 10;
+constexpr const char* kZeros =
+    "zero bytes stand in place of text: the file is damaged, or was not fetched whole";
 constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
 // Cells may hold line feeds in a table whose rows end in CR, so the first line end has a say too.
@@ -41,8 +43,8 @@ bool returns_end_lines(std::string_view text) {
 TextStream::TextStream(Input& input)
     : TextStream(input.name, [&input](char* into, size_t size) { return input.read(into, size); }) {}
 
-TextStream::TextStream(std::string name, ReadBytes read, int64_t first_line)
-    : name_(std::move(name)), read_(std::move(read)), raw_(kChunk, 0), line_(first_line) {}
+TextStream::TextStream(std::string name, ReadBytes read)
+    : name_(std::move(name)), read_(std::move(read)), raw_(kChunk, 0) {}
 
 std::string_view TextStream::ahead(size_t size) {
   while (!ended_ && text_.size() - position_ < size) fill();
@@ -98,6 +100,10 @@ void TextStream::fill() {
   if (held_return_) text_ += '\r';
   if (const auto fault = decoder_.decode({raw_.data(), got}, ended_, text_))
     fail(line_ + std::ranges::count(text_, '\n'), *fault);
+  constexpr char kHole[16] = {};  // as a download that broke off, or a crash, leaves in a file
+  if (const size_t at = text_.find(kHole, from - std::min(from, sizeof kHole), sizeof kHole);
+      at != std::string::npos)
+    fail(line_ + std::ranges::count(text_.substr(0, at), '\n'), kZeros);
   if (!text_.empty() && !std::exchange(started_, true)) {
     if (text_.starts_with(kUtf8Mark)) text_.erase(0, kUtf8Mark.size());
     returns_end_lines_ = text_.find('\r') != std::string::npos && returns_end_lines(text_);
@@ -123,6 +129,14 @@ std::string_view trimmed(std::string_view text) {
   const size_t first = text.find_first_not_of(kSpace);
   if (first == std::string_view::npos) return {};
   return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+}
+
+std::string_view field_text(std::string_view text) {
+  const std::string_view inner = trimmed(text);
+  if (text.starts_with(kUtf8Mark)) text.remove_prefix(kUtf8Mark.size());
+  const bool is_laid_out =
+      text.starts_with("  ") || text.starts_with('\t') || text.find('\n') != std::string_view::npos;
+  return is_laid_out && !inner.empty() ? text : inner;
 }
 
 std::string_view take_line(std::string_view& rest) {
@@ -188,6 +202,7 @@ std::optional<std::string> Decoder::choose(std::string_view bytes) {
       return encoding_.empty() || (!marked && encoding_ == "UTF-8") ? std::optional(kBinary) : std::nullopt;
     }
   }
+  if (!guesses) return std::nullopt;
   // ICU's detector weighs words, and would take English with a few UTF-8 characters for Latin-1.
   int64_t valid = 0, lone = 0, in_runs = 0;
   for (size_t i = std::ranges::find_if_not(bytes, is_ascii) - bytes.begin(); i < bytes.size();) {

@@ -20,6 +20,8 @@ class Decoder {
   std::optional<std::string> decode(std::string_view bytes, bool last, std::string& text);
   const std::string& encoding() const { return encoding_; }
 
+  bool guesses = true;  // if not, bytes that are not UTF-16 or UTF-32 pass as they are
+
  private:
   std::optional<std::string> choose(std::string_view bytes);
   std::optional<std::string> convert(std::string_view bytes, bool last, std::string& text);
@@ -39,10 +41,13 @@ constexpr size_t kLongestRecord = size_t{128} << 20;  // bytes in a line, row, J
 class TextStream {
  public:
   explicit TextStream(Input& input);
-  TextStream(std::string name, ReadBytes read, int64_t first_line = 1);
+  TextStream(std::string name, ReadBytes read);
   // `read` gives what has arrived, and nothing only at the end. Lines are then read as soon as they are
-  // whole.
-  void expect_short_reads() { short_reads_ = true; }
+  // whole. One line says nothing about the encoding of the next, so the caller checks that each is UTF-8.
+  void expect_short_reads() {
+    short_reads_ = true;
+    decoder_.guesses = false;
+  }
 
   // The unread text: at least `size` bytes of it, unless the file ends sooner. Valid until the next look.
   std::string_view ahead(size_t size);
@@ -69,7 +74,7 @@ class TextStream {
   Decoder decoder_;
   std::string raw_, text_;
   size_t position_ = 0;
-  int64_t line_;
+  int64_t line_ = 1;
   bool started_ = false, ended_ = false, short_reads_ = false;
   bool returns_end_lines_ = false;  // as in files from old Macs; elsewhere a lone CR is text
   bool held_return_ = false;        // a chunk ended in CR, and the next may begin with its LF
@@ -77,6 +82,9 @@ class TextStream {
 
 // Without the white space around it, or the byte-order mark that joining two files leaves.
 std::string_view trimmed(std::string_view text);
+// The text of a JSON string, a field in quotes or a source. One that is indented or holds a line break, as
+// code does, keeps the white space around it. Any other is trimmed.
+std::string_view field_text(std::string_view text);
 // Removes the first line from `rest`, and gives it without its line feed.
 std::string_view take_line(std::string_view& rest);
 

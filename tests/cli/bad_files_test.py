@@ -1,9 +1,11 @@
 """A file that cannot be read is refused with its place and the cause."""
 
+import bz2
 import gzip
 import json
 import lzma
 import random
+import struct
 import tarfile
 import zipfile
 
@@ -12,6 +14,12 @@ import pyarrow.parquet
 import pytest
 
 from tests.sample_files import COLUMNS, OBJECTS, chat, columnar, flip, json_lines, table, tar, zipped
+
+LINES = json_lines([{"text": "some words"}] * 3).encode()
+TWO = {"a.txt": "one", "b.txt": "two"}
+STREAM = columnar(OBJECTS * 400, pyarrow.ipc.new_stream)
+# A zstd frame that asks for a window of 2 GiB, as --long=31 does, and holds one raw block.
+LONG_ZSTD = b"\x28\xb5\x2f\xfd\0" + bytes([21 << 3]) + struct.pack("<I", len(LINES) << 3 | 1)[:3] + LINES
 
 REFUSED = {
     "column.csv": (
@@ -48,6 +56,29 @@ REFUSED = {
         ": the gzip data is damaged",
     ),
     "flipped.zip": (flip(zipped({"a.txt": "text"}, zipfile.ZIP_STORED), 36), [], ": cannot unpack"),
+    "lost-member.zip": (flip(zipped(TWO), zipped(TWO).rindex(b"PK\3\4")), [], ": cannot unpack"),
+    "cut-list.zip": (zipped(TWO)[:-30], [], ": cannot unpack: the zip lacks the list at its end"),
+    "no-end.tar": (tar(TWO)[:1024], [], ": cannot unpack: the tar lacks its end blocks"),
+    "zeros.tar": (tar(TWO)[:1024] + bytes(2**16), [], ": cannot unpack: zero bytes stand in place"),
+    "only-zeros.txt": (bytes(4096), [], ": cannot unpack: zero bytes stand in place"),
+    "zeros.txt": (b"some text\n" * 200 + bytes(100_000), [], ":201: zero bytes stand in place"),
+    "hole.csv": (
+        b"text\n" + b"a b\n" * 20_000 + bytes(512) + b"c d\n",
+        [],
+        ":20002: zero bytes stand in place",
+    ),
+    "zeros.arrow": (
+        STREAM[:-8] + bytes(800),
+        COLUMNS,
+        ": cannot read it as Parquet or Arrow: OSError: the stream",
+    ),
+    "two.arrow": (STREAM * 2, COLUMNS, ": cannot read it as Parquet or Arrow: OSError: the stream"),
+    "empty.parquet": ("", [], ": the file is empty"),
+    "late-key.jsonl": (
+        json_lines([{f"k{n}": "a" for n in range(5000)}] * 2),
+        ["--target", "k4999"],
+        ":1: only the first 4096 keys can be chosen",
+    ),
     "deep.zip": (
         zipped({"2": zipped({"3": zipped({"4": zipped({"5": zipped({"a": "b"})})})})}),
         [],
@@ -93,6 +124,37 @@ def test_bad_input_is_refused_with_its_place_and_cause(dlm, write, name):
     path = write(name, content)
     result = dlm("data", "--print", path, *flags, status=2)
     assert result.stderr.splitlines()[-1].startswith(f"dlm: {path}{message}")
+
+
+@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("damage", ["zeros", "magic", "cut"])
+@pytest.mark.parametrize("codec", ["gzip", "bz2", "xz", "zstd", "lz4"])
+def test_a_stream_must_reach_its_true_end(dlm, read, write, codec, damage, inside):
+    packers = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
+    part = packers[codec](LINES) if codec in packers else pyarrow.compress(LINES, codec, asbytes=True)
+
+    def file(second):
+        return write("t.tar", tar({"t.jsonl": part + second})) if inside else write("t.jsonl", part + second)
+
+    assert len(read(file(part))[0]) == 6
+    second = {"zeros": bytes(400), "magic": flip(part, 0), "cut": part[:3]}[damage]
+    assert "t.jsonl: " in dlm("data", "--print", file(second), status=2).stderr.splitlines()[-1]
+
+
+def test_a_long_zstd_window_has_its_remedy(dlm, write):
+    error = dlm("data", "--print", write("t.zst", LONG_ZSTD), status=2).stderr
+    assert "too much memory" in error and "zstd -d --long=31" in error
+
+
+def test_parquet_counts_towards_the_limit_of_unpacking(dlm, write):
+    member = tarfile.TarInfo(".hidden")  # it uses up the limit, which would take long as rows
+    member.size = 2**30
+    rows = pyarrow.table({"text": pyarrow.DictionaryArray.from_arrays([0] * 100, ["a " * 2**19])})
+    pyarrow.parquet.write_table(rows, path := write("t.parquet", ""), compression="zstd")
+    parts = [member.tobuf(), bytes(2**24), tar({"t.parquet": path.read_bytes()})]
+    header, zeros, parquet = (pyarrow.compress(part, "zstd", asbytes=True) for part in parts)
+    path = write("t.tar.zst", header + zeros * 64 + parquet)
+    assert "more than the limit of 1 GiB" in dlm("data", "--print", path, status=2).stderr
 
 
 def test_an_endless_line_is_refused(dlm, write):

@@ -90,6 +90,9 @@ FORMS = {
         {"d/": "", "d/données.csv": table(), "__MACOSX/d/._t.csv": b"\0\0\0", "d/README.md": "Hi"}
     ),
     "parts.tgz": tar({"./a.csv": table(PAIRS[:2]), "./b.jsonl": json_lines(OBJECTS[2:])}, "gz"),
+    "padded.tgz": tar({"t.csv": table()}, "gz").ljust(10240, b"\0"),
+    "joined.tar": tar({"a.csv": table(PAIRS[:2])}) + tar({"b.csv": table(PAIRS[2:])}),
+    "t.zip.xz": lzma.compress(zipped({"t.csv": table()})),
     "nested.tar": tar({"a.xz": tar({"b.zip": zipped({"c.csv.gz": gzip.compress(table().encode())})}, "xz")}),
     "t.parquet": columnar([{**row, "image": b"\xff\xd8", "score": float("nan")} for row in OBJECTS]),
     "bytes-without-extension": columnar([{k: v.encode() for k, v in row.items()} for row in OBJECTS]),
@@ -182,6 +185,7 @@ def test_what_python_adds_to_json_is_read(read, write):
     values = [{"text": "a \ud83d b \ude42 🙂 NaN \\ud83d"}, {"text": float("nan")}, {"text": "Infinity"}]
     assert read(write("t.jsonl", json_lines(values)))[0] == ["a \ufffd b \ufffd 🙂 NaN \\ud83d", "Infinity"]
     assert read(write("series.json", pandas.Series(["a b", None, "c d"]).to_json()))[0] == ["a b", "c d"]
+    assert read(write("columns.json", '{"text": [1.50, NaN, 3e2]}'))[0] == ["1.50", "3e2"]
     assert read(write("numbers.json", "[1,-2.5,3e2]"))[0] == ["1", "-2.5", "3e2"]
 
 
@@ -256,6 +260,40 @@ def test_a_first_wide_character_may_straddle_two_chunks(read, write, before):
     assert read(write("t.txt", "a" * before + "🙂"))[0] == ["a" * before + "🙂"]
 
 
+@pytest.mark.parametrize("name", ["t.jsonl", "t.json", "t.csv", "t.parquet"])
+def test_code_keeps_its_white_space_and_a_sentence_is_trimmed(read, write, name):
+    code = [("def f(x):\n", "    y = x\n    return y\n"), ("if x:\n    ", "\tpass"), ("\nf(", "  1, 2)")]
+    rows = [*code, (" A question? ", "An answer.  "), ("Nothing", " \n ")]
+    objects = [{"in put": a, "output": b} for a, b in rows]
+    content = {
+        "t.jsonl": json_lines(objects),
+        "t.json": pandas.DataFrame(objects).to_json(),
+        "t.csv": table(rows, quoting=csv.QUOTE_ALL),
+        "t.parquet": columnar(objects),
+    }
+    records, _ = read(write(name, content[name]), *COLUMNS)
+    assert records == [{"source": a, "targets": [b]} for a, b in [*code, ("A question?", "An answer.")]]
+
+
+def test_a_lone_column_of_prompts_has_a_header(read, write):
+    assert read(write("t.csv", "prompt\nhello there\ngood day\n"))[0] == ["hello there", "good day"]
+
+
+def test_nanoseconds_need_no_pandas(read, write, tmp_path):
+    times = {
+        "timestamp": pyarrow.timestamp("ns"),
+        "span": pyarrow.duration("ns"),
+        "time": pyarrow.time64("ns"),
+    }
+    columns = {name: pyarrow.array([1_000_000_001], kind) for name, kind in times.items()}
+    notes = pyarrow.list_(pyarrow.struct([("at", times["timestamp"]), ("say", pyarrow.string())]))
+    rows = pyarrow.table({**columns, "notes": pyarrow.array([[{"at": 1, "say": "a b"}]], notes)})
+    pyarrow.parquet.write_table(rows, tmp_path / "t.parquet")
+    write("hidden/pandas.py", "raise ImportError")
+    without = {**os.environ, "PYTHONPATH": str(tmp_path / "hidden")}
+    assert read(tmp_path / "t.parquet", "--target", "notes.1.say", env=without)[0] == ["a b"]
+
+
 def test_missing_values_from_r(read, write):
     assert read(write("t.csv", '"","text"\n"1","a b"\n"2",NA\n"3","NA"\n'))[0] == ["a b", "NA"]
 
@@ -272,7 +310,7 @@ def test_the_only_file_of_an_archive_is_not_one_of_many(read, write):
     assert read(write("two.zip", zipped({"a.txt": "a\nb", "b.txt": "c\nd"})))[0] == ["a\nb", "c\nd"]
 
 
-@pytest.mark.parametrize("name", ["nested.tar", "t.parquet", "pandas-columns.json"])
+@pytest.mark.parametrize("name", ["nested.tar", "stored.zip", "t.parquet", "pandas-columns.json"])
 def test_what_needs_seeking_can_come_through_a_pipe(dlm, write, name):
     reading, writing = os.pipe()
     os.write(writing, write(name, FORMS[name]).read_bytes())

@@ -85,6 +85,25 @@ def test_a_table_gives_its_source_column(dlm, sample, rewriter, pairs, tmp_path)
     assert sample(rewriter, "--input", other, "--source", "question") == expected[:1]
 
 
+def test_a_prompt_is_not_taken_for_a_header(sample, rewriter, write):
+    def prompts(*flags, **options):
+        return [row["prompt"] for row in sample(rewriter, *flags, **options)]
+
+    lines = ["find it, source, and all", "one,two"]
+    assert prompts(input="\n".join(lines)) == lines
+    assert prompts("--input", write("a.txt", "id,source\n1,two\n")) == ["id,source", "1,two"]
+    assert prompts("--input", write("a.txt", "id,source\n1,two\n"), "--source", "source") == ["two"]
+    assert prompts("--input", write("a.csv", "prompt\nred\n")) == ["red"]
+
+
+def test_a_line_of_a_pipe_that_is_not_utf_8_fails_alone(dlm, rewriter):
+    lines = b"caf\xe9\n" + "café\n".encode()
+    result = dlm("sample", rewriter, "--json", input=lines.decode("latin-1"), encoding="latin-1", status=2)
+    failed, answered = objects_in(result.stdout.encode("latin-1").decode())
+    assert "line 1 is not UTF-8" in failed["error"] and failed["error"] in result.stderr
+    assert answered["prompt"] == "café"
+
+
 @pytest.mark.parametrize("flags", [[], ["--json", "-n", "2"]])
 def test_each_line_is_answered_as_it_arrives(dlm, build, teller, tmp_path, flags):
     prompts = ["A", "My aunt", "", "My aunt"]

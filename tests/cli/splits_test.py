@@ -21,6 +21,13 @@ def lay_out(folder, names):
     return folder
 
 
+def zip_of(folder, name, reverse=False):
+    with zipfile.ZipFile(folder.parent / name, "w") as archive:
+        for path in sorted(folder.rglob("*"), reverse=reverse):
+            archive.write(path, path.relative_to(folder.parent))
+    return folder.parent / name
+
+
 def table(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{source}\t{target}\n" for source, target in [("source", "target"), *rows]))
@@ -54,7 +61,17 @@ def train(dlm):
             "data/train-00000-of-00002.json data/train-00001-of-00002.json",
             "data/validation-00000-of-00001.json",
         ),
-        ("train/a.json train/the_test.json", "test/train_ride.json dataset_dict.json train/state.json"),
+        ("train/a.json", "train/qqp_test.json test/train_ride.json dataset_dict.json train/state.json"),
+        (
+            "training_data/train.json",
+            "training_data/test.json training_data/dev/a.json training_data/all.json",
+        ),
+        ("eval_sets/qqp_train.json", "eval_sets/qqp_test.json"),
+        ("test/train.json", "test/test.json"),
+        ("training_set_train.json", "training_set_test.json"),
+        (" ".join(f"train_{n}.json" for n in range(10)), "test.json"),
+        ("_posts/a.json part-0.json", "Thumbs.db desktop.ini _committed_1 _started_1 _SUCCESS .cache/a.json"),
+        ("a-001-of-002.json a-002-of-002.json top-3-of-2020.json", ""),
         ("corpus.json latest.json valley.json", "corpus.test.json eval2.json"),
         ("a.json night_train.json", "README.md mine.toml"),
         ("test.json", ""),
@@ -63,10 +80,31 @@ def train(dlm):
 def test_names_make_splits(texts, tmp_path, trained, left_out):
     folder = lay_out(tmp_path / "data", [*trained.split(), *left_out.split()])
     assert texts(folder) == trained.split()
-    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
-        for name in sorted([*trained.split(), *left_out.split()]):
-            archive.write(folder / name, name)
-    assert texts(tmp_path / "data.zip") == trained.split()
+    assert texts(zip_of(folder, "data.zip")) == texts(zip_of(folder, "training_data.zip")) == trained.split()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "\n  - split: train\n    path: a.json\n  - split: test\n    path: more/*",
+        "\n  - path: a.json\n    split: train\n  - path:\n    - more/b.json\n    - '*/t*'\n    split: test",
+        ' [{split: train, path: ./a.json}, {"split": "validation", "path": ["**/b.json", "more/t*"]}]',
+    ],
+)
+def test_a_card_names_the_splits(texts, tmp_path, files):
+    folder = lay_out(tmp_path / "data", ["a.json", "more/b.json", "more/train.json"])
+    (folder / "README.md").write_text(
+        f"---\nconfigs:\n- config_name: default\n  data_files:{files}\n---\nHi\n"
+    )
+    assert texts(folder) == texts(tmp_path) == texts(zip_of(folder, "data.zip", reverse=True)) == ["a.json"]
+
+
+def test_a_missing_shard_is_named(dlm, texts, tmp_path):
+    names = ["train-00000-of-00003.json", "train-00002-of-00003.json"]
+    folder = lay_out(tmp_path / "data", names)
+    for path in (folder, zip_of(folder, "data.zip")):
+        assert "/train-00001-of-00003 is missing" in dlm("data", path, "--print", status=2).stderr
+    assert texts(*(folder / name for name in names)) == names
 
 
 def test_names_from_the_shell_make_splits_too(texts, tmp_path):
@@ -79,6 +117,7 @@ def test_names_from_the_shell_make_splits_too(texts, tmp_path):
     [
         ("valid.json test.json", "there is no training split"),
         ("a.json b.json c.json night_train.json test_pilot.json", "most files here have no split's name"),
+        ("eval/qqp_train.json eval/qqp_test.json", "named for training, inside a held-out split"),
         ("main/train.json socratic/train.json", "has 2 configurations"),
     ],
 )

@@ -6,6 +6,7 @@
 
 #include "engine/error.h"
 #include "tests/catch.h"
+#include "tests/data/parse_records.h"
 #include "tests/scratch_folder.h"
 
 // tests/cli/readers_test.py has the formats. Here is what `dlm data --print` cannot show.
@@ -13,15 +14,6 @@ namespace dlm {
 namespace {
 
 using Texts = std::vector<std::string>;
-
-Texts records_of(const std::string& name, std::string_view bytes, const ReadOptions& options) {
-  Texts records;
-  parse_records(bytes, name, options, nullptr, [&](const Record& record) {
-    records.push_back(record.source);
-    for (const std::string& target : record.targets) records.back() += "|" + target;
-  });
-  return records;
-}
 
 Texts aligned(const std::string& name, const std::string& bytes, const ReadOptions& options) {
   const ScratchFolder folder;
@@ -33,7 +25,7 @@ Texts aligned(const std::string& name, const std::string& bytes, const ReadOptio
 }
 
 TEST_CASE("aligned reading keeps empty rows and exact texts") {
-  const ReadOptions options{.source = "setting", .targets = {"text"}};
+  const ReadOptions options{.targets = {"text"}, .label = "setting", .may_be_lines = true};
   CHECK(aligned("t", " a\n\n{b\tc", options) == Texts{"line: a", "line:", "line:{b\tc"});
   CHECK(aligned("t", "{\"text\": \" a \", \"setting\": 2}\n\n{\"text\": \"\"}", options) ==
         Texts{"2: a ", ":"});
@@ -75,9 +67,9 @@ TEST_CASE("mutated files give clean records or an input error") {
     }
     const ReadOptions options = trial % 8 < 3 ? ReadOptions{.targets = {"a"}} : ReadOptions{};
     try {
-      parse_records(file, names[trial % 4], options, nullptr, [&](const Record& record) {
+      parse_records(file, names[trial % 4], options, [&](const Record& record) {
         unclean += record.targets.empty();
-        for (const std::string& text : record.targets) unclean += text.empty() || text.back() == ' ';
+        for (const std::string& text : record.targets) unclean += text.empty() || text != field_text(text);
       });
       ++read;
     } catch (const InputError& error) {

@@ -63,7 +63,8 @@ TEST_CASE("a damaged safetensors file is refused with its cause") {
   const std::string whole = entry("a", "F32", "1", "0,4");
   const std::pair<std::string, std::string> cases[] = {
       {"", "too short"},
-      {"version https://git-lfs", "not a safetensors file"},
+      {"version https://git-lfs", "a Git LFS pointer: fetch the file with git lfs pull"},
+      {"<html>Sign in first</html>", "not a safetensors file"},
       {with(whole).substr(0, 20), "ends before its header"},
       {with(whole + ","), "not valid JSON"},
       {with(whole + "," + whole), "the same key twice"},

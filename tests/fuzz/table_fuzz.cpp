@@ -1,5 +1,5 @@
-#include "data/readers/records.h"
 #include "data/tokenizer/unicode.h"
+#include "tests/data/parse_records.h"
 #include "tests/fuzz/fuzz.h"
 
 // The first byte picks the file's extension, the second the options; the rest is the file.
@@ -18,8 +18,7 @@ void dlm::check(std::string_view input) {
   const auto pick = [&](const auto& list, size_t i) {
     return list[static_cast<uint8_t>(input[i]) % std::size(list)];
   };
-  const auto ignore = [](const std::string&) {};
-  parse_records(input.substr(2), pick(names, 0), pick(options, 1), ignore, [](const Record& record) {
+  parse_records(input.substr(2), pick(names, 0), pick(options, 1), [](const Record& record) {
     expect(!record.targets.empty(), "a record has no target");
     expect(record.source == tokenizer::valid_utf8(record.source), "a source is broken UTF-8");
     for (const std::string& text : record.targets) {
