@@ -51,18 +51,16 @@ std::string output_lines(const std::vector<std::string>& texts, int64_t setting,
   return lines;
 }
 
-SavedTexts read_saved_texts(const std::string& path, ReadOptions options, const Notice& notice) {
+SavedTexts read_saved_texts(const std::string& path, const ReadOptions& options, const Notice& notice) {
   SavedTexts saved;
-  read_aligned(path, options, notice, [&saved](Record record, bool is_line) {
+  const auto take = [&saved](Record record, bool is_line) {
     saved.records.push_back(std::move(record));
     saved.are_lines = is_line;
-  });
-  if (!saved.are_lines || options.targets.empty()) return saved;
-  if (path == "-" || options.format != "auto")
-    throw InputError(concat(path == "-" ? "standard input" : path, ": plain text has no column ",
-                            options.targets.front()));
-  options.format = "tsv";  // one with no header
-  return read_saved_texts(path, options, notice);
+  };
+  for (const DataFile& file :
+       is_folder(path) ? held_out_files({path}, SplitName::kTest, notice) : std::vector<DataFile>{{path}})
+    read_aligned(file.path, options, notice, take);
+  return saved;
 }
 
 // Other backslashes, as in LaTeX, speak against it, unless texts that could hold real breaks do.
@@ -134,6 +132,24 @@ std::vector<System> systems_in(const SavedTexts& file, const std::string& path, 
   return systems;
 }
 
+// The count that `texts` come to if each example has as many, or 0. Blank ones at the end count only as
+// needed.
+size_t count_for(size_t examples, const Texts& texts) {
+  const auto filled =
+      static_cast<size_t>(std::find_if_not(texts.rbegin(), texts.rend(), is_blank).base() - texts.begin());
+  const size_t count = std::max<size_t>(1, (filled + examples - 1) / examples) * examples;
+  return count <= texts.size() ? count : 0;
+}
+
+// An example's samples depend on each other, so the bootstrap must draw them together.
+void join_samples(Statistics& statistics, size_t samples) {
+  const size_t width = statistics.width;
+  std::vector<double> sums(statistics.values.size() / samples);
+  for (size_t i = 0; i < statistics.values.size(); ++i)
+    sums[i / width / samples * width + i % width] += statistics.values[i];
+  statistics.values = std::move(sums);
+}
+
 class SavedGrader {
  public:
   SavedGrader(const SavedFiles& files, const MetricOptions& metrics, const SandboxOptions& sandbox,
@@ -161,7 +177,7 @@ class SavedGrader {
 
  private:
   std::vector<System> read() {
-    ReadOptions written{.source = "setting"};
+    ReadOptions written{.label = "setting"};
     if (files_.field) written.targets = {*files_.field};
     SavedTexts hypotheses = read_saved_texts(files_.hypotheses, written, notice_), baseline;
     if (files_.baseline) baseline = read_saved_texts(*files_.baseline, written, notice_);
@@ -175,27 +191,21 @@ class SavedGrader {
       notice_("reading \\n as a line break, as dlm sample --input spells it");
 
     std::vector<System> systems = systems_in(hypotheses, files_.hypotheses, files_.are_programs);
-    const auto expect_aligned = [&](const std::string& path, size_t count, const char* what) {
-      for (const System& system : systems) {
-        if (count == system.texts.size()) continue;
-        throw InputError(concat(path, " has ", count, what, " but ", files_.hypotheses, " has ",
-                                system.texts.size(), " texts: they must agree line for line"));
-      }
-    };
-    for (size_t i = 0; i < references.size(); ++i) {
-      expect_aligned(files_.references[i], references[i].records.size(), " references");
-      add_references(references[i].records);
-    }
+    if (references.empty()) return systems;
+    add_references(references, systems.front().texts);
+    for (System& system : systems) align(system.texts, files_.hypotheses);
     if (files_.baseline) {
       const std::vector<System> others = systems_in(baseline, *files_.baseline, files_.are_programs);
       if (others.size() > 1)
         throw InputError(
             concat(*files_.baseline, ": holds ", others.size(), " settings, and a baseline is one"));
       baseline_ = others.front().texts;
-      expect_aligned(*files_.baseline, baseline_.size(), " texts");
+      align(baseline_, *files_.baseline);
     }
-    if (!files_.source_column.empty()) {
-      for (const Record& record : references.front().records) sources_.emplace_back(trimmed(record.source));
+    if (!files_.source_column.empty() && !files_.are_programs) {
+      for (const Record& record : references.front().records)
+        sources_.emplace_back(field_text(record.source));
+      sources_.resize(references_.size());
       if (std::ranges::all_of(sources_, is_blank))
         throw InputError(
             concat(files_.references.front(), ": no source in a column named ", files_.source_column));
@@ -204,14 +214,40 @@ class SavedGrader {
     return systems;
   }
 
-  void add_references(const std::vector<Record>& records) {
-    references_.resize(records.size());
-    for (size_t i = 0; i < records.size(); ++i) {
-      for (const std::string& text : records[i].targets) {
-        if (!is_blank(text))
-          references_[i].emplace_back(files_.reference_columns.empty() ? text : trimmed(text));
+  void add_references(const std::vector<SavedTexts>& files, const Texts& texts) {
+    size_t fewest = SIZE_MAX;
+    for (const SavedTexts& file : files) {
+      fewest = std::min(fewest, file.records.size());
+      for (size_t i = 0; i < file.records.size(); ++i) {
+        for (const std::string& text : file.records[i].targets) {
+          if (is_blank(text)) continue;
+          references_.resize(std::max(references_.size(), i + 1));
+          references_[i].emplace_back(files_.reference_columns.empty() ? text : field_text(text));
+        }
       }
     }
+    if (references_.empty())
+      throw InputError(concat(files_.references.front(), ": every reference is empty"));
+    for (size_t i = 0; i < files.size(); ++i) {
+      if (files[i].records.size() >= references_.size()) continue;
+      throw InputError(concat(files_.references[i], " has ", files[i].records.size(),
+                              " references but another file has ", references_.size(),
+                              ": they must agree line for line"));
+    }
+    while (fewest > references_.size() && count_for(fewest, texts) == 0) --fewest;  // blank lines at the end
+    references_.resize(fewest);
+  }
+
+  void align(Texts& texts, const std::string& path) const {
+    const size_t examples = references_.size(), count = count_for(examples, texts);
+    if (count == 0) {
+      throw InputError(concat(files_.references.front(), " has ", examples, " references but ", path, " has ",
+                              texts.size(), " texts: they must agree line for line"));
+    }
+    if (count > examples)
+      notice_(
+          concat(path, ": taking each ", count / examples, " texts in a row as samples for one reference"));
+    texts.resize(count);
   }
 
   void check_references() {
@@ -224,8 +260,6 @@ class SavedGrader {
       hash_ = scramble(hash_ + stable_hash(json_line({"", references_[i]})));
     }
     if (unreferenced_ == 0) return;
-    if (unreferenced_ == std::ssize(references_))
-      throw InputError(concat(files_.references.front(), ": every reference is empty"));
     notice_(concat(unreferenced_, " of ", references_.size(),
                    " texts have no reference, and are left out of BLEU and ROUGE"));
   }
@@ -233,10 +267,11 @@ class SavedGrader {
   std::vector<Score> scores_of(const Texts& texts, std::vector<Verdict>& verdicts) const {
     Texts kept;
     std::vector<Texts> references;
-    for (size_t i = 0; i < references_.size(); ++i) {
-      if (references_[i].empty()) continue;
+    const size_t samples = samples_in(texts);
+    for (size_t i = 0; i < references_.size() * samples; ++i) {
+      if (references_[i / samples].empty()) continue;
       kept.push_back(texts[i]);
-      references.push_back(references_[i]);
+      references.push_back(references_[i / samples]);
     }
     std::vector<Score> scores;
     if (files_.are_programs) {
@@ -247,16 +282,24 @@ class SavedGrader {
     } else if (!kept.empty()) {
       scores = reference_scores(kept, references, metrics_);
     }
-    for (Score& score : scores) score.basis += fmt::format(", references {:016x}", hash_);
+    for (Score& score : scores) {
+      score.basis += fmt::format(", references {:016x}", hash_);
+      join_samples(score.statistics, samples);
+    }
     if (const std::optional<Score> variety = files_.are_programs ? std::nullopt : diversity(texts))
       scores.push_back(*variety);
     return scores;
   }
 
+  size_t samples_in(const Texts& texts) const {
+    return references_.empty() ? 1 : texts.size() / references_.size();
+  }
+
   JsonLine facts_of(const Texts& texts) const {
-    JsonLine line = JsonLine()
-                        .integer("count", std::ssize(texts) - unreferenced_)
-                        .integer("empty_texts", std::ranges::count_if(texts, is_blank));
+    JsonLine line =
+        JsonLine()
+            .integer("count", std::ssize(texts) - unreferenced_ * static_cast<int64_t>(samples_in(texts)))
+            .integer("empty_texts", std::ranges::count_if(texts, is_blank));
     if (!references_.empty())
       line.integer("without_reference", unreferenced_).text("references_hash", fmt::format("{:016x}", hash_));
     return line;

@@ -18,8 +18,8 @@ struct SavedTexts {
   std::vector<Record> records;
   bool are_lines = false;  // of plain text
 };
-// `options.source` may be absent from the file. Any `options.targets` make it a table.
-SavedTexts read_saved_texts(const std::string& path, ReadOptions options, const Notice& notice);
+// A folder gives its test split, as it does to `dlm eval`.
+SavedTexts read_saved_texts(const std::string& path, const ReadOptions& options, const Notice& notice);
 
 // `dlm sample --input` spells a line break as \n, and leaves a backslash as it is. If that is what the plain
 // lines among these files hold, then all their texts are read so, which keeps equal texts equal.

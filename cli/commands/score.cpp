@@ -58,10 +58,8 @@ class ScoreCommand : public Command {
       throw InputError("--programs needs one --ref, with the answers");
     if (!files_.are_programs) refuse(kProgramFlags, "needs --programs");
     if (files_.are_programs) refuse(kMetricFlags, "has no effect with --programs");
-    if (files_.are_programs || files_.reference_columns.empty())
-      refuse({"--source"}, "needs --target, and no --programs");
     if (files_.references.empty()) {
-      refuse({"--target", "--baseline"}, "needs --ref");
+      refuse({"--source", "--target", "--baseline"}, "needs --ref");
       refuse(kMetricFlags, "needs --ref");
     }
     check_metric_options(metric_options_);

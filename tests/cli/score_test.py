@@ -18,6 +18,7 @@ from sacrebleu.significance import PairedTest
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
 from tests.jobs import objects_in
+from tests.sample_files import chat, json_lines, table
 
 ROUGES = ["rouge1", "rouge2", "rougeL"]
 PIECES = [
@@ -252,6 +253,45 @@ def test_plain_lines_tables_and_standard_input_agree(dlm, score, tmp_path):
         assert json.loads(result.stdout) == score(hypotheses, [references])
 
 
+def test_references_are_chosen_as_for_training(dlm, score, write, tmp_path):
+    rows = [("the cat", "sat down", "the cat sat down here"), ("a dog", "ran off", "a dog ran far off")]
+    sources, references = [f"{a} {b}" for a, b, _ in rows], [row[2] for row in rows]
+    write("data/test.csv", table(rows, ["a", "b", "gold"]))
+    write("data/train.csv", table(rows[:1], ["a", "b", "gold"]))
+    write("chats.jsonl", json_lines({"m": chat(("user", f"{a} {b}"), ("assistant", c))} for a, b, c in rows))
+    hypotheses = write("hyp.txt", "".join(text + "\n" for text in references))
+    for flags in (
+        "data/test.csv --source a+b --target gold",
+        "data --source 1+2",
+        "chats.jsonl --source user --target assistant",
+    ):
+        result = dlm("score", "--hyp", hypotheses, "--json", "--ref", *flags.split(), cwd=tmp_path).stdout
+        assert json.loads(result)["bleu"] == pytest.approx(100)
+        assert json.loads(result)["copy_bleu"] == pytest.approx(score(sources, [references])["bleu"])
+
+
+@pytest.mark.parametrize("ends", [("\n\n", ""), ("", "\n \n"), ("\n", "\n\n\n")])
+def test_blank_lines_at_the_end_count_only_where_they_are_needed(dlm, score, write, ends):
+    texts, references = ["the cat sat down", ""], ["the cat sat down", "a dog ran off"]
+    files = [write(str(i), "\n".join(lines) + "\n" + ends[i]) for i, lines in enumerate([texts, references])]
+    result = json.loads(dlm("score", "--hyp", files[0], "--ref", files[1], "--json").stdout)
+    assert (result["count"], result["bleu"]) == (2, score(texts, [references])["bleu"])
+
+
+def test_several_samples_of_a_prompt_share_its_references(score):
+    hypotheses, streams = awkward_corpus(seed=8, rows=30)
+    samples = [text for pair in zip(hypotheses, streams[0], strict=True) for text in pair]
+    expected = standard_scores(
+        samples, [[text for text in stream for _ in range(2)] for stream in streams], False
+    )
+    ours = score(samples, streams)
+    assert {key: ours[key] for key in expected} == pytest.approx(expected) and ours["count"] == 60
+    copies = score([text for text in hypotheses for _ in range(8)], streams)  # they add no certainty
+    assert copies["rougeL_standard_error"] == pytest.approx(
+        score(hypotheses, streams)["rougeL_standard_error"]
+    )
+
+
 def test_texts_without_a_reference_are_counted_and_left_out(dlm, tmp_path):
     (tmp_path / "ref.txt").write_text("\none two three four\n")
     result = dlm("score", "--hyp", "-", "--ref", tmp_path / "ref.txt", input="stray\none two three four\n")
@@ -263,10 +303,11 @@ def test_texts_without_a_reference_are_counted_and_left_out(dlm, tmp_path):
     ("hypotheses", "flags", "message"),
     [
         ("a\n", [], "ref.txt has 2 references but hyp has 1"),
+        ("a\nb\nc\n", [], "ref.txt has 2 references but hyp has 3"),
         ("", [], "hyp: no text"),
         ('{"text": "a"}\n{"text": \n', [], "hyp:2:"),
         ('{"text": "a"}\n{"nfe": 3}\n', [], "hyp:2: this record lacks"),
-        ("a\nb\n", ["--bleu", "chars"], "words, paradetox and tokens"),
+        ("a\nb\n", ["--bleu", "chars"], "chars not in {words,paradetox,tokens}"),
         ("a\nb\n", ["--bleu-tokenizer", "x"], "needs --bleu tokens"),
         ("a\nb\n", ["--verdicts", "x"], "needs --programs"),
         ("a\nb\n", ["--programs", "--rouge-stem"], "no effect"),
