@@ -24,6 +24,7 @@ void check_cuda(cudaError_t status, const char* what) {
 Cuda::Cuda(const std::string& variant, const DeviceOptions& options)
     : Device("cuda", options),
       gpu_(options.tally != nullptr ? GpuFacts() : choose_gpu(variant, options.shape_only)) {
+  tuning = Tuning::everywhere(0);
   if (shape_only()) return;
   cudaStream_t stream = nullptr;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
@@ -128,12 +129,7 @@ std::function<void()> Cuda::record(const std::function<void()>& work) {
 int64_t Cuda::spare_bytes(DType /*kept*/) const { return (gpu_.gibibytes << 30) / 16; }
 
 void Cuda::choose(const std::string& site, int count, const std::function<void(int)>& work) {
-  if (!tuning) return work(0);
-  const auto named = tuning->variants.find(site);
-  const int wanted = named != tuning->variants.end() ? named->second : tuning->elsewhere;
-  const int variant = wanted < count ? wanted : 0;
-  if (!tuning->watch) return work(variant);
-  tuning->watch(site, count, variant, [&] { work(variant); });
+  count > 1 ? tuning->choose(site, count, work) : work(0);
 }
 
 void Cuda::begin_range(const char* op) { nvtxRangePushA(op); }

@@ -16,13 +16,15 @@ GpuFacts facts_of(int ordinal) {
   const int capability = 10 * gpu.major + gpu.minor;
   // Code for sm_90 is always built as sm_90a. What the driver compiles from PTX lacks those instructions.
   constexpr int kBuilt[] = {__CUDA_ARCH_LIST__};
-  return {concat(gpu.name, " (sm_", capability, ", ", gpu.totalGlobalMem >> 20, " MiB)"),
+  const bool has_warpgroups = capability == 90 && std::ranges::count(kBuilt, 900) > 0;
+  return {concat(gpu.name, " (sm_", capability, ", ", gpu.totalGlobalMem >> 20, " MiB)",
+                 capability == 90 && !has_warpgroups ? ", slower until rebuilt with make CUDA_ARCHS=90" : ""),
           gpu.name,
           capability,
           gpu.multiProcessorCount,
           gpu.sharedMemPerBlockOptin,
           static_cast<int64_t>(gpu.totalGlobalMem >> 30),
-          capability == 90 && std::ranges::count(kBuilt, 900) > 0};
+          has_warpgroups};
 }
 
 // From sm_80 on a build holds PTX too, which later GPUs compile. Code for sm_75 lacks their instructions.

@@ -107,9 +107,9 @@ Tensor Transformer::operator()(Tensor x, const Tensor& conditions, const Batch& 
     return {pass.modulations != nullptr ? (*pass.modulations)[number] : linear(conditions, *layer.weight),
             *layer.bias, config_.width};
   };
-  const auto branch_of = [&](const Linear& project, const Tensor& h, const Conditioned<Tensor>& gate,
+  const auto branch_of = [&](const Tensor& product, const Linear& project, const Conditioned<Tensor>& gate,
                              int site) {
-    return Branch{linear(h, *project.weight),
+    return Branch{product,
                   bias_of(project),
                   gate,
                   pass.dropout ? static_cast<float>(config_.dropout) : 0,
@@ -142,10 +142,11 @@ Tensor Transformer::operator()(Tensor x, const Tensor& conditions, const Batch& 
       x = take_rows(x, batch.outputs);
       rows = &batch.output_rows;
     }
-    h = add_and_norm(branch_of(block.out, h, modulation[kGate], 2 * layer), *block.mlp_gain, modulation,
-                     kMlpShift);
-    h = config_.is_dit() ? block.up(h, {.activation = Activation::kGelu}) : swiglu(block.up(h));
-    mlp = branch_of(block.down, h, modulation[kMlpGate], 2 * layer + 1);
+    h = add_and_norm(branch_of(linear(h, *block.out.weight), block.out, modulation[kGate], 2 * layer),
+                     *block.mlp_gain, modulation, kMlpShift);
+    h = config_.is_dit() ? gelu_mlp(h, *block.up.weight, *block.up.bias, *block.down.weight)
+                         : linear(swiglu(block.up(h)), *block.down.weight);
+    mlp = branch_of(h, block.down, modulation[kMlpGate], 2 * layer + 1);
   }
   const Tensor hidden =
       add_and_norm(mlp, *final_gain_, modulation_of(final_modulation_, config_.layers), kShift);

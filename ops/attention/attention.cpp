@@ -5,6 +5,7 @@
 #include "engine/kernel_table.h"
 #include "engine/op_description.h"
 #include "engine/tape.h"
+#include "engine/tools/op_watch.h"
 
 namespace dlm {
 namespace {
@@ -19,6 +20,16 @@ OpDescription describe_forward(Device&, const AttentionForward& op) {
           .arithmetic = op.q.dtype,
           .kind = Work::kAttention,
           .equation = "y = softmax(q·kᵀ / sqrt(d))·v, over the keys that the mask shows"};
+}
+
+OpDescription describe_rotary_forward(Device& device, const RotaryAttentionForward& op) {
+  OpDescription description = describe_forward(device, op);
+  description.reads = {{"v", op.v},
+                       {"sequences", op.mask.sequences},
+                       {"positions", op.rotation.positions},
+                       {"table", op.rotation.table}};
+  description.updates = {{"q", op.q}, {"k", op.k}};
+  return description;
 }
 
 OpDescription describe_backward(Device&, const AttentionBackward& op) {
@@ -49,10 +60,16 @@ void differentiate_then_rotate(Device& device, const RotaryAttentionBackward& op
   rotate_both(device, op.dq, op.dk, op.rotation, -1);
 }
 
-const bool described = describe_ops<describe_forward, describe_backward, describe_rotary>() &&
-                       add_kernels<differentiate_then_rotate>(kComposed);
+const bool described =
+    describe_ops<describe_forward, describe_rotary_forward, describe_backward, describe_rotary>() &&
+    add_kernels<rotate_then_attend, differentiate_then_rotate>(kComposed);
 
 }  // namespace
+
+void rotate_then_attend(Device& device, const RotaryAttentionForward& op) {
+  rotate_both(device, op.q, op.k, op.rotation, 1);
+  dispatch<AttentionForward>(device, op);
+}
 
 Mask::Mask(Device& device, const MaskRule& rule, const std::vector<Sequence>& list) {
   Parcel parcel(device, kSequenceColumns * std::ssize(list));
@@ -101,7 +118,6 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& 
     expect(rotation.table.cols() == head_size && k.rows() == q.rows(),
            "attention: q and k cannot be turned alike");
     expect_shape("attention: positions", rotation.positions, q.rows(), 1, DType::kI32);
-    rotate_both(device, q, k, {rotation.positions, rotation.table}, 1);
   }
   Tensor y = empty_like(q);
   const Tensor log_sum(device, q.rows(), q.cols() / head_size);
@@ -109,7 +125,14 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& 
     fill_zero(y);
     fill_zero(log_sum);
   }
-  dispatch(device, AttentionForward{mask.view, head_size, q, k, v, y, log_sum});
+  const AttentionForward forward{mask.view, head_size, q, k, v, y, log_sum};
+  if (rotation.table) {
+    const RotaryAttentionForward rotary{forward, {rotation.positions, rotation.table}, mask.has_gaps};
+    // A trace shows the two parts.
+    OpWatch::active != nullptr ? rotate_then_attend(device, rotary) : dispatch(device, rotary);
+  } else {
+    dispatch(device, forward);
+  }
   if (!Tape::wants(q, k, v)) return y;
 
   expect(q.gradient() && k.gradient() && v.gradient() && mask.keys_are_packed && mask.key_rows == k.rows(),

@@ -43,6 +43,16 @@ struct AttentionForward {
   Out log_sum;  // fp32 [N, heads], a natural logarithm
 };
 
+// The same, after turning q and k in place. Composed of Rope and AttentionForward, for a device that has no
+// kernel for it.
+struct RotaryAttentionForward : AttentionForward {
+  static constexpr const char* kName = "rotary_attention";
+  RotationTerms<In> rotation;
+  bool has_gaps = false;
+};
+
+void rotate_then_attend(Device& device, const RotaryAttentionForward& op);
+
 // Every row of k belongs to exactly one sequence, and all three gradients are present.
 struct AttentionBackward {
   static constexpr const char* kName = "attention_backward";

@@ -7,9 +7,15 @@
 
 namespace dlm::flash {
 
-template <int kHeadSize, int kThreadCount, int kStageCount>
+// A block copies whole swizzles of eight rows at once. Unless those divide a tile, its last copy overruns it.
+constexpr bool threads_divide_tile(int head, int threads, int tile) {
+  return threads % head == 0 && tile % (8 * threads / head) == 0;
+}
+
+template <int kHeadSize, int kThreadCount, int kStageCount, int kTileRows = 64, bool kForWgmma = false>
 struct AsyncTiles {
-  static constexpr int kHead = kHeadSize, kThreads = kThreadCount, kStages = kStageCount, kTile = 64;
+  static constexpr int kHead = kHeadSize, kThreads = kThreadCount, kStages = kStageCount, kTile = kTileRows;
+  static_assert(threads_divide_tile(kHead, kThreads, kTile));
 
   // Starts to copy a tile of `source`, from row `first` on. Rows past its end become zeros.
   template <class Tile>
@@ -34,8 +40,10 @@ struct AsyncTiles {
 
   // Calls fetch(tile, stage) and later use(tile, stage). One barrier does two jobs: after it
   // every thread's part of this tile has arrived, and no warp still reads the stage that is filled next.
-  template <bool kForWgmma, class Fetch, class Use>
-  __device__ __forceinline__ static void pipeline(int begin, int end, const Fetch& fetch, const Use& use) {
+  // meanwhile() runs while the first tiles are on their way.
+  template <class Fetch, class Use, class Meanwhile>
+  __device__ __forceinline__ static void stream(int begin, int end, const Fetch& fetch, const Use& use,
+                                                const Meanwhile& meanwhile) {
     constexpr int kAhead = kStages - 1;
     const auto start = [&](int tile, int stage) {
       if (tile < end) fetch(tile, stage);
@@ -44,6 +52,7 @@ struct AsyncTiles {
     const auto after = [](int stage) { return stage + 1 == kStages ? 0 : stage + 1; };
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) start(begin + i, i);
+    meanwhile();
 #pragma unroll 1
     for (int tile = begin, used = 0, filled = kAhead; tile < end;
          ++tile, used = after(used), filled = after(filled)) {

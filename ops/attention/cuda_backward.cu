@@ -36,10 +36,6 @@ __device__ __forceinline__ RowTerms make_row_terms(const AttentionBackward& op, 
   return terms;
 }
 
-__device__ __forceinline__ const float* angles_at(const RotationTerms<In>& rotation, const Place& place) {
-  return rotation.table.row<float>(rotation.positions.integer(place.row));
-}
-
 template <class Unit>
 struct QueryShared {
   QueryBlock<Unit> block;
@@ -62,23 +58,35 @@ __global__ void __launch_bounds__(Unit::kThreads, Unit::kBlocksAtOnce)
     q.load_row(r, place.in(op.q, grid.head_size));
     dy.load_row(r, place.in(op.dy, grid.head_size));
   }
+  const auto make_terms = [&] {
 #pragma unroll
-  for (int r = 0; r < kOwnRows; ++r)
-    terms[r] = make_row_terms(op, rows.place(own_row<Unit::kSlabs>(r)), grid.head_size, saved_terms);
+    for (int r = 0; r < kOwnRows; ++r)
+      terms[r] = make_row_terms(op, rows.place(own_row<Unit::kSlabs>(r)), grid.head_size, saved_terms);
+  };
 
   typename Unit::Sums dq;
-  stream_keys<Unit>(op, grid, rows, shared.block, [&](auto& k, auto& v, int offset, const auto& hide) {
-    typename Unit::Scores p, ds;
-    q.times_transposed(p, k, offset);
-    dy.times_transposed(ds, v, offset);
-    Unit::template await<1>(p);
-    hide(p);
-    p.for_each([&](float& score, int r, int /*c*/) { score = terms[r].probability(score, grid.scale); });
-    Unit::await(ds);
-    ds.for_each([&](float& dp, int r, int c) { dp = p(r, c) * (dp - terms[r].mean_dp); });
-    Unit::add_product(dq, ds, k, offset);
+  // Of two steps, the second's products run during the first's arithmetic, and the first's dq during the
+  // second's.
+  const auto step = [&](auto steps, auto& k, auto& v, int offset, const auto& hide) {
+    constexpr int kSteps = decltype(steps)::value;
+    typename Unit::Scores p[kSteps], ds[kSteps];
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i) {
+      q.times_transposed(p[i], k, offset + i * Unit::kStep);
+      dy.times_transposed(ds[i], v, offset + i * Unit::kStep);
+    }
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i) {
+      Unit::template await<kSteps>(p[i]);
+      hide(p[i], i);
+      p[i].for_each([&](float& score, int r, int /*c*/) { score = terms[r].probability(score, grid.scale); });
+      i + 1 < kSteps ? Unit::template await<2>(ds[i]) : Unit::await(ds[i]);
+      ds[i].for_each([&](float& dp, int r, int c) { dp = p[i](r, c) * (dp - terms[r].mean_dp); });
+      Unit::add_product(dq, ds[i], k, offset + i * Unit::kStep);
+    }
     Unit::await(dq);
-  });
+  };
+  stream_keys<Unit>(op, grid, rows, shared.block, make_terms, step);
 
 #pragma unroll
   for (int r = 0; r < kOwnRows; ++r) {
@@ -126,7 +134,8 @@ __global__ void __launch_bounds__(Unit::kThreads, Unit::kBlocksAtOnce)
   });
   typename Unit::Sums dk, dv;
   const auto use = [&](int tile, int stage) {
-    for_each_step<Unit>(shared.mask, walk.first_column(tile), [&](int offset, const auto& hide) {
+    for_each_step<Unit>(shared.mask, walk.first_column(tile), [&](auto steps, int offset, const auto& hide) {
+      static_assert(decltype(steps)::value == 1, "dk and dv leave no registers for a second step");
       const auto terms_of = [&](int c) {
         const float2 pair = shared.terms[stage][offset + own_column(c)];
         return RowTerms{pair.x, pair.y};
@@ -135,7 +144,7 @@ __global__ void __launch_bounds__(Unit::kThreads, Unit::kBlocksAtOnce)
       k.times_transposed(p, shared.q[stage], offset);
       v.times_transposed(ds, shared.dy[stage], offset);
       Unit::template await<1>(p);
-      hide(p);
+      hide(p, 0);
       p.for_each([&](float& score, int /*r*/, int c) { score = terms_of(c).probability(score, grid.scale); });
       Unit::await(ds);
       ds.for_each([&](float& dp, int r, int c) { dp = p(r, c) * (dp - terms_of(c).mean_dp); });
@@ -158,7 +167,7 @@ __global__ void __launch_bounds__(Unit::kThreads, Unit::kBlocksAtOnce)
                     query < sequence.queries);
     };
     if (member > 0) __syncthreads();  // the stages are free again
-    Unit::stream(0, walk.tiles(), fetch, use);
+    Unit::stream(0, walk.tiles(), fetch, use, [] {});
   }
 
 #pragma unroll
@@ -170,25 +179,46 @@ __global__ void __launch_bounds__(Unit::kThreads, Unit::kBlocksAtOnce)
   }
 }
 
-template <class QueryUnit, class KeyUnit = QueryUnit>
-void launch(Cuda& gpu, const RotaryAttentionBackward& op) {
+template <class... Units>
+struct Variants {};
+
+template <class... QueryUnits, class... KeyUnits>
+void launch(Cuda& gpu, const RotaryAttentionBackward& op, Variants<QueryUnits...> /*unused*/,
+            Variants<KeyUnits...> /*unused*/) {
   const Tensor terms(gpu, op.log_sum.rows, 2 * op.log_sum.cols);
-  const Grid queries(op, QueryRows::most(op), QueryUnit::kRows), keys(op, op.mask.most_keys, KeyUnit::kRows);
-  gpu.launch(query_gradient<QueryUnit>, Blocks{queries.blocks(op.mask)}, Threads{QueryUnit::kThreads},
-             SharedBytes{sizeof(QueryShared<QueryUnit>)}, op, queries, terms.view());
-  gpu.launch(key_gradients<KeyUnit>, Blocks{keys.blocks(op.mask)}, Threads{KeyUnit::kThreads},
-             SharedBytes{sizeof(KeyShared<KeyUnit>)}, op, keys, terms.view());
+  choose_unit<QueryUnits...>(gpu, site_of("dq", op), [&](auto unit) {
+    using Unit = typename decltype(unit)::type;
+    const Grid grid(op, QueryRows::most(op), Unit::kRows);
+    gpu.launch(query_gradient<Unit>, Blocks{grid.blocks(op.mask)}, Threads{Unit::kThreads},
+               SharedBytes{sizeof(QueryShared<Unit>)}, op, grid, terms.view());
+  });
+  choose_unit<KeyUnits...>(gpu, site_of("dkv", op), [&](auto unit) {
+    using Unit = typename decltype(unit)::type;
+    const Grid grid(op, op.mask.most_keys, Unit::kRows);
+    gpu.launch(key_gradients<Unit>, Blocks{grid.blocks(op.mask)}, Threads{Unit::kThreads},
+               SharedBytes{sizeof(KeyShared<Unit>)}, op, grid, terms.view());
+  });
   state_work(gpu, op, 7);
 }
+
+template <class QueryUnit, class KeyUnit = QueryUnit>
+void launch(Cuda& gpu, const RotaryAttentionBackward& op) {
+  launch(gpu, op, Variants<QueryUnit>(), Variants<KeyUnit>());
+}
+
+// For heads of 64, 128 rows halve the traffic through the L2 cache. For heads of 128, two small blocks share
+// no barrier, so one can multiply while the other does its arithmetic.
+using Queries64 = Variants<Warpgroups<64, 1, 4, 2>, Warpgroups<64, 2, 2, 3>, Warpgroups<64, 2, 1, 3, 2>>;
+using Keys64 = Variants<Warpgroups<64, 1, 3, 3>, Warpgroups<64, 2, 1, 4>>;
+using Both128 = Variants<Warpgroups<128, 2, 1, 3>, Warpgroups<128, 1, 2, 2>>;
 
 // The kernels take the rotation as optional.
 void launch_for_head(Cuda& gpu, const RotaryAttentionBackward& op) {
   if (suits_tensor_cores(gpu, op.head_size, {op.q, op.k, op.v, op.dy})) {
     if (op.head_size == 32) return launch<TensorCores<32, 2, 32>>(gpu, op);
-    if (gpu.has_warpgroups()) {
-      if (op.head_size == 64) return launch<Warpgroups<64, 1, 4, 2>, Warpgroups<64, 1, 3, 3>>(gpu, op);
-      return launch<Warpgroups<128, 2, 1, 3>>(gpu, op);
-    }
+    if (gpu.has_warpgroups())
+      return op.head_size == 64 ? launch(gpu, op, Queries64(), Keys64())
+                                : launch(gpu, op, Both128(), Both128());
     if (op.head_size == 64) return launch<TensorCores<64, 2, 16>, TensorCores<64, 1, 64>>(gpu, op);
     return launch<TensorCores<128, 1, 32>, TensorCores<128, 1, 16>>(gpu, op);
   }

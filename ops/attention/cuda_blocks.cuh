@@ -4,6 +4,7 @@
 // kernel is written once over a `Unit`, Plain, TensorCores or Warpgroups, which moves tiles and multiplies
 // them.
 
+#include <bit>
 #include <numbers>
 
 #include "ops/attention/attention.h"
@@ -23,6 +24,19 @@ void state_work(Cuda& gpu, const Op& op, int products) {
   if (Tally* tally = gpu.tally())
     tally->state(
         {Work::kAttention, 2.0 * products * op.mask.pairs * op.q.cols, tally->described().bytes, op.q.dtype});
+}
+
+// The name of a site, for sequences of about this length.
+template <class Op>
+std::string site_of(const char* kernel, const Op& op) {
+  return concat("attention.", kernel, ".", op.head_size, ".keys", std::bit_ceil<uint32_t>(op.mask.most_keys));
+}
+
+// A site whose variants are these units. Calls launch(std::type_identity<Unit>()) for one of them.
+template <class... Units, class Launch>
+void choose_unit(Cuda& gpu, const std::string& site, const Launch& launch) {
+  gpu.choose(site, sizeof...(Units),
+             [&](int variant) { ((variant-- == 0 ? launch(std::type_identity<Units>()) : void()), ...); });
 }
 
 // A block takes one share of the rows of one key head of one sequence. Blocks that read the same keys are
@@ -66,6 +80,10 @@ struct Place {
   }
 };
 
+__device__ __forceinline__ const float* angles_at(const RotationTerms<In>& rotation, const Place& place) {
+  return rotation.table.row<float>(rotation.positions.integer(place.row));
+}
+
 // The rows of a block of queries. The heads that share a key head are interleaved, so that they share its
 // tiles too, and a short window fills more of a block.
 struct QueryRows {
@@ -91,17 +109,27 @@ struct QueryRows {
   }
 };
 
-// Calls step(offset in the tile, hide) for each kStep columns of a tile that the warp's rows meet.
-// hide(scores) puts -∞ where the mask forbids. Only a step on the mask's edge tests its elements.
+// Calls step(steps, offset in the tile, hide) for each kStep columns of a tile that the warp's rows meet.
+// `steps` is a constant: 1, or 2 if the unit takes two steps at once and the rows meet both. hide(scores, i)
+// puts -∞ where the mask forbids in step i of those. Only a step on the mask's edge tests its elements.
 template <class Unit, class Step>
 __device__ __forceinline__ void for_each_step(const BlockMask<Unit>& mask, int first_column,
                                               const Step& step) {
+  const auto coverage_at = [&](int column) { return mask.coverage({column, column + Unit::kStep}); };
+  if constexpr (Unit::kStepsAtOnce == 2) {
+    const Coverage halves[] = {coverage_at(first_column), coverage_at(first_column + Unit::kStep)};
+    if (halves[0] != Coverage::kNone && halves[1] != Coverage::kNone) {
+      return step(std::integral_constant<int, 2>(), 0, [&](typename Unit::Scores& scores, int i) {
+        if (halves[i] == Coverage::kPart) mask.apply(scores, first_column + i * Unit::kStep);
+      });
+    }
+  }
 #pragma unroll 1
   for (int offset = 0; offset < Unit::kTile; offset += Unit::kStep) {
     const int column = first_column + offset;
-    const Coverage coverage = mask.coverage({column, column + Unit::kStep});
+    const Coverage coverage = coverage_at(column);
     if (coverage == Coverage::kNone) continue;
-    step(offset, [&](typename Unit::Scores& scores) {
+    step(std::integral_constant<int, 1>(), offset, [&](typename Unit::Scores& scores, int /*i*/) {
       if (coverage == Coverage::kPart) mask.apply(scores, column);
     });
   }
@@ -115,10 +143,12 @@ struct QueryBlock {
 };
 
 // Streams the keys and values that a block's queries see, or this block's part of them if the grid's second
-// axis splits them. Calls step(k tile, v tile, offset in them, hide).
-template <class Unit, class Op, class Step>
+// axis splits them. Calls meanwhile() once the first are on their way, and then
+// step(steps, k tile, v tile, offset in them, hide).
+template <class Unit, class Op, class Step, class Meanwhile>
 __device__ __forceinline__ void stream_keys(const Op& op, const Grid& grid, const QueryRows& rows,
-                                            QueryBlock<Unit>& block, const Step& step) {
+                                            QueryBlock<Unit>& block, const Meanwhile& meanwhile,
+                                            const Step& step) {
   const auto walk = block.mask.fill([&](int row) {
     block.places[row] = rows.place(row);
     return keys_seen_by(op.mask.rule, rows.sequence, rows.query(row));
@@ -129,12 +159,12 @@ __device__ __forceinline__ void stream_keys(const Op& op, const Grid& grid, cons
     Unit::fetch(block.v[stage], v, walk.first_column(tile));
   };
   const auto use = [&](int tile, int stage) {
-    for_each_step<Unit>(block.mask, walk.first_column(tile), [&](int offset, const auto& hide) {
-      step(block.k[stage], block.v[stage], offset, hide);
+    for_each_step<Unit>(block.mask, walk.first_column(tile), [&](auto steps, int offset, const auto& hide) {
+      step(steps, block.k[stage], block.v[stage], offset, hide);
     });
   };
   Unit::stream(static_cast<int>(walk.tiles() * blockIdx.y / gridDim.y),
-               static_cast<int>(walk.tiles() * (blockIdx.y + 1) / gridDim.y), fetch, use);
+               static_cast<int>(walk.tiles() * (blockIdx.y + 1) / gridDim.y), fetch, use, meanwhile);
 }
 
 }  // namespace dlm::flash

@@ -58,6 +58,11 @@ struct Fragment {
     }
   }
 
+  __device__ __forceinline__ void scale_row(int r, float factor) {
+#pragma unroll
+    for (int c = 0; c < kOwnColumns; ++c) (*this)(r, c) *= factor;
+  }
+
   // Columns 16k to 16k + 15 of a slab, as mma's A operand.
   __device__ __forceinline__ void round_into(uint32_t (&a)[4], int slab, int k) const {
 #pragma unroll
@@ -113,7 +118,7 @@ struct Fragment {
 
 // A unit whose warps each make their own products, which are done when the call returns.
 struct Synchronous {
-  static constexpr int kWarpsTogether = 1, kBlocksAtOnce = 1;
+  static constexpr int kWarpsTogether = 1, kBlocksAtOnce = 1, kStepsAtOnce = 1;
 
   template <int kPending = 0, class... Results>
   __device__ static void await(Results&... /*unused*/) {}

@@ -40,8 +40,10 @@ struct Plain : Synchronous {
     target = exists ? make_float2(source[0], source[1]) : float2{};
   }
 
-  template <class Fetch, class Use>
-  __device__ __forceinline__ static void stream(int begin, int end, const Fetch& fetch, const Use& use) {
+  template <class Fetch, class Use, class Meanwhile>
+  __device__ __forceinline__ static void stream(int begin, int end, const Fetch& fetch, const Use& use,
+                                                const Meanwhile& meanwhile) {
+    meanwhile();
     for (int tile = begin; tile < end; ++tile) {
       fetch(tile, 0);
       __syncthreads();

@@ -23,11 +23,6 @@ struct TensorCores : AsyncTiles<kHead, 4 * kWarp, 2>, Synchronous {
     __device__ uint16_t* at(int row, int column) { return &rows[row][column]; }
   };
 
-  template <class Fetch, class Use>
-  __device__ __forceinline__ static void stream(int begin, int end, const Fetch& fetch, const Use& use) {
-    TensorCores::template pipeline<false>(begin, end, fetch, use);
-  }
-
   // The warp's rows of one operand.
   class Held {
    public:

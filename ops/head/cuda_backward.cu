@@ -246,24 +246,41 @@ void differentiate_plainly(Cuda& gpu, const Chunk& chunk, const HeadBackward& op
   });
 }
 
-// A block takes as many bands as leave four rounds of two blocks on each multiprocessor.
-template <bool kPrior, bool kCapped>
-void differentiate_on_tensor_cores(Cuda& gpu, const Chunk& chunk, const HeadBackward& op) {
+// A block takes as many bands as leave four rounds of blocks on each multiprocessor.
+template <class Block, bool kPrior, bool kCapped>
+void differentiate_in_blocks(Cuda& gpu, const Chunk& chunk, const HeadBackward& op) {
   const Tensor bands(gpu, ceil_div(chunk.products.rows, Band::kRows), sizeof(Band) / sizeof(float));
-  const int64_t across = ceil_div(chunk.products.cols, SplitBlock::kTokens);
-  const int64_t each = ceil_div(bands.rows(), std::max<int64_t>(1, 8 * gpu.multiprocessors() / across));
+  const int64_t across = ceil_div(chunk.products.cols, Block::kTokens);
+  const int64_t each =
+      ceil_div(bands.rows(), std::max<int64_t>(1, 4 * Block::kBlocksAtOnce * gpu.multiprocessors() / across));
   const Blocks blocks{across, ceil_div(bands.rows(), each)};
   with_partial_sums(gpu, op, chunk.products, blocks, 34, [&](const PartialSums& partial) {
     gpu.launch(split_bands, Blocks{bands.rows()}, Threads{kWarp}, op, static_cast<int>(chunk.first_token),
                bands.view());
-    gpu.launch(differentiate_split<kPrior, kCapped>, blocks, Threads{SplitBlock::kThreads},
-               SharedBytes{sizeof(SplitBlock)}, op.logits, bands.view(), chunk.products,
+    gpu.launch(differentiate_split<Block, kPrior, kCapped>, blocks, Threads{Block::kThreads},
+               SharedBytes{sizeof(Block)}, op.logits, bands.view(), chunk.products,
                static_cast<int>(each * Band::kRows), partial);
   });
 }
 
+// Outside Hopper only one default block fits a multiprocessor, but two or three small ones do. A large block
+// halves the partial sums of dquery.
+template <bool kPrior, bool kCapped>
+void differentiate_on_tensor_cores(Cuda& gpu, const Chunk& chunk, const HeadBackward& op) {
+  using Small = SplitBlock<4, true>;
+  using Large = SplitBlock<12>;
+  const int count = kPrior && sizeof(Large) <= gpu.shared_limit() ? 3 : 2;
+  gpu.choose(site_of("backward", op.logits), count, [&](int variant) {
+    if (variant == 1) return differentiate_in_blocks<Small, kPrior, kCapped>(gpu, chunk, op);
+    if constexpr (kPrior) {
+      if (variant == 2) return differentiate_in_blocks<Large, kPrior, kCapped>(gpu, chunk, op);
+    }
+    differentiate_in_blocks<SplitBlock<6>, kPrior, kCapped>(gpu, chunk, op);
+  });
+}
+
 void backward(Cuda& gpu, const HeadBackward& whole) {
-  const Chunks chunks(whole.logits, whole.products);
+  const Chunks chunks(whole.logits, whole.products, whole.logits.hidden.dtype);
   // dhidden may be bf16, so its sum over the earlier chunks is kept in fp32.
   const Tensor dhidden_sum =
       chunks.divide_tokens() ? Tensor(gpu, chunks.rows(), whole.dhidden.cols) : Tensor();

@@ -1,7 +1,7 @@
 #pragma once
 
-// cuBLAS makes hidden·weightᵀ one chunk at a time, in the operands' type. Both passes cut the same chunks, so
-// a backward pass that makes them again gets the forward pass's bits.
+// cuBLAS makes hidden·weightᵀ one chunk at a time, in the operands' type unless a token is to be chosen. Both
+// passes cut the same chunks, so a backward pass that makes them again gets the forward pass's bits.
 
 #include <algorithm>
 #include <vector>
@@ -24,8 +24,9 @@ struct Chunk {
 
 class Chunks {
  public:
-  // The products lie in `kept`, or else in scratch.
-  Chunks(const LogitTerms<In>& all, const InOut& kept) : all_(all), kept_(kept) {
+  // The products lie in `kept`, or else in scratch of that type.
+  Chunks(const LogitTerms<In>& all, const InOut& kept, DType scratch)
+      : all_(all), kept_(kept), scratch_(scratch) {
     // Wider chunks need fewer launches. They need no more scratch if they are kept, or have few rows.
     const int64_t widening = kept ? kWidest : kRows / std::max<int64_t>(all.hidden.rows, 1);
     const int64_t tokens = kTokens * std::clamp<int64_t>(widening, 1, kWidest);
@@ -36,8 +37,9 @@ class Chunks {
     if (bulk < vocabulary) borders_.push_back(vocabulary);
   }
 
-  // No chunk has more.
-  int64_t rows() const { return std::min(all_.hidden.rows, kRows); }
+  // No chunk has more. Kept products are not cut by rows: each cut would read and write all of dweight again,
+  // and leave dhidden's product too few tiles to fill a GPU.
+  int64_t rows() const { return kept_ ? all_.hidden.rows : std::min(all_.hidden.rows, kRows); }
   int64_t tokens() const { return borders_[1]; }
   bool divide_tokens() const { return borders_.size() > 2; }
 
@@ -45,10 +47,10 @@ class Chunks {
   // `makes`.
   template <class Visit>
   void for_each(Cuda& gpu, bool makes, const Visit& visit) const {
-    const Tensor scratch = kept_ ? Tensor() : Tensor(gpu, rows(), round_up(tokens(), 8), all_.hidden.dtype);
-    for (int64_t row = 0; row < all_.hidden.rows; row += kRows) {
+    const Tensor scratch = kept_ ? Tensor() : Tensor(gpu, rows(), round_up(tokens(), 8), scratch_);
+    for (int64_t row = 0; row < all_.hidden.rows; row += rows()) {
       for (size_t i = 1; i < borders_.size(); ++i) {
-        const int64_t height = std::min(kRows, all_.hidden.rows - row), token = borders_[i - 1],
+        const int64_t height = std::min(rows(), all_.hidden.rows - row), token = borders_[i - 1],
                       width = borders_[i] - token;
         const LogitTerms<In> terms{all_.hidden.row_range(row, height), all_.weight.row_range(token, width),
                                    all_.bias.col_range(token, width),  all_.cap,
@@ -68,6 +70,7 @@ class Chunks {
 
   LogitTerms<In> all_;
   InOut kept_;
+  DType scratch_;
   std::vector<int64_t> borders_;
 };
 

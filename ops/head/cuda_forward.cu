@@ -148,18 +148,28 @@ bool is_split(const Cuda& gpu, const HeadForward& op, int64_t tokens) {
 template <int kLatent, bool kCapped>
 void summarize(Cuda& gpu, const HeadForward& op, const Chunk& chunk, const InOut& summaries, int64_t slices) {
   const View& products = chunk.products;
-  const auto launch = [&](auto kernel, Blocks blocks, double instructions_a_logit) {
+  const auto launch = [&](auto kernel, Blocks blocks, double instructions_a_logit, const auto&... more) {
     gpu.launch(kernel, blocks, Threads{kThreads}, op, products, static_cast<int>(chunk.first_token),
-               summaries);
+               summaries, more...);
     gpu.state({.kind = Work::kHead,
                .bytes = products.bytes() + 2.0 * blocks.x * products.rows * sizeof(Summary<kLatent>),
                .instructions = instructions_a_logit * products.size()});
   };
   if constexpr (kLatent <= kSplitLatent) {
     static_assert(SplitSlice::kThreads == kThreads);
+    const Blocks blocks{slices, ceil_div(products.rows, SplitSlice::kRows)};
+    const auto launch_split = [&](int variant) {
+      if constexpr (kLatent > 0) {
+        if (variant == 1) {
+          const Tensor groups(gpu, ceil_div(products.cols, kWarpTokens), sizeof(TokenGroup) / sizeof(float));
+          gpu.launch(split_tokens<kCapped>, Blocks{groups.rows()}, Threads{kWarp}, op.logits, groups.view());
+          return launch(summarize_split<kLatent, kCapped, true>, blocks, 23, groups.view());
+        }
+      }
+      launch(summarize_split<kLatent, kCapped, false>, blocks, 23, In());
+    };
     if (is_split(gpu, op, products.cols))
-      return launch(summarize_split<kLatent, kCapped>, {slices, ceil_div(products.rows, SplitSlice::kRows)},
-                    23);
+      return gpu.choose(site_of("forward", op.logits), kLatent > 0 ? 2 : 1, launch_split);
   }
   launch(summarize_slices<kLatent, kCapped>,
          {ceil_div(products.cols, kSlice<kLatent>), ceil_div(products.rows, kRowsAtOnce)},
@@ -169,7 +179,8 @@ void summarize(Cuda& gpu, const HeadForward& op, const Chunk& chunk, const InOut
 void forward(Cuda& gpu, const HeadForward& op) {
   with_variant(op.logits, [&]<int kLatent, bool kCapped>(std::integral_constant<int, kLatent>,
                                                          std::bool_constant<kCapped>) {
-    const Chunks chunks(op.logits, op.products);
+    // In bf16 the logits from 16 to 32 would come in steps of 0.125, and close tokens would tie.
+    const Chunks chunks(op.logits, op.products, op.token ? DType::kF32 : op.logits.hidden.dtype);
     int64_t slices = ceil_div(chunks.tokens(), kSlice<kLatent>);
     if (is_split(gpu, op, chunks.tokens())) {  // four rounds of three blocks on each multiprocessor
       const int64_t down = std::max<int64_t>(1, ceil_div(chunks.rows(), SplitSlice::kRows));

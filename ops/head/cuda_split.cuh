@@ -6,6 +6,8 @@
 // A warp works on 16 rows by 32 tokens. With g = lane / 4 and t = lane % 4, a lane has rows g and g + 8 of
 // tokens 8t to 8t + 7, which are one 128-bit access to each row of the products.
 
+#include <bit>
+
 #include "ops/head/cuda_logits.cuh"
 
 namespace dlm::head {
@@ -41,6 +43,19 @@ struct alignas(16) SplitRow {
     }
   }
 };
+
+// From shared memory, once the warp has written it.
+template <class Whole>
+__device__ __forceinline__ void copy_by_warp(float* target, const Whole& source) {
+  for (size_t i = lane_index(); i < sizeof(Whole) / sizeof(uint4); i += kWarp)
+    reinterpret_cast<uint4*>(target)[i] = reinterpret_cast<const uint4*>(&source)[i];
+}
+
+// The name of a site, for a chunk of about this size.
+inline std::string site_of(const char* kernel, const LogitTerms<In>& terms) {
+  return concat("head.", kernel, ".", std::bit_ceil<uint64_t>(terms.hidden.rows), "x", terms.weight.rows,
+                terms.table ? ".prior" : "");
+}
 
 // Where a token's row goes, so that the columns which mma gives a lane are eight neighbouring tokens.
 __device__ __forceinline__ int place_of_token(int token) {

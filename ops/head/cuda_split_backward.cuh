@@ -53,16 +53,22 @@ static __global__ void split_bands(HeadBackward op, int first_token, Out bands) 
     band.destimates[first + g + 8].spare = make_float4(g % 2 == 0 ? all(1, 2) : all(1, 3), 0, 0, 0);
   }
   __syncwarp();
-  for (size_t i = lane; i < sizeof(Band) / sizeof(uint4); i += kWarp)
-    reinterpret_cast<uint4*>(bands.row<float>(blockIdx.x))[i] = reinterpret_cast<const uint4*>(&band)[i];
+  copy_by_warp(bands.row<float>(blockIdx.x), band);
 }
 
+// Registers leave a multiprocessor twelve warps. In a compact block a thread's parts of dquery take the place
+// of the products that it has just read, which saves a third of the shared memory and costs a second barrier.
+template <int kWarps, bool kIsCompact = false>
 struct SplitBlock {
-  static constexpr int kWarps = 6, kThreads = kWarps * kWarp, kTokens = kWarps * kWarpTokens;
+  static constexpr int kThreads = kWarps * kWarp, kTokens = kWarps * kWarpTokens, kBlocksAtOnce = 12 / kWarps;
+  static constexpr bool kCompact = kIsCompact;
   SplitRow table[kTokens];
   Band bands[2];
-  uint4 products[2][4][kThreads];       // each thread's own
-  float4 dquery[2][kWarps][4 * kWarp];  // as mma leaves them
+  uint4 slots[kCompact ? 2 : 4][4][kThreads];
+
+  // Four of each for every thread. dquery's are fp32, as mma leaves them.
+  __device__ uint4* products(int stage, int r) { return slots[stage][r]; }
+  __device__ uint4* dquery(int stage, int part) { return slots[kCompact ? stage : 2 + stage][part]; }
 
   // Starts to fill a stage with the band from `first` on, and zeros for the products that do not exist.
   __device__ __forceinline__ void fetch(int stage, const In& all_bands, const In& all_products, int first,
@@ -74,20 +80,21 @@ struct SplitBlock {
     for (int r = 0; r < 4; ++r) {
       const int row = first + 8 * r + lane_index() / kQuad;
       const bool exists = row < all_products.rows && token < all_products.cols;
-      cp_async_16(&products[stage][r][threadIdx.x],
+      cp_async_16(products(stage, r) + threadIdx.x,
                   all_products.row<uint16_t>(exists ? row : 0) + (exists ? token : 0), exists ? 16 : 0);
     }
     cp_async_commit();
   }
 
   // Adds the warps' parts of a band's dquery, in their order.
-  __device__ __forceinline__ void add_up(int stage, const Out& target, int first) const {
+  __device__ __forceinline__ void add_up(int stage, const Out& target, int first) {
     if (threadIdx.x >= 4 * kWarp) return;
     float sum[4] = {};
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) {
-      const float4 part = dquery[stage][warp][threadIdx.x];
-      sum[0] += part.x, sum[1] += part.y, sum[2] += part.z, sum[3] += part.w;
+      const uint4 part = dquery(stage, warp_index())[warp * kWarp + lane_index()];
+      sum[0] += __uint_as_float(part.x), sum[1] += __uint_as_float(part.y);
+      sum[2] += __uint_as_float(part.z), sum[3] += __uint_as_float(part.w);
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -107,13 +114,13 @@ __device__ __forceinline__ Operand<1> as_right(const Operand<kParts>& left) {
 
 // dquery takes dlogits to 16 bits, because a row's terms nearly cancel. dtable takes them in bf16, as dweight
 // does.
-template <bool kPrior, bool kCapped>
-__global__ void __launch_bounds__(SplitBlock::kThreads, 2)
+template <class Block, bool kPrior, bool kCapped>
+__global__ void __launch_bounds__(Block::kThreads, Block::kBlocksAtOnce)
     differentiate_split(LogitTerms<In> terms, In bands, InOut products, int block_rows, PartialSums partial) {
-  auto& shared = *dynamic_shared<SplitBlock>();
+  auto& shared = *dynamic_shared<Block>();
   const Cap<kCapped> cap(terms.cap);
   const int thread = static_cast<int>(threadIdx.x), g = lane_index() / kQuad;
-  const int block_token = static_cast<int>(blockIdx.x) * SplitBlock::kTokens;
+  const int block_token = static_cast<int>(blockIdx.x) * Block::kTokens;
   const int token = block_token + kWarpTokens * warp_index() + 8 * (thread % kQuad);
   const int begin = static_cast<int>(blockIdx.y) * block_rows,
             end = min(begin + block_rows, static_cast<int>(products.rows));
@@ -134,8 +141,13 @@ __global__ void __launch_bounds__(SplitBlock::kThreads, 2)
   for (int first = begin, stage = 0;; first += Band::kRows, stage ^= 1) {
     cp_async_wait<0>();
     __syncthreads();
+    const bool has_parts = kPrior && first > begin;
+    if (Block::kCompact && has_parts) {
+      shared.add_up(stage ^ 1, dquery, first - Band::kRows);
+      __syncthreads();
+    }
     if (first + Band::kRows < end) shared.fetch(stage ^ 1, bands, products, first + Band::kRows, token);
-    if (kPrior && first > begin) shared.add_up(stage ^ 1, dquery, first - Band::kRows);
+    if (!Block::kCompact && has_parts) shared.add_up(stage ^ 1, dquery, first - Band::kRows);
     if (first >= end) break;
 
 #pragma unroll 1
@@ -157,7 +169,7 @@ __global__ void __launch_bounds__(SplitBlock::kThreads, 2)
       for (int r = 0; r < 2; ++r) {
         const auto [largest, inverse_sum, dcross_entropy, target_bits] = float4(queries[g + 8 * r].spare);
         const float centre = destimates[g + 8 * r].spare.x;
-        Float8 dh = widen8(shared.products[stage][2 * slab + r][thread]);
+        Float8 dh = widen8(shared.products(stage, 2 * slab + r)[thread]);
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
           float &probability = x[i / 4](r, i % 4), &dlogit = dlogits[i / 4](r, i % 4);
@@ -190,8 +202,9 @@ __global__ void __launch_bounds__(SplitBlock::kThreads, 2)
         }
 #pragma unroll
         for (int n = 0; n < 2; ++n)
-          shared.dquery[stage][warp_index()][(2 * slab + n) * kWarp + lane_index()] =
-              make_float4(part.mma[n][0], part.mma[n][1], part.mma[n][2], part.mma[n][3]);
+          shared.dquery(stage, 2 * slab + n)[thread] =
+              make_uint4(__float_as_uint(part.mma[n][0]), __float_as_uint(part.mma[n][1]),
+                         __float_as_uint(part.mma[n][2]), __float_as_uint(part.mma[n][3]));
       }
     }
   }

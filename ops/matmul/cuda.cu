@@ -1,4 +1,7 @@
-// The product is cuBLAS's. Bias, activation and residual are one pass of our own, before or after it.
+// The product is cuBLAS's. Bias, activation and residual are one pass of our own, before or after it, or
+// cuBLASLt's epilogue.
+
+#include <bit>
 
 #include "engine/cuda/blas.h"
 #include "engine/cuda/column_sum.h"
@@ -57,25 +60,63 @@ void finish(Cuda& gpu, const Finish& op) {
   gpu.state({.bytes = 1.0 * bytes});
 }
 
-void multiply(Cuda& gpu, const Matmul& op, const View& product) {
-  if (op.depth() == 0) return fill_zero(gpu, product.add ? View{} : product);
-  if (!gpu.shape_only()) gpu.blas().multiply(op.a, op.a_transposed, op.b, op.b_transposed, product);
-  if (Tally* tally = gpu.tally()) {
-    const int64_t bytes = op.a.bytes() + op.b.bytes() + (product.add ? 2 : 1) * product.bytes();
-    tally->note_library_call({Work::kProducts, 2.0 * product.size() * op.depth(), 1.0 * bytes, op.a.dtype});
-  }
+void count(Cuda& gpu, const Product& product) {
+  const View& c = product.c;
+  const int64_t bytes =
+      product.a.bytes() + product.b.bytes() + (c.add ? 2 : 1) * c.bytes() + product.before_gelu.bytes();
+  if (Tally* tally = gpu.tally())
+    tally->note_library_call(
+        {Work::kProducts, 2.0 * c.size() * product.depth(), 1.0 * bytes, product.a.dtype});
 }
 
-Tensor widened(Cuda& gpu, const View& narrow) {
-  Tensor wide(gpu, narrow.rows, narrow.cols);
-  finish(gpu, {.product = narrow, .y = wide});
-  return wide;
+void multiply_plainly(Cuda& gpu, const Product& product) {
+  if (product.depth() == 0) return fill_zero(gpu, product.c.add ? View{} : product.c);
+  if (!gpu.shape_only()) gpu.blas().multiply(product);
+  count(gpu, product);
+}
+
+// By cuBLASLt's algorithm of that rank, if there is one for this shape.
+bool try_multiply(Cuda& gpu, const Product& product, int rank = 0) {
+  const bool done =
+      product.suits_algorithms() && (gpu.shape_only() || gpu.blas().try_multiply(product, rank));
+  if (done) count(gpu, product);
+  return done;
+}
+
+constexpr int kProductVariants = Blas::kRanks + 1;
+
+// Variant 0 is cuBLAS's own choice, and the others are cuBLASLt's in the order of its guesses.
+void multiply(Cuda& gpu, const Matmul& op, const View& c) {
+  const Product product{op.a, op.a_transposed, op.b, op.b_transposed, c};
+  gpu.choose(product.site(), product.suits_algorithms() ? kProductVariants : 1, [&](int variant) {
+    if (variant == 0 || !try_multiply(gpu, product, variant - 1)) multiply_plainly(gpu, product);
+  });
+}
+
+Tensor converted(Cuda& gpu, const View& x, DType dtype) {
+  Tensor y(gpu, x.rows, x.cols, dtype);
+  finish(gpu, {.product = x, .y = y});
+  return y;
+}
+
+// The bias goes in cuBLASLt's epilogue, but for the last variant, where a pass of ours first fills y with it.
+void multiply_with_bias(Cuda& gpu, Product product, const In& bias) {
+  gpu.choose(product.site(), kProductVariants, [&](int variant) {
+    if (variant < Blas::kRanks) {
+      const Tensor vector = converted(gpu, bias, product.c.dtype);
+      product.vector = vector;
+      if (try_multiply(gpu, product, variant)) return;
+    }
+    finish(gpu, {.y = product.c, .bias = bias});
+    product.c.add = true;
+    multiply_plainly(gpu, product);
+  });
 }
 
 void matmul(Cuda& gpu, const Matmul& op) {
   if (op.y.size() == 0) return;
   if (op.a.dtype == DType::kBf16 && !gpu.has_fast_bf16()) {
-    const Tensor a = widened(gpu, op.a), b = widened(gpu, op.b);
+    const Tensor a = converted(gpu, op.a, DType::kF32), b = converted(gpu, op.b, DType::kF32);
     Matmul wide = op;
     wide.a = a;
     wide.b = b;
@@ -88,6 +129,9 @@ void matmul(Cuda& gpu, const Matmul& op) {
   // With no activation the other terms go first, and cuBLAS adds to them while it computes.
   if (op.activation == Activation::kNone && !op.before_activation && cublas_can_write(op.y)) {
     View y = op.y;
+    const Product biased{op.a, op.a_transposed, op.b, op.b_transposed, y, Product::kBias};
+    if (op.bias && !op.addend && !y.add && biased.suits_algorithms())
+      return multiply_with_bias(gpu, biased, op.bias);
     if (op.bias || op.addend) {
       finish(gpu, {.y = y, .bias = op.bias, .addend = op.addend});
       y.add = true;
@@ -151,7 +195,51 @@ void epilogue_backward(Cuda& gpu, const EpilogueBackward& op) {
   sum_columns(gpu, partial, op.dbias);
 }
 
-const bool registered = add_kernels<matmul, epilogue_backward>("cuda");
+// How much of a GELU layer's work goes in cuBLASLt's epilogues. Each includes those before it, and all but
+// the first keep the bias in p. So both passes must ask the same site.
+enum Fusion { kNothing, kActivation, kSlope, kBiasGradient, kFusions };
+
+void choose_fusion(Cuda& gpu, const In& x, const In& w, const std::function<void(int)>& work) {
+  gpu.choose(concat("gelu.", std::bit_ceil<uint64_t>(x.rows), "x", x.cols, "x", w.rows),
+             x.dtype == DType::kBf16 && gpu.has_fast_bf16() ? kFusions : 1, work);
+}
+
+void gelu_layer(Cuda& gpu, const GeluLayer& op) {
+  choose_fusion(gpu, op.x, op.w, [&](int fusion) {
+    if (fusion == kNothing) return gelu_layer_by_parts(gpu, op);
+    const Tensor bias = converted(gpu, op.bias, op.y.dtype);
+    if (try_multiply(gpu, {op.x, false, op.w, true, op.y, Product::kGelu, bias, op.p})) return;
+    const View p = op.p ? op.p : op.y;
+    dispatch(gpu, Matmul{op.x, false, op.w, true, p, op.bias});
+    finish(gpu, {.product = p, .y = op.y, .activation = Activation::kGelu});
+  });
+}
+
+// Does nothing and returns false if cuBLASLt cannot apply the slope. The epilogue that also sums dp would
+// round the sums to bf16, so they come from the weight's product, which is fp32.
+bool try_slope_in_epilogue(Cuda& gpu, const GeluLayerBackward& op, bool with_sums) {
+  const Tensor dp(gpu, op.p.rows, op.p.cols, op.p.dtype), sums(gpu, 1, op.p.cols);
+  if (!try_multiply(gpu, {op.dz, false, op.down, false, dp, Product::kGeluSlope, {}, op.p})) return false;
+  if (with_sums && op.dbias && try_multiply(gpu, {dp, true, op.x, false, op.dw, Product::kSums, sums})) {
+    finish(gpu, {.product = sums, .y = op.dbias});
+  } else {
+    if (op.dbias) dispatch(gpu, EpilogueBackward{.dy = dp, .dbias = op.dbias});
+    if (op.dw) dispatch(gpu, Matmul{dp, true, op.x, false, op.dw});
+  }
+  if (op.dx) dispatch(gpu, Matmul{dp, false, op.w, false, op.dx});
+  return true;
+}
+
+void gelu_layer_backward(Cuda& gpu, const GeluLayerBackward& op) {
+  choose_fusion(gpu, op.x, op.w, [&](int fusion) {
+    if (fusion >= kSlope && try_slope_in_epilogue(gpu, op, fusion == kBiasGradient)) return;
+    GeluLayerBackward rest = op;
+    if (fusion != kNothing) rest.bias = {};
+    gelu_layer_backward_by_parts(gpu, rest);
+  });
+}
+
+const bool registered = add_kernels<matmul, epilogue_backward, gelu_layer, gelu_layer_backward>("cuda");
 
 }  // namespace
 }  // namespace dlm

@@ -21,6 +21,11 @@ struct Epilogue {
 // Saves x, and x·wᵀ if there is an activation. 2NKM FLOPs forward, twice that backward.
 Tensor linear(const Tensor& x, const Tensor& w, const Epilogue& epilogue = {});
 
+// linear(linear(x, up, {bias, kGelu}), down, epilogue). As one op, it lets a device apply GELU's slope inside
+// the product that goes back through `down`.
+Tensor gelu_mlp(const Tensor& x, const Tensor& up, const Tensor& bias, const Tensor& down,
+                const Epilogue& epilogue = {});
+
 // y = activation(A·B + bias) + addend, where A is `a` or its transpose, and B likewise. At least one of the
 // two is not transposed. `a` and `b` have one type; the other operands may be fp32 or bf16. On the CPU
 // a transposed `b` may also come from packed.h.
@@ -48,5 +53,26 @@ struct EpilogueBackward {
   Accum dbias;
   In bias;  // only with p
 };
+
+// y = gelu(x·wᵀ + bias). This op and the next are composed of the two above, for a device that has no kernel
+// for them. A device that has both may keep the bias in p, or not.
+struct GeluLayer {
+  static constexpr const char* kName = "gelu_layer";
+  In x, w, bias;
+  Out y;
+  Out p;  // optional: x·wᵀ
+};
+
+// Its backward pass, from the gradient of y·downᵀ:  dp = (dz·down)·gelu'(p + bias), and on as for `linear`.
+struct GeluLayerBackward {
+  static constexpr const char* kName = "gelu_layer_backward";
+  In dz, down, x, w, bias;
+  InOut p;  // it ends as scratch
+  Accum dx, dw, dbias;
+};
+
+// The composed kernels.
+void gelu_layer_by_parts(Device& device, const GeluLayer& op);
+void gelu_layer_backward_by_parts(Device& device, const GeluLayerBackward& op);
 
 }  // namespace dlm

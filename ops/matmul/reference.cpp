@@ -79,6 +79,8 @@ std::vector<Case> plain_cases() {
       shaped(7, 13, 5, kBias),
       shaped(33, 16, 49, kStrided | kFp32),
       shaped(70, 64, 96, kBias | kResidual),
+      shaped(37, 64, 40, kBias),
+      shaped(20, 24, 48, kBias | kFp32),
       shaped(9, 1601, 35, kResidual),  // each of these three is deeper than one packed block in one layout
       shaped(1601, 10, 19, kBias),
       shaped(10, 18, 1601),
@@ -101,10 +103,33 @@ Case sized(Sizes& sizes) {
   return shaped(rows, in, out, bias | (sizes.flag("residual") ? kResidual : 0), kActivation);
 }
 
+Case mlp(int64_t rows, int64_t width, int64_t hidden, int extras = 0) {
+  const auto run = [=](Trial& t) {
+    const auto weight = [&](const char* name, int64_t out, int64_t in) {
+      const float spread = 2 / std::sqrt(static_cast<float>(in));
+      return t.parameter(name, out, in, t.compute(), {-spread, spread});
+    };
+    const Tensor x = t.input("x", rows, width, t.compute()), up = weight("up", hidden, width),
+                 down = weight("down", width, hidden), bias = t.parameter("bias", 1, hidden, DType::kF32);
+    Epilogue epilogue{.fp32 = (extras & kFp32) != 0};
+    if ((extras & kBias) != 0) epilogue.bias = t.parameter("down_bias", 1, width, DType::kF32);
+    t.output("y", gelu_mlp(x, up, bias, down, epilogue));
+    const Tape pause(Tape::kPause);
+    t.output("untracked y", gelu_mlp(x, up, bias, down, epilogue));
+  };
+  return {concat(rows, "x", width, "x", hidden), run, (extras & kLarge) != 0};
+}
+
+std::vector<Case> mlp_cases() {
+  return {mlp(5, 7, 13, kBias), mlp(70, 32, 128, kBias), mlp(33, 16, 64, kFp32),
+          mlp(1024, 768, 3072, kBias | kLarge)};
+}
+
 const bool registered =
     add_kernels<matmul, epilogue_backward>(Reference::kKernels) &&
     add_cases({"matmul", plain_cases, true, sized<Activation::kNone>}) &&
     add_cases({"gelu", activation_cases<Activation::kGelu>, true, sized<Activation::kGelu>}) &&
+    add_cases({"gelu_mlp", mlp_cases}) &&
     add_cases({"silu", activation_cases<Activation::kSilu>, true, sized<Activation::kSilu>});
 
 }  // namespace

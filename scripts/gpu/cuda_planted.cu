@@ -1,4 +1,5 @@
 // `make cuda-report` must find the wrong address space in each faulty_ kernel's PTX, and none in the others'.
+// It must also find that ptxas has serialised the products of the kernel that is so named.
 
 #include "engine/cuda/kernel.cuh"
 
@@ -20,7 +21,23 @@ __device__ __forceinline__ void load_matrices(const float* place, uint32_t* y) {
   y[threadIdx.x] = matrices[0];
 }
 
+__device__ __forceinline__ void multiply_twice(float* y, bool reads_between) {
+  const PanelPlace panel{dynamic_shared<uint16_t>(), 0};
+  float sums[8][4];
+  wgmma_begin();
+  wgmma_transposed(sums, panel, panel, false);
+  if (reads_between) sums[0][0] *= y[0];
+  wgmma_transposed(sums, panel, panel, true);
+  wgmma_commit();
+  wgmma_wait<0>();
+  pin(sums[0][0]);
+  y[threadIdx.x] = sums[0][0];
+}
+
 extern "C" {
+
+__global__ void sound_products(float* y) { multiply_twice(y, false); }
+__global__ void serialised_products(float* y) { multiply_twice(y, true); }
 
 __global__ void sound_store(const float* x, float* y) { store_then_read(y, x, y); }
 __global__ void faulty_store(const float* x, float* y) {

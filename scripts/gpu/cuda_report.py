@@ -2,7 +2,8 @@
 
 usage: python -m scripts.gpu.cuda_report PROGRAM PLANTED OBJECT...
 Beside each object lies ptxas's log. Fails on a register spill, on more static shared memory than every GPU
-has, and on an address of the wrong space, after it has found those of PLANTED.
+has, on products that ptxas had to serialise, and on an address of the wrong space, after it has found those
+of PLANTED.
 """
 
 import os
@@ -25,12 +26,15 @@ class Kernel:
     shared: int
     stack: int
     spilled: int
+    serialised: bool
 
 
 def read_kernels(log: str) -> list[Kernel]:
     def total(pattern: str, text: str) -> int:
         return sum(map(int, re.findall(pattern, text)))
 
+    # Such a note comes before the kernel's own lines. Only sm_90a has wgmma.
+    serialised = set(re.findall(r"wgmma\S* instructions are serialized.* function '(\w+)'", log))
     pieces = re.split(r"Compiling entry function '(\w+)' for 'sm_(\d+)\w*'", log)[1:]
     return [
         Kernel(
@@ -40,6 +44,7 @@ def read_kernels(log: str) -> list[Kernel]:
             shared=total(r"(\d+) bytes smem", text),
             stack=total(r"(\d+) bytes stack frame", text),
             spilled=total(r"(\d+) bytes spill stores", text),
+            serialised=symbol in serialised,
         )
         for symbol, arch, text in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True)
     ]
@@ -64,6 +69,8 @@ def kernel_problems(kernels: list[Kernel]) -> list[str]:
         shared = max(build.shared for build in builds.values())
         print(f"{name:{width}}", *registers, f"{shared:6}", f"{max(b.stack for b in builds.values()):6}")
         problems += [f"{name} spills {b.spilled} bytes on sm_{b.arch}" for b in builds.values() if b.spilled]
+        if any(build.serialised for build in builds.values()):
+            problems.append(f"{name} waits for each wgmma, since ptxas has serialised them")
         if shared > STATIC_SHARED_LIMIT:
             problems.append(f"{name} has {shared} bytes of static shared memory")
     return problems
@@ -88,9 +95,10 @@ def address_problems(objects: list[Path], kernels: list[Kernel]) -> list[str]:
 def problems_with_planted(planted: Path) -> list[str]:
     faults = address_faults([planted])
     return [
-        f"the reader of PTX is wrong about the planted {name}"
-        for name in (kernel.symbol for kernel in read_kernels(planted.with_suffix(".log").read_text()))
-        if bool(faults.get(name)) != name.startswith("faulty")
+        f"the report is wrong about the planted {kernel.symbol}"
+        for kernel in read_kernels(planted.with_suffix(".log").read_text())
+        if bool(faults.get(kernel.symbol)) != kernel.symbol.startswith("faulty")
+        or kernel.serialised != kernel.symbol.startswith("serialised")
     ]
 
 

@@ -3,15 +3,23 @@
 
 #include "ops/attention/attention.h"
 
+#include "engine/tools/tuning.h"
+#include "ops/attention/cuda_async_tiles.cuh"
 #include "ops/check/check.h"
+#include "ops/copy/copy.h"
 #include "tests/catch.h"
 
 namespace dlm {
 namespace {
 
-void expect_agreement(const std::function<void(Trial&)>& run) {
+// Three warpgroups copy 48 rows of 64 columns at once, and would overrun a tile.
+static_assert(flash::threads_divide_tile(64, 256, 64) && !flash::threads_divide_tile(64, 384, 64));
+
+void expect_agreement(const std::function<void(Trial&)>& run, int variant = 0) {
   const std::unique_ptr<Device> gpu = open_device("cuda");
+  gpu->tuning = Tuning::everywhere(variant);
   for (const DType compute : {DType::kF32, DType::kBf16}) {
+    if (compute == DType::kF32 && variant > 0) continue;
     const Worst worst = compare_with_reference({"", run}, *gpu, compute);
     INFO(worst.tensor << "[" << worst.row << "," << worst.col << "] is " << worst.got << ", not "
                       << worst.expected);
@@ -59,9 +67,36 @@ TEST_CASE("attention on CUDA follows every mask rule over random sequences") {
   });
 }
 
+TEST_CASE("attention's variants follow the mask over several tiles") {
+  const int64_t head_size = GENERATE(64, 128);
+  const int variant = GENERATE_COPY(range(1, head_size == 64 ? 4 : 3));
+  CAPTURE(head_size, variant);
+  expect_agreement(
+      [&](Trial& t) {
+        attend(t, {1, 3}, {{0, 290, 0, 290, 150, 5, 1}, {290, 30, 290, 45, 20}}, head_size);
+      },
+      variant);
+}
+
+TEST_CASE("attention on CUDA turns q itself, or leaves that to the pass that turns k") {
+  const int64_t head_size = GENERATE(32, 64, 128);
+  const int32_t rows = GENERATE(9, 70);
+  const int variant = GENERATE(0, 1);
+  CAPTURE(head_size, rows, variant);
+  const auto run = [&](Trial& t) {
+    const Tensor qkv = cast(t.input("qkv", rows, 4 * head_size, t.compute()), t.compute(), 2);
+    const Rotation rotation{upload(t.device(), Trial::integers(rows, 0, 99)),
+                            rope_table(t.device(), 100, head_size, 1e4)};
+    t.output("y", attention(qkv.col_range(0, 2 * head_size), qkv.col_range(2 * head_size, head_size),
+                            qkv.col_range(3 * head_size, head_size),
+                            Mask(t.device(), {}, {{0, rows, 0, rows, rows}}), head_size, rotation));
+  };
+  expect_agreement(run, variant);
+}
+
 TEST_CASE("attention on CUDA rescales its sums when later keys score far higher") {
-  const int64_t head_size = GENERATE(32, 64);
-  expect_agreement([=](Trial& t) {
+  const auto [size, variant] = GENERATE(std::pair{32, 0}, std::pair{64, 0}, std::pair{64, 2});
+  const auto run = [head_size = int64_t{size}](Trial& t) {
     constexpr int32_t kRows = 200;
     const auto operand = [&](float low, float high) {
       return t.constant(kRows, head_size, t.compute(), {low, high});
@@ -75,7 +110,8 @@ TEST_CASE("attention on CUDA rescales its sums when later keys score far higher"
     write<float>(k, rising);
     t.output("y", attention(operand(-0.5f, 1), k, operand(-1, 1),
                             Mask(t.device(), {}, {{0, kRows, 0, kRows, kRows}}), head_size));
-  });
+  };
+  expect_agreement(run, variant);
 }
 
 TEST_CASE("attention on CUDA takes operands that are not aligned for the tensor cores") {
@@ -87,6 +123,13 @@ TEST_CASE("attention on CUDA merges splits in which a query sees no key") {
   expect_agreement([](Trial& t) {
     const Tape pause(Tape::kPause);
     attend(t, {1, 300}, {{0, 20, 0, 310, 0}}, 64);
+  });
+}
+
+TEST_CASE("attention on CUDA merges splits only in the rows that a sequence has") {
+  expect_agreement([](Trial& t) {
+    const Tape pause(Tape::kPause);
+    attend(t, {}, {{7, 3, 0, 300, 300}, {15, 1, 300, 270, 270}}, 64);
   });
 }
 

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "engine/tools/tally.h"
+#include "engine/tools/tuning.h"
 #include "ops/check/check.h"
 #include "tests/catch.h"
 
@@ -129,6 +131,54 @@ TEST_CASE("the head on CUDA gives the same bits from kept products as from remad
   };
   CHECK((gradients({}) ==
          gradients(Tensor(*gpu, kRows, round_up(kTokens, 8), DType::kBf16).col_range(0, kTokens))));
+}
+
+TEST_CASE("the head's variants agree with the reference, over several stages and bands") {
+  const int variant = GENERATE(1, 2);
+  const bool has_prior = GENERATE(false, true);
+  const auto run = [=](Trial& t) {
+    constexpr int64_t kRows = 75, kTokens = 1000;
+    const Logits logits{t.input("hidden", kRows, kWidth, t.compute()),
+                        t.parameter("weight", kTokens, kWidth, t.compute()),
+                        t.parameter("bias", 1, kTokens, DType::kF32),
+                        30,
+                        has_prior ? t.input("query", kRows, kLatent, DType::kF32) : Tensor(),
+                        has_prior ? t.parameter("table", kTokens, kLatent, DType::kF32) : Tensor()};
+    const Prediction prediction =
+        vocabulary_head(logits, upload(t.device(), Trial::integers(kRows, 0, kTokens - 1)));
+    t.output("cross_entropy", prediction.cross_entropy);
+    if (has_prior) t.output("estimate", prediction.estimate);
+  };
+  const std::unique_ptr<Device> gpu = open_device("cuda");
+  gpu->tuning = Tuning::everywhere(variant);
+  CHECK(compare_with_reference({"", run}, *gpu, DType::kBf16).passes());
+}
+
+TEST_CASE("the head on CUDA takes as many launches for any number of rows whose products are kept") {
+  const auto launches = [](int64_t rows) {
+    Tally tally;
+    const auto gpu = open_device("cuda", {.shape_only = true, .tally = &tally});
+    Tape tape;
+    Logits logits{Tensor(*gpu, rows, 768, DType::kBf16), Tensor(*gpu, 50257, 768, DType::kBf16)};
+    logits.hidden.track();
+    logits.weight.track();
+    cross_entropy(logits, Tensor(*gpu, rows, 1, DType::kI32));
+    tape.backward();
+    int64_t count = 0;
+    for (const Tally::Entry& entry : tally.counts.entries) count += entry.launches;
+    return count;
+  };
+  CHECK(launches(32768) == launches(4096));
+}
+
+TEST_CASE("the head on CUDA tells apart two tokens whose logits bf16 would not") {
+  const std::unique_ptr<Device> gpu = open_device("cuda");
+  std::vector<float> weight(2 * kWidth);
+  weight[0] = weight[kWidth] = 20;
+  weight[kWidth + 1] = 0.03125f;
+  const Logits logits{tracked(*gpu, std::vector<float>(kWidth, 1), kWidth, DType::kBf16),
+                      tracked(*gpu, weight, kWidth, DType::kBf16)};
+  CHECK(read<int32_t>(choose_tokens(logits, {}).token) == std::vector<int32_t>{1});
 }
 
 TEST_CASE("the head on CUDA picks the lowest of tied tokens") {

@@ -126,8 +126,9 @@ const bool registered = add_programs({
     {"graph-never-launched",
      [](Program& p) {
        const Tensor one = upload(p.gpu, std::vector<float>{1});
-       cudaGraphExec_t product =
-           instantiate(capture(p, [&] { p.gpu.blas().multiply(p.x, false, one, false, p.y); }));
+       cudaGraphExec_t product = instantiate(capture(p, [&] {
+         p.gpu.blas().multiply({p.x, false, one, false, p.y});
+       }));
        if (!p.faulty) launch(p, product);
      }},
     {"graph-keeps-arguments",
