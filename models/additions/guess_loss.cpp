@@ -35,16 +35,15 @@ GuessLoss::GuessLoss(Device& device, const ClockConfig& config, std::span<const 
   spared_ = RowIndex(device, spared);
 }
 
-void GuessLoss::keep_from(NoiseLevels& levels) const {
-  if (!spared_.index || !Tape::wants(levels.gamma)) return;
-  for (Tensor* x : {&levels.gamma, &levels.snr_slope}) {
-    const Gradient dx = x->gradient();
-    Tape::record([*this, dx, output = x->track()] {
-      const Tensor dy = output.take();
-      pass_gradient(dx,
-                    add_rows(take_rows(dy, reconstructing_), cast(dy, DType::kF32, 1 / kSpared), spared_));
-    });
-  }
+Tensor GuessLoss::shielded(Tensor gamma) const {
+  if (!spared_.index || !Tape::wants(gamma)) return gamma;
+  const Gradient dgamma = gamma.gradient();
+  Tape::record([*this, dgamma, output = gamma.track()] {
+    const Tensor dy = output.take();
+    pass_gradient(dgamma,
+                  add_rows(take_rows(dy, reconstructing_), cast(dy, DType::kF32, 1 / kSpared), spared_));
+  });
+  return gamma;
 }
 
 void GuessLoss::add(const Tensor& total, const Tensor& cross_entropy) const {

@@ -9,13 +9,13 @@ namespace dlm {
 //
 // A schedule that descended this loss would learn to add no noise, and one backward pass cannot tell the
 // losses of a latent apart. So while the schedule learns, a random quarter of the examples is spared the loss
-// and stands for them all in the schedule's gradient, and the others pay for the spared.
+// and stands for them all in the gradient of γ, and the others pay for the spared.
 class GuessLoss {
  public:
   GuessLoss(Device& device, const ClockConfig& config, std::span<const Noised> rows, const Step& step);
 
-  // Before anything reads the levels.
-  void keep_from(NoiseLevels& levels) const;
+  // The same values, with none of this loss in their gradient.
+  Tensor shielded(Tensor gamma) const;
   void add(const Tensor& total, const Tensor& cross_entropy) const;
 
  private:

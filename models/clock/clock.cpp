@@ -201,7 +201,7 @@ ClockModel::Denoised ClockModel::run(std::span<const Noised> rows, const Forward
   NoiseLevels levels = noise_schedule(upload(device_, times), ends_, shape_);
   levels.gamma = forward.stopped(levels.gamma);
   levels.snr_slope = forward.stopped(levels.snr_slope);
-  if (forward.guess != nullptr) forward.guess->keep_from(levels);
+  if (forward.guess != nullptr) levels.gamma = forward.guess->shielded(levels.gamma);
   const Tensor e = forward.stopped(embedding(forward.table, tokens));
   Latents latents{add_noise(e, levels.gamma, forward.noise, batch.latent_ids), levels.gamma};
   if (const auto soft = soft_input(forward.table))

@@ -14,6 +14,8 @@ from tests.twin.layout import Layout, Row
 from tests.twin.network import Dropout, Network
 from tests.twin.streams import Purpose, Stream
 
+SPARED = 0.25  # the share of examples that pay no guess loss while the schedule learns
+
 
 @dataclass
 class Noised:
@@ -27,6 +29,7 @@ class Noised:
     reconstructs: Tensor  # these two for each latent
     is_scored: Tensor
     levels: tuple[Tensor, Tensor, Tensor] | None = None  # the schedule at its times, if that is known
+    spared: Tensor | None = None  # the latents that pay no guess loss, so that they can train the schedule
 
 
 def alpha_and_sigma(gamma: Tensor) -> tuple[Tensor, Tensor]:
@@ -121,7 +124,12 @@ class Twin:
             row.times = (np.sort(times)[np.arange(len(ranks)), ranks] * (not row.reconstructs)).tolist()
             prepared.append(row)
         next_token = not self.is_clock or self.clock["joint_weight"] > 0
-        return self.noised(prepared or rows, stream(Purpose.LATENT_NOISE), next_token)
+        batch = self.noised(prepared or rows, stream(Purpose.LATENT_NOISE), next_token)
+        if self.is_clock and self.clock.get("guess_weight") and self.train["schedule_learning_rate"]:
+            draws = Stream(self.train["seed"], Purpose.SELF_CONDITIONING, step, 1)
+            spared = [bool(draws.uniform(row.number) < SPARED) for row in prepared for _ in row.groups]
+            batch.spared = torch.tensor(spared, device=self.device)
+        return batch
 
     def schedule(self, times: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """γ, SNR′, and a zero with the gradient of log γ′ at a fixed γ, which alone trains the shape."""
@@ -229,6 +237,9 @@ class Twin:
             )
 
         gamma, snr_slope, log_slope = map(stopped, batch.levels or self.schedule(layout.times))
+        if batch.spared is not None:
+            gain = torch.where(batch.reconstructs, 1, batch.spared / SPARED)
+            gamma = gamma.detach() + gain * (gamma - gamma.detach())
         e = stopped(F.embedding(layout.targets, self.table()))
         alpha, sigma = alpha_and_sigma(gamma)
         z, previous = alpha * e + sigma * batch.noise, torch.zeros_like(e)
@@ -264,6 +275,8 @@ class Twin:
         if self.clock.get("guess_weight"):
             terms["guess"] = terms["reconstruction"]
             weights["guess"] = self.clock["guess_weight"] * batch.is_scored * weights["diffusion"]
+            if batch.spared is not None:
+                weights["guess"] = weights["guess"] * ~batch.spared / (1 - SPARED)
         return {name: (term * weights[name]).sum() / tokens for name, term in terms.items() if len(term)}
 
     @torch.no_grad()
