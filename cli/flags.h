@@ -86,8 +86,8 @@ class DataFlags {
 
   void apply(Recipe& recipe) const {
     apply(recipe.data);
-    if (source_) recipe.given["data.source"] = "--source";
-    if (!targets_.empty()) recipe.given["data.target"] = "--target";
+    if (source_) recipe.note_flag(&recipe.data.read.source, "--source");
+    if (!targets_.empty()) recipe.note_flag(&recipe.data.read.targets, "--target");
   }
 
  private:

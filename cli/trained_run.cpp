@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "cli/terminal.h"
 
 namespace dlm {
@@ -53,16 +51,11 @@ void TrainedRun::open(const Use& use, const std::vector<std::string>& sweeps, co
 }
 
 void TrainedRun::choose_samplings(const Use& use, const std::vector<std::string>& sweeps) {
-  const Method::Sampling& sampling = recipe.method().sampling;
   std::vector<Recipe> recipes;
-  for (const Setting& setting : expand_sweeps(sweeps, sampling.steps_key)) {
+  for (const Setting& setting : expand_sweeps(sweeps, recipe.method().sampling.steps_key)) {
     Recipe& changed = recipes.emplace_back(recipe);
     for (const std::string& assignment : setting.assignments()) changed.set(assignment, "--sweep");
-    const bool names_eta = eta_ || std::ranges::count(setting.keys, "sample.threshold") > 0;
-    const bool has_confidence = std::ranges::count(sampling.names, "confidence") > 0;
-    if (names_eta && has_confidence && changed.sample.sampler == "auto")
-      changed.sample.sampler = "confidence";
-    samplings.push_back({setting, changed.sample.resolved(recipe.model, recipe.run.conditional)});
+    samplings.push_back({setting, chosen_sampling(changed)});
   }
   expect_effect(recipes, use);
   for (const Recipe& changed : recipes) changed.check();

@@ -2,8 +2,11 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
+
+#include "engine/memory/limit.h"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -16,15 +19,24 @@ namespace dlm {
 
 std::shared_ptr<void> HostDevice::allocate(int64_t bytes) {
   constexpr int64_t kHugePage = int64_t{2} << 20;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, kHugePage, bytes) != 0) {
-    throw InputError(concat("out of memory: the system refused ", bytes >> 20,
-                            " MiB; lower train.micro_batch, or --batch when sampling"));
+  // Linux grants memory past a container's limit, and kills the process that uses it.
+  static const int64_t limit = container_memory_limit();
+  static std::atomic<int64_t> held = 0;
+  if (held + bytes > limit) {
+    throw OutOfMemory(concat("out of memory: ", (held + bytes) >> 20,
+                             " MiB are needed, and the container's limit is ", limit >> 20, " MiB"));
   }
+  void* memory = nullptr;
+  if (posix_memalign(&memory, kHugePage, bytes) != 0)
+    throw OutOfMemory(concat("out of memory: the system refused ", bytes >> 20, " MiB"));
 #ifdef MADV_HUGEPAGE
   madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
-  return {memory, std::free};
+  held += bytes;
+  return {memory, [bytes](void* block) {
+            held -= bytes;
+            std::free(block);
+          }};
 }
 
 void HostDevice::upload(void* target, const void* host, int64_t bytes) { std::memcpy(target, host, bytes); }

@@ -48,7 +48,7 @@ struct Method {
   // Its own keys, tied to structs in the two configs' `own`. They are in a table of its own, or in [sample].
   // Methods may share them.
   RecipeKeys (*keys)(ModelConfig&, SampleConfig&) = [](ModelConfig&, SampleConfig&) { return RecipeKeys(); };
-  // Which it reads of the shared keys that not every method does (train/recipe/key_scopes.cpp lists them).
+  // Which it reads of the shared keys that are kSomeMethods.
   KeyNames reads;
   // When a key that it reads has no effect after all.
   Scopes (*scopes)(const ModelConfig&, const SampleConfig&,
@@ -81,16 +81,13 @@ struct Method {
   // For dlm diagnose, if it has one noise time for a whole text.
   std::vector<Probe> (*probe)(const Model&, Examples, double t, uint64_t seed) = nullptr;
 
-  // What it can start from (--init). The first three lists hold keys, or their beginnings.
+  // What it can start from (--init). Each of its keys says the rest.
   struct Start {
-    KeyNames matching;   // they must be the parent's, although no tensor's shape shows them
-    KeyNames inherited;  // they only set the first weights, so a user's value would be lost
-    KeyNames shaping;    // they may explain why a tensor does not fit
-    KeyNames fade_ins;   // steps over which something fades in, which trained weights expect in full
     std::vector<std::string> methods;  // those, besides itself, whose weights it takes
-    // These two hold key=value. Without the first, it cannot start from a next-token model.
-    KeyNames as_next_token;    // they make such a model one of its own
-    KeyNames when_pretrained;  // defaults that suit a published model's weights
+    // Makes a next-token model one of its own, through keys that are kAsParent. Without it, it takes none.
+    void (*from_next_token)(ModelConfig&) = nullptr;
+    // Defaults that suit a published model's weights, for keys that are kTunesPretrained.
+    void (*when_pretrained)(ModelConfig&) = [](ModelConfig&) {};
     bool is_next_token = false;
   } start;
 };

@@ -87,7 +87,7 @@ class Data : public Command {
   void apply_flags() {
     Recipe recipe{.data = options_};
     const auto note = [&](bool is_given, const std::string& key, const char* flag) {
-      if (is_given) recipe.given["data." + key] = flag;
+      if (is_given) recipe.given["data." + key] = {KeyOrigin::kFlag, flag};
     };
     const ReadOptions& read = options_.read;
     note(!read.source.empty(), "source", "--source");

@@ -126,7 +126,8 @@ class TrainCommand : public Command {
     flags.add(
         "--init", init_,
         "Start from a Llama or Qwen model's name or folder, or from a run, whose recipe is then the default");
-    data_flags_.declare(flags, "Files of text or tables; folders; shards (default: the built-in task)");
+    data_flags_.declare(
+        flags, "Files of text or tables; folders; shards (a tiny recipe's default: the built-in task)");
     flags.add("--valid", valid_, "Files for validation, in place of a share of the others");
     flags.add_count("--steps", steps_, 0, INT32_MAX,
                     "The schedule's length; 0 only converts what --init names");
@@ -154,7 +155,7 @@ class TrainCommand : public Command {
               job_.ranks(), print_notice);
       if (dry_run_) return print_forecast(run);
       run.start();
-      print_start(run);
+      if (!run.was_finished()) print_start(run);
       return train(run);
     });
   }
@@ -187,7 +188,10 @@ class TrainCommand : public Command {
   void apply(Recipe& recipe) const {
     for (const std::string& assignment : assignments_) recipe.set(assignment);
     data_flags_.apply(recipe);
-    if (!valid_.empty()) recipe.data.valid = valid_;
+    if (!valid_.empty()) {
+      recipe.data.valid = valid_;
+      recipe.note_flag(&recipe.data.valid, "--valid");
+    }
     if (steps_) recipe.set(concat("train.steps=", *steps_), "--steps");
     if (seed_) recipe.train.seed = *seed_;
     if (lacks_gpu_code() && recipe.train.precision == "auto") recipe.train.precision = "bf16";
@@ -224,7 +228,7 @@ class TrainCommand : public Command {
   }
 
   int train(Run& run) const {
-    TrainingDisplay display(run.model().measure(), run.overlap());
+    TrainingDisplay display(run.measure(), run.overlap());
     Profiler profiler;
     std::optional<ProfilerScope> profiling;
     if (profile_) profiling.emplace(run.device(), profiler);

@@ -4,10 +4,9 @@
 #include "cli/report/report.h"
 #include "cli/terminal.h"
 #include "data/io/files.h"
-#include "data/readers/records.h"
-#include "data/task/word_problems.h"
 #include "sample/prompt.h"
 #include "train/run/loaded_run.h"
+#include "train/run/run_data.h"
 #include "train/tools/profile.h"
 
 namespace dlm {
@@ -36,20 +35,14 @@ Json plotted(const std::function<double(double)>& function) {
   return points;
 }
 
-// The source of the first row in the held-out files, or else in the training files, if they are still there.
-std::optional<std::string> source_from_data(const DataOptions& data) {
-  if (data.files.empty()) return word_problem(ProblemSet::kTest, 0).question;
-  const std::string& path = data.valid.empty() ? data.files.front() : data.valid.front();
-  if (!is_stored(path)) return std::nullopt;
+// The first source that the run would be evaluated on, if it has one.
+std::optional<std::string> held_out_source(const RunFolder& folder, const Model& model,
+                                           const Tokenizer& tokenizer) {
   try {
-    read_files(held_out_files({path}, SplitName::kValid, nullptr), data.read, nullptr,
-               [](Record record) { throw record; });
-  } catch (const Record& first) {
-    return first.source;
+    return split_to_score(folder, folder.recipe(), tokenizer, model, false, nullptr).pairs.front().source;
   } catch (const InputError&) {
     return std::nullopt;
   }
-  return std::nullopt;
 }
 
 Json replay_of(const Model& model, const Tokenizer& tokenizer, const SampleConfig& sampling,
@@ -108,11 +101,12 @@ std::vector<SampleConfig> samplings_of(const Recipe& recipe) {
   return samplings;
 }
 
-Json replays_of(const Model& model, const Tokenizer& tokenizer, const Recipe& recipe,
+Json replays_of(const RunFolder& folder, const Model& model, const Tokenizer& tokenizer, const Recipe& recipe,
                 const ReportOptions& options) {
   const bool conditional = recipe.run.conditional;
-  const std::optional<std::string> prompt =
-      options.prompt || !conditional ? options.prompt.value_or("") : source_from_data(recipe.data);
+  const std::optional<std::string> prompt = options.prompt || !conditional
+                                                ? options.prompt.value_or("")
+                                                : held_out_source(folder, model, tokenizer);
   if (!prompt) return {{"no_replay", "The run's data gave no input to sample from. Give one with --prompt."}};
   const Prompt made = make_prompt(*prompt, conditional, recipe.data, tokenizer, print_notice);
   Json replays;
@@ -197,7 +191,7 @@ Json model_figures(const RunFolder& folder, const ReportOptions& options) {
   }
   if (schedule.at && (has_weights || !schedule.is_learned)) curve["points"] = plotted(schedule.at);
   if (has_weights && !options.no_replay) {
-    figures.update(replays_of(*model, run.tokenizer, recipe, options));
+    figures.update(replays_of(folder, *model, run.tokenizer, recipe, options));
   } else {
     figures["no_replay"] =
         has_weights ? "Left out by --no-replay or --watch." : "This run has saved no weights yet.";

@@ -13,8 +13,9 @@
 namespace dlm {
 
 // The first `prompt` tokens of a row are context and the `target` tokens after them are scored.
-// A pair is: begin, source, separator | target, end. A document is: begin | text, end; one that is longer
-// than the context goes on in further rows, each prompted by the token before it.
+// A pair is: begin, source, separator | target, end, and a target that is cut has no end. A document is:
+// begin | text, end; one that is longer than the context goes on in further rows, each prompted by the token
+// before it.
 struct RowShape {
   int prompt = 0, target = 0;  // both at least 1
   bool closed = false;         // the text ends with this row's last token, and nothing follows
@@ -38,6 +39,7 @@ class Corpus {
 struct DataOptions {
   std::vector<std::string> files;  // none: the built-in task
   std::vector<std::string> valid;  // none: a share of `files` is kept out of training
+  bool built_in = true;            // false: no files mean no data
   ReadOptions read;
   std::string tokenizer;  // none: train one of `vocabulary` tokens on the training split
   int vocabulary = 2048;
@@ -49,6 +51,8 @@ struct DataOptions {
   bool both_ways = false;  // pairs: also train on each with its sides swapped
   double valid_share = 0.05;
   int valid_limit = 1000;  // the most sources or documents kept out
+
+  bool is_built_in() const { return files.empty() && built_in; }
 };
 
 // What the lengths took from a split.

@@ -97,7 +97,8 @@ class PairRows final : public ItemRows {
       const Kept kept = is_dropped ? Kept{0, 0} : keep(shard, text);
       cuts_.sources += !is_dropped && kept.source < shard.length(text);
       cuts_.targets += !is_dropped && kept.target < shard.length(text + 1);
-      cuts_.dropped_tokens += shard.length(text) + shard.length(text + 1) - kept.source - kept.target;
+      cuts_.dropped_tokens +=
+          shard.length(text) + shard.length(text + 1) - kept.source - kept.target - !kept.is_whole;
     });
   }
 
@@ -112,15 +113,16 @@ class PairRows final : public ItemRows {
     Example example{kept.shape(), {special_.begin}};
     shard->read(shard->start(text), kept.source, example.tokens);
     example.tokens.push_back(special_.separator);
-    shard->read(shard->start(text + 1), kept.target, example.tokens);
-    example.tokens.push_back(special_.end);
+    shard->read(shard->start(text + 1), kept.target + !kept.is_whole, example.tokens);
+    if (kept.is_whole) example.tokens.push_back(special_.end);
     return example;
   }
 
  private:
   struct Kept {
     int64_t source, target;
-    RowShape shape() const { return {static_cast<int>(source + 2), static_cast<int>(target + 1), true}; }
+    bool is_whole = true;  // else the target's next token takes the place of the end
+    RowShape shape() const { return {static_cast<int>(source + 2), static_cast<int>(target + 1), is_whole}; }
   };
 
   Kept keep(const Shard& shard, int64_t text) const {
@@ -128,7 +130,7 @@ class PairRows final : public ItemRows {
     const int64_t source = capped(shard.length(text), options_.source_length);
     const int64_t target =
         std::min(capped(shard.length(text + 1), options_.target_length), std::max(room - source, reserve_));
-    return {std::min(source, room - target), target};
+    return {std::min(source, room - target), target, target == shard.length(text + 1)};
   }
 
   int64_t rows_in(const Shard& shard, int64_t text) const override {

@@ -113,6 +113,15 @@ bool Shard::matches_checksum() const {
   return checksum == checksum_;
 }
 
+void Shard::save(const std::string& path) const {
+  AtomicFile file(path);
+  for (size_t first = 0; first < file_.bytes.size(); first += kPassBytes) {
+    file.write(file_.bytes.substr(first, kPassBytes));
+    release();
+  }
+  file.commit();
+}
+
 void verify(std::span<const Shard> shards) {
   std::vector<char> matches(shards.size());
 #pragma omp parallel for schedule(dynamic)

@@ -30,6 +30,7 @@ class Shard {
   int64_t vocabulary() const { return vocabulary_; }
   int64_t texts() const { return texts_; }
   int64_t tokens() const { return tokens_; }
+  int64_t bytes() const { return std::ssize(file_.bytes); }
   uint32_t checksum() const { return checksum_; }
 
   int64_t start(int64_t text) const;  // start(texts()) is tokens()
@@ -43,8 +44,9 @@ class Shard {
   // `kPassBytes`.
   void release() const;
   static constexpr size_t kPassBytes = size_t{8} << 20;
-  // Reads every byte.
+  // These read every byte.
   bool matches_checksum() const;
+  void save(const std::string& path) const;
   [[noreturn]] void fail(std::string_view cause) const;
 
  private:

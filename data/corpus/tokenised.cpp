@@ -36,12 +36,6 @@ class HeldOutEncoder {
   HeldOut made_;
 };
 
-HeldOut tokenise_records(std::vector<Record> records, const Tokenizer& tokenizer) {
-  HeldOutEncoder encoder(tokenizer, !records.empty() && !records[0].source.empty());
-  for (Record& record : records) encoder.add(std::move(record));
-  return encoder.finish();
-}
-
 std::vector<Record> built_in_problems(ProblemSet set, int64_t count) {
   std::vector<Record> records(count);
 #pragma omp parallel for
@@ -135,7 +129,14 @@ HeldOut tokenise_held_out(const std::vector<std::string>& paths, SplitName prefe
   return encoder.finish();
 }
 
-// A swapped pair is left out if validation asks for its source.
+}  // namespace
+
+HeldOut tokenise_records(std::vector<Record> records, const Tokenizer& tokenizer) {
+  HeldOutEncoder encoder(tokenizer, !records.empty() && !records[0].source.empty());
+  for (Record& record : records) encoder.add(std::move(record));
+  return encoder.finish();
+}
+
 void add_swapped_pairs(Tokenised& data) {
   const SpecialTokens special = data.tokenizer.special();
   std::set<std::vector<Token>> held_out;
@@ -149,8 +150,6 @@ void add_swapped_pairs(Tokenised& data) {
   }
   std::ranges::move(swapped.finish(), std::back_inserter(data.train));
 }
-
-}  // namespace
 
 bool holds_pairs(const DataOptions& options) {
   if (options.files.empty()) return true;
@@ -166,6 +165,7 @@ Tokenised tokenise(const DataOptions& options, const std::optional<Tokenizer>& t
       notice(concat(options.files[0], ": using its own tokenizer"));
     data = {folder->tokenizer, folder->train,
             options.valid.empty() ? held_out_part(*folder, inherited) : HeldOut()};
+    data.named_shards = data.train.size();
   } else {
     const auto given =
         tokenizer || options.tokenizer.empty() ? tokenizer : Tokenizer::load(options.tokenizer);

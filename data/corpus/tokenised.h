@@ -16,6 +16,7 @@ struct Tokenised {
   std::vector<Shard> train;
   HeldOut valid;
   bool has_valid_files = false;  // of its own, where a share would otherwise be held out
+  size_t named_shards = 0;       // so many of `train`, which come first, are a shard folder's
 };
 
 // Whether `options.files` give pairs, and not documents.
@@ -26,6 +27,10 @@ bool holds_pairs(const DataOptions& options);
 Tokenised tokenise(const DataOptions& options, const std::optional<Tokenizer>& tokenizer,
                    const TrainedTexts& inherited, const Notice& notice);
 
+// For data.both_ways. A swapped pair is left out if validation asks for its source.
+void add_swapped_pairs(Tokenised& data);
+
+HeldOut tokenise_records(std::vector<Record> records, const Tokenizer& tokenizer);
 // `options.valid` alone.
 HeldOut tokenise_validation(const DataOptions& options, const Tokenizer& tokenizer, const Notice& notice);
 // `options.files` as test data. With no files: the built-in task's test problems.

@@ -13,7 +13,9 @@ namespace {
 
 constexpr size_t kBlockKeys = size_t{1} << 20;
 
-// A block of no keys stands for texts that are unknown.
+// A block of no keys stands for texts that are unknown, and one of this key alone for no text at all.
+constexpr uint64_t kNoText[]{0};
+
 struct BlockHeader {
   uint32_t keys, checksum;
 };
@@ -69,8 +71,11 @@ void TrainedTexts::write_hashes(std::span<const Shard> shards, SpecialTokens spe
     }
     shard.release();
   }
+  if (shards.empty()) write_block(kNoText, write);
   flush();
 }
+
+void TrainedTexts::write_unknown(const Write& write) { write_block({}, write); }
 
 void TrainedTexts::add(MappedFile file, const std::string& name) {
   const auto damaged = [&] { return InputError(name + ": damaged; copy it again"); };
@@ -82,15 +87,19 @@ void TrainedTexts::add(MappedFile file, const std::string& name) {
     if (header.keys >= rest.size() || checksum_of(rest.subspan(1, header.keys)) != header.checksum)
       throw damaged();
     if (header.keys == 0) add_unknown();
-    if (header.keys > 0) blocks_.push_back(rest.subspan(1, header.keys));
+    if (header.keys > 0 && rest[header.keys] != kNoText[0]) blocks_.push_back(rest.subspan(1, header.keys));
     rest = rest.subspan(1 + header.keys);
   }
   files_.push_back(std::move(file));
 }
 
-void TrainedTexts::write(const Write& write) const {
-  if (!complete_) write_block({}, write);
+void TrainedTexts::save(const std::string& path) const {
+  AtomicFile file(path);
+  const Write write = [&](std::string_view bytes) { file.write(bytes); };
+  if (!complete_) write_unknown(write);
+  if (blocks_.empty()) write_block(kNoText, write);
   for (const std::span<const uint64_t> block : blocks_) write_block(block, write);
+  file.commit();
 }
 
 bool TrainedTexts::has(uint64_t key) const {

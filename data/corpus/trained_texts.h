@@ -23,11 +23,12 @@ class TrainedTexts {
   using Write = std::function<void(std::string_view)>;
 
   static void write_hashes(std::span<const Shard> shards, SpecialTokens special, const Write& write);
+  static void write_unknown(const Write& write);
 
-  // Adds what `write_hashes` or `write` wrote. `name` is the place in messages.
+  // Adds what `write_hashes` or `save` wrote. `name` is the place in messages.
   void add(MappedFile file, const std::string& name);
   void add_unknown() { complete_ = false; }
-  void write(const Write& write) const;
+  void save(const std::string& path) const;
 
   bool empty() const { return blocks_.empty(); }
   bool complete() const { return complete_; }

@@ -136,22 +136,22 @@ RecipeKeys keys(ModelConfig& model, SampleConfig& /*sample*/) {
   return with_ours({
       {"clock.kind", &clock.kind, "the clock of ClockDLM, B-ClockDLM or RePlaid", 0, 0, {"sliding", "block", "full"}},
       {"clock.window", &clock.window, "S, the latents that are denoised together; a full clock takes the whole target", 1, 4096},
-      {"clock.latent", &clock.latent, "the width of a latent", 2, kLargestLatent},
-      {"clock.level_features", &clock.level_features, "sinusoids of the noise level", 2, 4096},
-      {"clock.gamma0", &clock.gamma0, "the log noise-to-signal ratio at u = 0, before training", -kGamma, kGamma},
-      {"clock.gamma1", &clock.gamma1, "the same at u = 1", -kGamma, kGamma},
+      {kShapesTensors, "clock.latent", &clock.latent, "the width of a latent", 2, kLargestLatent},
+      {kShapesTensors, "clock.level_features", &clock.level_features, "sinusoids of the noise level", 2, 4096},
+      {kFirstWeights, "clock.gamma0", &clock.gamma0, "the log noise-to-signal ratio at u = 0, before training", -kGamma, kGamma},
+      {kFirstWeights, "clock.gamma1", &clock.gamma1, "the same at u = 1", -kGamma, kGamma},
       {"clock.reconstruction_share", &clock.reconstruction_share,
        "of the examples, which train the read-out at u = 0", 0.001, 0.999},
       {"clock.self_conditioning", &clock.self_conditioning,
        "the share of examples that see a first estimate; 0 turns it off everywhere", 0, 1},
       {"clock.stop_gradient", &clock.stop_gradient, "those examples train neither the table nor the schedule, as in Plaid"},
       {"clock.joint_weight", &clock.joint_weight, "of the next-token loss on the clean tokens", 0, 1e3},
-      {"clock.prior_warmup", &clock.prior_warmup, "steps over which the logit prior fades in", 0, kMost},
+      {kFadesIn, "clock.prior_warmup", &clock.prior_warmup, "steps over which the logit prior fades in", 0, kMost},
   }, {
       {"clock.shared_time", &clock.shared_time,
        "the share of sliding groups that train with one time for all, as early commits leave them", 0, 1},
-      {"clock.guess_weight", &clock.guess_weight, "of the latents' cross-entropy at every noise level, which trains early guesses", 0, 1e3},
-      {"clock.soft_input", &clock.soft_input, "a latent also enters as the mean input embedding under its own posterior"},
+      {kTunesPretrained, "clock.guess_weight", &clock.guess_weight, "of the latents' cross-entropy at every noise level, which trains early guesses", 0, 1e3},
+      {kAsParent, "clock.soft_input", &clock.soft_input, "a latent also enters as the mean input embedding under its own posterior"},
   });
 }
 
@@ -220,6 +220,13 @@ Figures figures(const Model& model, const ModelConfig& /*config*/) {
   return drawn;
 }
 
+void from_next_token(ModelConfig& model) {
+  model.network.condition = 0;
+  model.network.shifted = model.own.of<ClockConfig>().soft_input = true;
+}
+
+void when_pretrained(ModelConfig& model) { model.own.of<ClockConfig>().guess_weight = 1; }
+
 const bool registered = add_method({
     .name = "clock",
     .keys = keys,
@@ -237,11 +244,7 @@ const bool registered = add_method({
                  .scopes = sampler_scopes,
                  .sweep = "--sampler confidence --sweep eta=0.5,0.9,1"},
     .figures = figures,
-    .start = {.inherited = {"clock.gamma0", "clock.gamma1"},
-              .shaping = {"clock.latent", "clock.level_features"},
-              .fade_ins = {"clock.prior_warmup"},
-              .as_next_token = {"model.condition=0", "model.shifted=true", "clock.soft_input=true"},
-              .when_pretrained = {"clock.guess_weight=1"}},
+    .start = {.from_next_token = from_next_token, .when_pretrained = when_pretrained},
 });
 
 }  // namespace

@@ -177,7 +177,8 @@ Method record(const char* name) {
                    .scopes = sampler_scopes,
                    .sweep = "--sampler confidence --sweep eta=0.5,0.9,1"},
       .figures = figures,
-      .start = {.methods = {"bd3lm", "mdlm"}, .as_next_token = {"model.shifted=true"}},
+      .start = {.methods = {"bd3lm", "mdlm"},
+                .from_next_token = [](ModelConfig& model) { model.network.shifted = true; }},
   };
 }
 

@@ -19,9 +19,9 @@ RecipeKeys keys(ModelConfig& model, SampleConfig& sample) {
       {"smoothie.variance", &smoothie.variance,
        "paper: δ², or (1 - σ⁻⁴)·δ² for DDPM and DDIM; code: (1 - (σmin/σ)⁴)·δ² everywhere", 0, 0, {"paper", "code"}},
       {"smoothie.simplex_value", &smoothie.simplex_value, "k, the size of Simplex's logits", 1e-2, 100},
-      {"smoothie.self_conditioning", &smoothie.self_conditioning,
+      {kShapesTensors, "smoothie.self_conditioning", &smoothie.self_conditioning,
        "the share of examples that see a first prediction; 0 turns it off everywhere", 0, 1},
-      {"smoothie.encoder_layers", &smoothie.encoder_layers, "blocks of the source's encoder", 1, 1024},
+      {kShapesTensors, "smoothie.encoder_layers", &smoothie.encoder_layers, "blocks of the source's encoder", 1, 1024},
       {"smoothie.self_conditioning_layers", &smoothie.self_conditioning_layers,
        "blocks of the last prediction's encoder", 0, 1024},
 
@@ -35,9 +35,9 @@ RecipeKeys keys(ModelConfig& model, SampleConfig& sample) {
       {"smoothie.simplex_last", &smoothie.simplex_last, "and its t = 1", 0, 1},
       {"smoothie.canvas_margin", &smoothie.canvas_margin,
        "first try a canvas this much longer than the source; 0: always the longest", 0, kLongest},
-      {"smoothie.pre_norm", &smoothie.pre_norm, "normalise before each branch, not after each sum"},
-      {"smoothie.rotary", &smoothie.rotary, "rotary positions too, in self- and cross-attention"},
-      {"smoothie.copying_start", &smoothie.copying_start,
+      {kMatchesParent, "smoothie.pre_norm", &smoothie.pre_norm, "normalise before each branch, not after each sum"},
+      {kMatchesParent, "smoothie.rotary", &smoothie.rotary, "rotary positions too, in self- and cross-attention"},
+      {kFirstWeights, "smoothie.copying_start", &smoothie.copying_start,
        "cross-attention starts by passing on the source's embeddings near each position"},
       {"smoothie.rescale_input", &smoothie.rescale_input,
        "Smoothie's network reads h_t as a linear estimate of the embedding"},
@@ -135,10 +135,7 @@ Method record(const char* name, decltype(Method::model) model) {
                    .sweep = "--sweep steps=5,20,100"},
       .figures = figures,
       .probe = probe,
-      .start = {.matching = {"smoothie.pre_norm", "smoothie.rotary"},
-                .inherited = {"smoothie.copying_start"},
-                .shaping = {"smoothie.encoder_layers", "smoothie.self_conditioning"},
-                .methods = {"smoothie", "embedding", "simplex"}},
+      .start = {.methods = {"smoothie", "embedding", "simplex"}},
   };
 }
 

@@ -71,21 +71,6 @@ def test_a_recipe_file_is_held_to_the_keys_that_its_writer_chose(dlm, tmp_path):
     plan((STORED / "format1_smoothie/recipe.toml").read_text().replace("temperature = -1", "temperature = 5"))
 
 
-def test_every_scope_names_real_keys(dlm):
-    keys, table = set(), ""
-    for line in dlm("recipes", "--keys").stdout.splitlines():
-        table = line[1:-1] + "." if line.startswith("[") else table
-        keys |= {table, table + line.split(" ")[0]}
-    root = STORED.parents[1]
-    files = [
-        root / "train/recipe/key_scopes.cpp",
-        root / "sample/chooser.cpp",
-        *root.glob("sample/methods/*.cpp"),
-    ]
-    named = re.findall(r'"([a-z]+\.\w*)"', "".join(path.read_text() for path in files))
-    assert len(named) > 80 and set(named) <= keys
-
-
 def test_our_keys_are_marked_and_follow_the_papers(dlm):
     tables = dlm("recipes", "--keys").stdout.split("\n\n")
     marks = [["# ours: " in line for line in table.splitlines()] for table in tables]

@@ -1,15 +1,24 @@
 """Runs stored in format 1 must open whole in every later release. Never write their files again."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+HELD_OUT_BY_THE_RELEASE = {"four one", "six four", "two five", "two six"}  # in format1_chats
+
 
 @pytest.fixture
 def stored(tmp_path):
-    return lambda name: shutil.copytree(Path(__file__).parents[1] / "stored" / name, tmp_path / "run")
+    def copy(name):
+        run = shutil.copytree(Path(__file__).parents[1] / "stored" / name, tmp_path / "run")
+        if (run / "history.jsonl").exists():
+            (run / "history.jsonl").touch()  # a checkout keeps no times
+        return run
+
+    return copy
 
 
 def test_its_weights_score_and_write_as_they_did(dlm, stored):
@@ -56,34 +65,69 @@ def test_its_tokenizer_cannot_be_swapped(dlm, stored):
 
 
 def test_a_child_knows_its_texts_while_its_files_last(dlm, stored):
-    run = stored("format1_aligned")
-    valid = shutil.copy(run / "data/test.tsv", run / "copy.tsv")
+    run = stored("format1_smoothie")
+    valid = shutil.copy(run / "data/pairs.tsv", run / "copy.tsv")
 
     def seen(child):
         flags = ["--data", "new.tsv", "--valid", valid, "--steps", 1, "--json", "--out", child]
         return json.loads(dlm("train", "--init", run, *flags, cwd=run).stdout)["rows_seen_in_training"]
 
     (run / "new.tsv").write_text("source\ttarget\none\tuno\n")
-    assert seen("a") >= 2  # of 6 rows, and it held out 4 of all 36
+    assert seen("a") == 32  # it held out 4 of 36
     shutil.rmtree(run / "data")
     assert seen("b") is None
 
 
-# The aligned run trained on its folder's test.tsv. The last cut its documents, and held out most text.
+def last_line(path):
+    return json.loads(path.read_text().splitlines()[-1])
+
+
 @pytest.mark.parametrize(
     ("name", "step", "loss"),
     [
         ("format1", 301, 0.10835),
         ("format1_smoothie", 1201, 0.0060244),
-        ("format1_aligned", 1201, 0.0069089),
-        ("format1_documents", 301, 0.18307),
         ("format1_setdlm", 1201, 3.7404e-05),
         ("format1_converted", 1201, 0.095429),
-        ("format1_chats", 1201, 0.00015838),
     ],
 )
-def test_it_resumes_on_its_own_split_and_rows_to_the_loss_it_did(dlm, stored, name, step, loss):
+def test_it_resumes_on_its_own_rows_to_the_loss_it_did_and_then_keeps_them(dlm, stored, name, step, loss):
     run = stored(name)
     dlm("train", "--resume", run, "--stop-at", step, cwd=run)
-    last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
+    last = last_line(run / "metrics.jsonl")
     assert (last["step"], last["loss"]) == (step, pytest.approx(loss, rel=1e-3))
+    assert "migration" not in last_line(run / "history.jsonl")
+    dlm("train", "--resume", run, "--stop-at", step + 1, cwd=run.parent)  # from where its files are not found
+
+
+# The first trained on its folder's test.tsv, the second held out most of its text,
+# and the third lost its chats' history.
+@pytest.mark.parametrize(
+    ("name", "step"), [("format1_aligned", 1201), ("format1_documents", 301), ("format1_chats", 1201)]
+)
+def test_files_that_are_now_read_otherwise_give_todays_rows(dlm, stored, name, step):
+    run = stored(name)
+    assert "now read otherwise" in dlm("train", "--resume", run, "--stop-at", step, cwd=run).stderr
+    assert last_line(run / "metrics.jsonl")["step"] == step
+    assert "now read otherwise" in last_line(run / "history.jsonl")["migration"]
+    assert "otherwise" not in dlm("train", "--resume", run, "--stop-at", step + 1).stderr
+
+
+def test_it_then_validates_only_on_what_it_had_held_out(dlm, stored):
+    run = stored("format1_chats")
+    dlm("train", "--resume", run, "--stop-at", 1201, cwd=run)
+    sources = {json.loads(line)["source"] for line in (run / "held_out.jsonl").read_text().splitlines()}
+    assert sources and sources <= HELD_OUT_BY_THE_RELEASE
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("format1_setdlm", "pairs.tsv"), ("format1_aligned", "train.tsv")]
+)
+def test_files_that_have_changed_are_refused(dlm, stored, name, file):
+    run = stored(name)
+    with (run / "data" / file).open("a") as data:
+        data.write("seven\tsiete\n")
+    os.utime(run / "history.jsonl", (0, 0))
+    for command in (["train", "--resume"], ["eval"]):
+        assert "has changed" in dlm(*command, run, cwd=run, status=2).stderr
+    assert not (run / "rows.json").exists()

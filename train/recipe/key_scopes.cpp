@@ -23,18 +23,13 @@ Scopes command_scopes(const Use& use) {
   };
 }
 
-Scopes method_scopes(const std::string& key, const Recipe& recipe, const Use& use) {
+Scopes method_scopes(const RecipeKey& facts, const Recipe& recipe, const Use& use) {
+  const std::string& key = facts.name;
   const Method& method = recipe.method();
   const std::string cause = "the method is " + method.name;
   return {
       {{key}, !is_another_methods(key, recipe), cause},
-      // A method reads these only if its record says so.
-      {{"model.condition", "model.logit_cap", "model.tied", "model.aligned", "model.qk_norm", "model.shifted",
-        "model.norm_eps", "model.rope_stretch", "train.table_learning_rate",
-        "train.schedule_learning_rate", "sample.updates", "sample.temperature", "sample.estimate",
-        "sample.noise_temperature", "sample.threshold", "sample.top_k", "sample.top_p", "sample.repetition_penalty",
-        "sample.penalise_prompt", "sample.length_penalty", "sample.length_penalty_start", "sample.min_tokens",
-        "sample.greedy_noise", "sample.stagger"}, is_listed(method.reads, key), cause},
+      {{key}, !facts.is(kSomeMethods) || is_listed(method.reads, key), cause},
       {{"model.qk_norm"}, recipe.model.network.is_dit(), "model.network is " + recipe.model.network.network},
       {{"embeddings."}, method.reads_table || use.makes_table, cause},
       {{"embeddings.learner"}, recipe.embeddings.table.empty(), "the table is named, not learned"},
@@ -45,7 +40,7 @@ Scopes method_scopes(const std::string& key, const Recipe& recipe, const Use& us
 // A recipe's file serves runs with and without --minutes, so only a --set is held to that flag.
 Scopes deadline_scopes(const Recipe& recipe, const Use& use) {
   const auto place = recipe.given.find("train.least_steps");
-  if (place == recipe.given.end() || !place->second.starts_with("--set ")) return {};
+  if (place == recipe.given.end() || place->second.source == KeyOrigin::kFile) return {};
   return {
       {{"train.least_steps"}, use.has_deadline, "--minutes is not given"},
       {{"train.least_steps"}, !recipe.given.contains("train.batch"), "--minutes keeps a train.batch that is given"},
@@ -62,6 +57,7 @@ Scopes data_scopes(const Recipe& recipe, const Use& use) {
   return {
       {{"data.source", "data.target", "data.format", "data.documents", "data.separator", "data.header", "data.quoting"},
        reads_files || !data.valid.empty() || use.writes_texts, origin},
+      {{"data.built_in"}, built_in, "there are data files"},
       {{"data.valid_share"}, reads_files, origin},
       {{"data.valid_limit", "data.vocabulary"}, !shards, origin},
       {{"data.valid_share", "data.valid_limit"}, data.valid.empty(), "validation has its own files"},
@@ -82,25 +78,43 @@ std::string why_idle(const std::string& key, const Recipe& recipe, const Use& us
   if (key == "train.precision" && !use.makes_table) return "";
   const Method& method = recipe.method();
   const bool pairs = recipe.run.conditional;
+  static Recipe blank;
+  static const RecipeKeys keys = keys_of(blank);
+  const auto expect_keys = [](const KeyNames& names) {
+    for (const std::string& name : names)
+      expect(name.ends_with('.') || std::ranges::count(keys, name, &RecipeKey::name) > 0, "no key is called ",
+             name);
+  };
+  expect_keys({key});
+  expect_keys(method.reads);
   // A run keeps its [sample] table for whichever sampler is chosen later.
   for (const Scopes& scopes :
-       {command_scopes(use), method_scopes(key, recipe, use),
+       {command_scopes(use), method_scopes(*std::ranges::find(keys, key, &RecipeKey::name), recipe, use),
         method.scopes(recipe.model, recipe.sample, pairs), data_scopes(recipe, use),
         deadline_scopes(recipe, use),
         use.trains ? Scopes()
                    : method.sampling.scopes(recipe.model, recipe.sample.resolved(recipe.model, pairs))}) {
     for (const Scope& scope : scopes) {
+      expect_keys(scope.keys);
       if (!scope.holds && is_listed(scope.keys, key)) return scope.otherwise;
     }
   }
   return "";
 }
 
+SampleConfig chosen_sampling(Recipe& recipe) {
+  const auto threshold = recipe.given.find(recipe.key_at(&recipe.sample.threshold));
+  if (threshold != recipe.given.end() && threshold->second.source == KeyOrigin::kFlag &&
+      recipe.sample.sampler == "auto" && std::ranges::count(recipe.method().sampling.names, "confidence") > 0)
+    recipe.sample.sampler = "confidence";
+  return recipe.sample.resolved(recipe.model, recipe.run.conditional);
+}
+
 void expect_effect(std::span<const Recipe> settings, const Use& use) {
   for (const auto& given : settings.front().given) {
     const auto is_idle = [&](const Recipe& recipe) { return !why_idle(given.first, recipe, use).empty(); };
     if (std::ranges::all_of(settings, is_idle)) {
-      throw InputError(concat(given.second, ": ", given.first, " has no effect, since ",
+      throw InputError(concat(given.second.place, ": ", given.first, " has no effect, since ",
                               why_idle(given.first, settings.front(), use)));
     }
   }

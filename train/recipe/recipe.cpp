@@ -93,12 +93,12 @@ void assign_all(Recipe& recipe, const toml::table& table, const std::string& pre
   for (const auto& [label, node] : table) {
     const std::string name = concat(prefix, label.str()), place = place_of(origin, node.source());
     if (kRetired.contains(name) && (is_stored || node.value<double>() == kRetired.at(name))) continue;
-    if (name == "run.first_release") continue;  // stored by version 0.2.0
+    if (name == "run.first_release") continue;  // which version 0.2.0 stored
     if (node.is_table() && prefix.empty()) {
       assign_all(recipe, *node.as_table(), name + ".", origin, is_stored);
     } else if (name != "base" && name != "format") {
       assign(find_key(keys, name, place), node, place);
-      recipe.given[name] = place;
+      recipe.given[name] = {KeyOrigin::kFile, place};
     }
   }
 }
@@ -178,10 +178,6 @@ std::string spell(Scalar value) {
   return fmt::format("{}", value);
 }
 
-std::string spell_value(const RecipeKey& key) {
-  return std::visit([](auto* field) { return spell(*field); }, key.field);
-}
-
 std::string write_toml(Recipe recipe, bool with_help) {
   std::string text = concat("format = ", Recipe::kFormat, "\n"), table;
   for (const RecipeKey& key : keys_of(recipe)) {
@@ -189,13 +185,18 @@ std::string write_toml(Recipe recipe, bool with_help) {
       text += "\n[" + (table = owner) + "]\n";
     const std::string line = concat(last_part(key.name), " = ", spell_value(key));
     const std::string choices = key.choices.empty() ? "" : fmt::format(" ({})", fmt::join(key.choices, ", "));
-    text += with_help ? fmt::format("{:30} # {}{}{}\n", line, key.is_ours ? "ours: " : "", key.help, choices)
-                      : line + "\n";
+    text += with_help
+                ? fmt::format("{:30} # {}{}{}\n", line, key.is(kOurs) ? "ours: " : "", key.help, choices)
+                : line + "\n";
   }
   return text;
 }
 
 }  // namespace
+
+std::string spell_value(const RecipeKey& key) {
+  return std::visit([](auto* field) { return spell(*field); }, key.field);
+}
 
 const std::vector<BuiltInRecipe>& built_in_recipes() {
   static const std::vector<BuiltInRecipe> recipes{
@@ -213,8 +214,8 @@ Recipe Recipe::load(const std::string& name) {
 
 Recipe Recipe::stored(const std::string& path) { return read_recipe(path, true); }
 
-void Recipe::set(const std::string& assignment, const std::string& flag) {
-  const std::string place = flag + " " + assignment;
+void Recipe::set(const std::string& assignment, const KeyOrigin& choice) {
+  const std::string& place = choice.place;
   const size_t equals = assignment.find('=');
   if (equals == std::string::npos) throw InputError(place + ": expected key=value");
   const std::vector<RecipeKey> keys = keys_of(*this);
@@ -231,7 +232,14 @@ void Recipe::set(const std::string& assignment, const std::string& flag) {
   } catch (const toml::parse_error&) {  // NOLINT(bugprone-empty-catch): then it is bare text
   }
   assign(key, *parsed.get("value"), place);
-  given[key.name] = place;
+  given[key.name] = choice;
+}
+
+std::string Recipe::key_at(RecipeKey::Field field) {
+  const RecipeKeys keys = keys_of(*this);
+  const auto key = std::ranges::find(keys, field, &RecipeKey::field);
+  expect(key != keys.end(), "a field is no key of this recipe");
+  return key->name;
 }
 
 void Recipe::check() const {

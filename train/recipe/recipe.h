@@ -43,6 +43,12 @@ struct RunFacts {
   bool has_parent() const { return !init.empty() || !pretrained.empty(); }
 };
 
+// Where the user chose a key.
+struct KeyOrigin {
+  enum Source { kFile, kSet, kFlag } source;
+  std::string place;  // for messages
+};
+
 // Everything that decides a run. A key that a file leaves out has the default given here, so defaults never
 // change.
 struct Recipe {
@@ -54,15 +60,32 @@ struct Recipe {
   TrainConfig train;
   SampleConfig sample;
   RunFacts run;
-  // The keys that the user chose, each with the place where they did. A stored or built-in recipe has none.
-  std::map<std::string, std::string> given;
+  // The keys that the user chose. A stored or built-in recipe has none.
+  std::map<std::string, KeyOrigin> given;
 
   // `name` is a TOML file or a built-in recipe.
   static Recipe load(const std::string& name);
   // The one in a run's folder.
   static Recipe stored(const std::string& path);
   // Applies "key=value". The value is TOML, or bare text for a key that takes text.
-  void set(const std::string& assignment, const std::string& flag = "--set");
+  void set(const std::string& assignment) { set(assignment, {KeyOrigin::kSet, "--set " + assignment}); }
+  void set(const std::string& assignment, const std::string& flag) {
+    set(assignment, {KeyOrigin::kFlag, flag + " " + assignment});
+  }
+  void set(const std::string& assignment, const KeyOrigin& choice);
+
+  // These know a key by the address of its field in this recipe.
+  std::string key_at(RecipeKey::Field field);
+  bool chose(RecipeKey::Field field) { return given.contains(key_at(field)); }
+  void note_flag(RecipeKey::Field field, const char* flag) {
+    given[key_at(field)] = {KeyOrigin::kFlag, flag};
+  }
+  // Sets a field unless the user has chosen it.
+  template <class T>
+  void offer(T& field, T value) {
+    if (!chose(&field)) field = std::move(value);
+  }
+
   const Method& method() const { return method_named(model.method); }
   // Throws if keys contradict each other.
   void check() const;
@@ -82,6 +105,7 @@ std::string describe_keys();
 
 // Table by table, with the papers' keys before ours in each.
 RecipeKeys keys_of(Recipe& recipe);
+std::string spell_value(const RecipeKey& key);  // as TOML
 
 // The tables that methods bring, each with its dot, in the order of their names.
 KeyNames method_tables();
@@ -98,6 +122,10 @@ struct Use {
 
 // Why a key has no effect under this recipe, or nothing if it has one.
 std::string why_idle(const std::string& key, const Recipe& recipe, const Use& use);
+
+// The [sample] table with its automatic choices made. A threshold from a flag asks for the sampler that has
+// one.
+SampleConfig chosen_sampling(Recipe& recipe);
 
 // Throws if the user gave a key that has no effect under any of these settings. Each must have the right
 // `run.conditional`.

@@ -12,8 +12,27 @@ namespace dlm {
 namespace {
 
 std::string data_name(const DataOptions& data, bool is_given) {
-  if (is_given || data.files.empty()) return data_summary(data.files);
+  if (is_given || data.is_built_in()) return data_summary(data.files);
   return data.valid.empty() ? "kept out of " + data_summary(data.files) : data_summary(data.valid);
+}
+
+HeldOut held_out_of(const RunFolder& folder, Recipe recipe, const Tokenizer& tokenizer,
+                    const Notice& notice) {
+  if (recipe.chose(&recipe.data.valid)) return tokenise_validation(recipe.data, tokenizer, notice);
+  ReadOptions& read = recipe.data.read;
+  for (const RecipeKey::Field field : std::initializer_list<RecipeKey::Field>{
+           &recipe.data.files, &recipe.data.valid_limit, &read.source, &read.targets, &read.format,
+           &read.documents, &read.separator, &read.header, &read.quoting}) {
+    if (const std::string key = recipe.key_at(field); recipe.given.contains(key))
+      throw InputError(concat(recipe.given[key].place, ": ", key,
+                              " has no effect, since the run keeps its held-out rows; give --data FILE"));
+  }
+  if (const KeptRows rows(folder.path()); rows.exist()) return rows.held_out();
+  try {
+    return migrated_data(folder, notice).tokens.valid;
+  } catch (const InputError& error) {
+    throw InputError(concat(error.what(), "; give --data FILE"));
+  }
 }
 
 }  // namespace
@@ -21,12 +40,10 @@ std::string data_name(const DataOptions& data, bool is_given) {
 Split split_to_score(const RunFolder& folder, const Recipe& recipe, const Tokenizer& tokenizer,
                      const Model& model, bool is_given, const Notice& notice) {
   const DataOptions& data = recipe.data;
-  for (const std::string& file : data.valid.empty() ? data.files : data.valid) {
-    if (!is_given && file != "-" && !is_present(file))
-      throw InputError(file + ": the run's own data is not here; give --data FILE");
-  }
-  Split split = is_given || data.files.empty() ? load_split(data, tokenizer, notice)
-                                               : held_out_split(folder, recipe, tokenizer, notice);
+  Split split =
+      is_given || data.is_built_in()
+          ? load_split(data, tokenizer, notice)
+          : validation_rows(held_out_of(folder, recipe, tokenizer, notice), data, tokenizer, notice);
   if (!split.rows || split.rows->size() == 0)
     throw InputError(is_given ? data.files.front() + ": no row fits the length limits"
                               : "no rows were kept out of training; give --data FILE");

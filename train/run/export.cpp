@@ -46,14 +46,9 @@ void export_run(const RunFolder& run, const std::string& weights, const std::str
   RunFolder copy(path);
   copy.create(recipe, parts, [&] {
     write_file(copy.averaged_weights(), model.bytes);
-    for (const std::string& file :
-         {run.text_hashes(), run.inherited_hashes(), run.path() + "/metrics.jsonl"}) {
-      if (fs::exists(file)) write_file(path / fs::path(file).filename(), map_file(file).bytes);
-    }
-    if (fs::exists(run.text_hashes())) return;
-    AtomicFile hashes(copy.text_hashes());  // which the first release worked out from the data
-    texts.write([&](std::string_view bytes) { hashes.write(bytes); });
-    hashes.commit();
+    if (is_present(run.metrics())) write_file(copy.metrics(), map_file(run.metrics()).bytes);
+    texts.save(copy.text_hashes());
+    TrainedTexts().save(copy.inherited_hashes());  // the first has them too
   });
 }
 

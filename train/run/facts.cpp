@@ -5,25 +5,7 @@
 namespace dlm {
 namespace {
 
-// A run may go on with other values of these keys: they say where its data is, what it shows and how it
-// samples.
-bool may_change(const std::string& key) {
-  for (const char* prefix : {"data.files", "data.tokenizer", "train.log_every", "train.samples",
-                             "train.checkpoint_minutes", "sample."}) {
-    if (key.starts_with(prefix)) return true;
-  }
-  return key == "data.valid";
-}
-
-bool is_about_input(const std::string& key) { return key.starts_with("input."); }
 bool is_about_machine(const std::string& key) { return key.starts_with("build.") || key == "device"; }
-
-// Folders and pipes are left to the fingerprint.
-void add_files(Facts& facts, const char* name, const std::vector<std::string>& paths) {
-  for (size_t i = 0; i < paths.size(); ++i) {
-    if (is_file(paths[i])) facts[concat("input.", name, "_", i + 1)] = size_and_hash_of_file(paths[i]);
-  }
-}
 
 // "KEY is A, not B; …" over the chosen keys that both have, since a later version may know more.
 template <class Choice>
@@ -41,10 +23,7 @@ std::string differences(const Facts& found, const Facts& wanted, const Choice& i
 Facts facts_of(const Recipe& recipe, const Device& device) {
   Facts facts = build_facts();
   facts.merge(recipe.values());
-  // A description ends with the threads or the memory, on which no bit depends.
-  std::string kind = device.description();
-  kind.erase(std::min(kind.rfind(','), kind.size()));
-  facts["device"] = kind + (kind.find('(') == std::string::npos ? "" : ")");
+  facts["device"] = device.identity();
   return facts;
 }
 
@@ -56,8 +35,6 @@ Facts facts_of(const Recipe& recipe, const Device& device, const Dataset& datase
   facts["input.tokenizer"] = size_and_hash(dataset.tokenizer.json());
   facts["input.valid_hash"] = dataset.valid.hash;
   if (dataset.embeddings) facts["input.embeddings"] = size_and_hash(*dataset.embeddings);
-  add_files(facts, "file", recipe.data.files);
-  add_files(facts, "valid_file", recipe.data.valid);
   return facts;
 }
 
@@ -74,33 +51,31 @@ void expect_agreement(Ranks& ranks, const Facts& facts) {
   }
 }
 
-void expect_same_recipe(const RunFolder& folder, const Recipe& recipe) {
+void expect_same_recipe(const RunFolder& folder, Recipe recipe) {
   const Facts first = folder.first_start();
   // A line that was torn as it was written has no end.
   if (first.empty() && is_present(folder.history()) && read_file(folder.history()).ends_with('\n'))
     throw InputError(folder.history() + ":1: damaged: not a JSON object");
-  const std::string difference =
-      differences(recipe.values(), first, [](const std::string& key) { return !may_change(key); });
+  Facts fixed;
+  for (const RecipeKey& key : keys_of(recipe)) {
+    if (!key.is(kMayChange)) fixed[key.name] = spell_value(key);
+  }
+  const std::string difference = differences(fixed, first, [](const std::string&) { return true; });
   if (!difference.empty())
     throw InputError(concat(folder.path(), ": the recipe is not what this run started with: ", difference));
 }
 
-void expect_same_data(const RunFolder& folder, const Facts& facts, const Notice& notice) {
-  Facts first = folder.first_start();
-  first.emplace("input.fingerprint", facts.at("run.data_fingerprint"));
-  if (const std::string difference = differences(facts, first, is_about_input); !difference.empty()) {
-    throw InputError(
-        concat(folder.path(), ": the data is not what this run started with: ", difference,
-               " (its recipe.toml lists the files, and every file added to a listed folder counts)"));
-  }
-  if (const std::string difference = differences(facts, first, is_about_machine); !difference.empty())
+void note_other_machine(const RunFolder& folder, const Facts& facts, const Notice& notice) {
+  if (const std::string difference = differences(facts, folder.first_start(), is_about_machine);
+      !difference.empty())
     notice("the bits may differ from those of an unbroken run: " + difference);
 }
 
 void record_start(const RunFolder& folder, const Facts& facts, int ranks) {
   JsonLine line = JsonLine().integer("ranks", ranks);
   for (const auto& [key, value] : facts) line.text(key, value);
-  append_lines(folder.history(), line.str());
+  is_present(folder.history()) ? append_lines(folder.history(), line.str())
+                               : write_file(folder.history(), line.str() + '\n');
 }
 
 }  // namespace dlm

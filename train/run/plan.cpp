@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/memory/limit.h"
 #include "train/run/loop.h"
 #include "train/step/trainer.h"
 #include "train/tools/workload.h"
@@ -49,6 +50,21 @@ MemoryPlan plan_for(const Recipe& recipe, const TextShape& text, const Dataset& 
   return plan;
 }
 
+std::string advice_on_memory(const MemoryPlan& plan, const Recipe& recipe) {
+  const TrainConfig& config = recipe.train;
+  if (2 * plan.state_bytes <= plan.peak_bytes) {
+    return concat("lower train.micro_batch (", config.rows_per_micro_batch(), " of train.batch's ",
+                  config.batch, " examples) or data.context (", recipe.data.context, ")");
+  }
+  const std::string need = concat(plan.parameters, " parameters need ", plan.state_bytes >> 20, " MiB, so ");
+  const NetworkConfig& network = recipe.model.network;
+  if (!recipe.run.has_parent())
+    return concat(need, "lower model.width (", network.width, ") or model.layers (", network.layers, ")");
+  const bool sums = config.steps > 0 && config.exact_sum && config.micro_batches() > 1;
+  return concat(need, sums ? "set train.exact_sum=false, which saves 8 bytes each, or " : "",
+                "start from a smaller model");
+}
+
 }  // namespace
 
 MemoryPlan plan_memory(const Recipe& recipe, const Dataset& dataset, const DeviceChoice& choice) {
@@ -61,6 +77,13 @@ MemoryPlan plan_full_rows(const Recipe& recipe, const DeviceChoice& choice) {
   return plan_for(
       full.recipe, full.text,
       {Tokenizer::train({}, recipe.data.vocabulary), full.rows, {full.rows}, full.text.conditional}, choice);
+}
+
+double mean_tokens(const Corpus& corpus) {
+  const std::vector<int64_t> rows = spaced_rows(corpus, 1024);
+  double tokens = 0;
+  for (const int64_t row : rows) tokens += corpus.shape(row).prompt + corpus.shape(row).target;
+  return tokens / rows.size();
 }
 
 void expect_step_within_limits(const TrainConfig& config) {
@@ -78,17 +101,8 @@ void expect_step_within_limits(const TrainConfig& config) {
 void reserve_memory(Device& device, const MemoryPlan& plan, const Recipe& recipe) {
   try {
     device.arena().reserve(plan.reserve_bytes());
-  } catch (const InputError& refusal) {
-    const NetworkConfig& network = recipe.model.network;
-    const std::string_view cause = refusal.what();
-    throw InputError(concat(
-        cause.substr(0, cause.rfind("; lower")), "; ",
-        2 * plan.state_bytes > plan.peak_bytes
-            ? concat(plan.parameters, " parameters need ", plan.state_bytes >> 20,
-                     " MiB, so lower model.width (", network.width, ") or model.layers (", network.layers,
-                     ")")
-            : concat("lower train.micro_batch (", recipe.train.rows_per_micro_batch(), " of train.batch's ",
-                     recipe.train.batch, " examples) or data.context (", recipe.data.context, ")")));
+  } catch (const OutOfMemory& refusal) {
+    throw InputError(concat(refusal.cause, "; ", advice_on_memory(plan, recipe)));
   }
 }
 

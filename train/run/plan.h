@@ -40,10 +40,4 @@ void reserve_memory(Device& device, const MemoryPlan& plan, const Recipe& recipe
 
 double mean_tokens(const Corpus& corpus);  // in a row
 
-// Times a few steps and a small validation, and sets train.steps so that the run ends by `deadline`, a value
-// of now(). The batch, the validation and the warm-ups shrink to suit that, unless the user chose them.
-// Rank 0's clock decides.
-void fit_to_deadline(Recipe& recipe, double deadline, const Dataset& dataset, const DeviceChoice& choice,
-                     Ranks& ranks);
-
 }  // namespace dlm

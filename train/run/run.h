@@ -1,20 +1,10 @@
 #pragma once
 
-#include "train/run/fine_tuning.h"
+#include "train/recipe/resolve.h"
 #include "train/run/loop.h"
-#include "train/run/plan.h"
-#include "train/run/run_data.h"
 #include "train/tools/workload.h"
 
 namespace dlm {
-
-// What a new run is made from.
-struct RunOrigin {
-  std::string recipe;  // a file or a built-in name; if empty, that of `init`
-  std::string init;    // the run or model whose weights it starts from, if any
-  bool has_new_files = false;
-  std::function<void(Recipe&)> change;  // the user's own choices
-};
 
 struct RunOptions {
   std::string folder;
@@ -34,33 +24,32 @@ class Run {
   const MemoryPlan& plan() const { return plan_; }
   const Recipe& recipe() const { return recipe_; }
   Device& device() const { return *device_; }
+  bool was_finished() const { return data_ && !data_->dataset.train; }  // before this command
   // What it trains on, with fresh weights.
   Workload workload() const;
 
   // Makes the model, and the folder of a new run. What follows needs a started run.
   void start();
   const Dataset& dataset() const { return data_->dataset; }
-  const Model& model() const { return trainer_ ? trainer_->model() : *converted_; }
+  Measure measure() const {
+    return trainer_ ? trainer_->model().measure() : Measure::kLoss;
+  }                                                    // of its validations
   const Overlap& overlap() const { return overlap_; }  // of the validation split with training
 
   // Goes on from the last checkpoint, and saves. Returns the steps done.
   int64_t train(TrainingObserver& observer);
-  // Throws if the run has taken its last step and has diverged.
+  // After the last step: throws if the run has diverged, and otherwise drops its training rows.
   void finish();
 
  private:
   bool is_new() const { return options_.origin.has_value(); }
   bool only_converts() const { return recipe_.train.steps == 0; }
   bool writes() const { return !options_.is_dry && ranks_.leads(); }
-  bool lacks_its_data(const Recipe& recipe) const;
-  Recipe new_recipe() const;
-  Recipe stored_recipe();
-  void settle_recipe();
-  void load_data();
-  void fit_steps_to_minutes();
+  Resolved reopen();
   void create_folder();
+  void save_first_weights();
+  void update_folder();
 
-  double started_;
   RunOptions options_;
   Ranks& ranks_;
   Notice notice_;

@@ -1,30 +1,34 @@
 #pragma once
 
-#include "data/corpus/trained_texts.h"
+#include "data/corpus/kept_rows.h"
 #include "eval/evaluation.h"
 #include "train/run/run_folder.h"
 
 namespace dlm {
 
-// A run's data: chosen when it starts, found again when it resumes or is evaluated, and remembered as hashes.
+// A run's data: chosen when it starts, kept in its folder, and remembered as hashes.
 
 struct TrainingData {
-  Dataset dataset;
-  std::vector<Shard> shards;  // of the training split
-  TrainedTexts inherited;     // from the run's ancestors
+  Tokenised tokens;
+  Dataset dataset;                        // a finished run's has no training rows
+  std::optional<TrainedTexts> inherited;  // from the ancestors of a new run
+  std::string change;  // of an older run: how its rows differ from those that it has trained on so far
 };
 
-// Fits the recipe's lengths to the data unless the user chose them, and writes down what the run must know
-// later. A `parent` hands down its tokenizer and table.
-TrainingData data_for_new_run(Recipe& recipe, const RunFolder* parent, const Notice& notice);
 TrainingData data_for_resuming(const RunFolder& folder, const Recipe& recipe, const Notice& notice);
-void record_texts(const RunFolder& folder, const TrainingData& data);
+// Writes the rows and their hashes into the folder, unless they are there.
+void keep_data(const RunFolder& folder, const TrainingData& data, bool will_train);
 
-// What the run and its ancestors were trained on. A run that has no hashes needs its files for that.
+// What the run and its ancestors were trained on.
 TrainedTexts trained_texts(const RunFolder& folder);
-// The run's validation split. Throws if its data has changed.
-Split held_out_split(const RunFolder& folder, const Recipe& recipe, const Tokenizer& tokenizer,
-                     const Notice& notice);
+TrainedTexts inherited_texts(const RunFolder& folder);
+
+// migration.cpp: runs of versions 0.1 and 0.2, which kept no rows.
+
+// Reads the run's files. Throws if they have changed.
+TrainingData migrated_data(const RunFolder& folder, const Notice& notice);
+// Adds the run's own texts, for one that has no hashes.
+void add_migrated_texts(const RunFolder& folder, TrainedTexts& texts);
 
 // What an evaluation needs to know of a stored run. `is_given` says that the recipe's files are the user's
 // choice, in place of those that the run trained on.

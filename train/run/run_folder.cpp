@@ -133,14 +133,14 @@ std::string RunFolder::weights(const std::string& which) const {
   return file;
 }
 
-void RunFolder::append_metrics(const JsonLine& line) const { append_lines(metrics_path(), line.str()); }
+void RunFolder::append_metrics(const JsonLine& line) const { append_lines(metrics(), line.str()); }
 
 void RunFolder::drop_metrics_after(int64_t step) const {
   std::string kept;
-  read_json_log(metrics_path(), nullptr, [&](const nlohmann::json& line, std::string_view text) {
+  read_json_log(metrics(), nullptr, [&](const nlohmann::json& line, std::string_view text) {
     if (!line.contains("step") || !(line["step"] > step)) kept += concat(text, "\n");
   });
-  write_file(metrics_path(), kept);
+  write_file(metrics(), kept);
 }
 
 }  // namespace dlm

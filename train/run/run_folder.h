@@ -37,6 +37,7 @@ class RunFolder {
   std::string best_weights() const { return path_ + "/best.safetensors"; }
   std::string checkpoint() const { return path_ + "/checkpoint.safetensors"; }
   std::string history() const { return path_ + "/history.jsonl"; }
+  std::string metrics() const { return path_ + "/metrics.jsonl"; }
   std::string text_hashes() const { return path_ + "/texts.hashes"; }
   std::string inherited_hashes() const { return path_ + "/inherited.hashes"; }
   // `which` is "ema", "raw" or "best". Throws if they belong to another tokenizer or table.
@@ -55,7 +56,6 @@ class RunFolder {
   std::string recipe_path() const { return path_ + "/recipe.toml"; }
   std::string tokenizer_path() const { return path_ + "/tokenizer.json"; }
   std::string table_path() const;
-  std::string metrics_path() const { return path_ + "/metrics.jsonl"; }
 
   std::string path_;
   std::optional<FolderLock> lock_;
@@ -72,9 +72,9 @@ Facts facts_of(const Recipe& recipe, const Device& device, const Dataset& datase
 void expect_agreement(Ranks& ranks, const Facts& facts);
 
 // Throws with the difference if the recipe is not the one that the run started with.
-void expect_same_recipe(const RunFolder& folder, const Recipe& recipe);
-// The same for the data. Another build or device is allowed, with a notice.
-void expect_same_data(const RunFolder& folder, const Facts& facts, const Notice& notice);
+void expect_same_recipe(const RunFolder& folder, Recipe recipe);
+// Another build or device is allowed, with a notice.
+void note_other_machine(const RunFolder& folder, const Facts& facts, const Notice& notice);
 
 // Adds a line to the folder's history.
 void record_start(const RunFolder& folder, const Facts& facts, int ranks);

@@ -99,7 +99,7 @@ Forecast forecast(const Workload& workload, const MemoryPlan& plan, const Foreca
       result.checkpoint_bytes + (config.valid_rows > 0 ? 2 : 1) * weights +
       (workload.text.embeddings ? std::ssize(workload.text.embeddings->values) * size_of(DType::kF32) : 0) +
       (workload.is_random ? 0 : std::llround(hashes * sizeof(uint64_t)) * workload.rows->size()) +
-      config.steps / config.log_every * kLogLineBytes;
+      workload.kept_bytes + config.steps / config.log_every * kLogLineBytes;
   return result;
 }
 

@@ -14,6 +14,7 @@ struct Workload {
   std::string weights;     // a file; none leaves them as they start
   int target = INT32_MAX;  // the tokens after a random row's prompt
   bool is_random = false;
+  int64_t kept_bytes = 0;  // of the rows that a run keeps in its folder
 
   std::vector<Token> prompt(int64_t step, int64_t index) const;
 };

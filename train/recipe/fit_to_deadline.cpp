@@ -1,9 +1,8 @@
-#include "train/run/plan.h"
-
 #include <algorithm>
 #include <utility>
 
 #include "engine/tools/profiler.h"
+#include "train/recipe/resolve.h"
 #include "train/run/loop.h"
 #include "train/step/trainer.h"
 
@@ -30,22 +29,21 @@ class Budget {
   void fit() {
     fit_batch();
     fit_steps_and_validation();
-    if (is_free("train.warmup")) config_.warmup = std::min(config_.warmup, config_.steps / kStepsPerWarmUp);
-    for (const std::string& key : recipe_.method().start.fade_ins) {
-      if (!is_free(key) || std::stoi(recipe_.values().at(key)) <= config_.steps / kStepsPerFadeIn) continue;
-      recipe_.set(concat(key, "=", config_.steps / kStepsPerFadeIn));
-      recipe_.given.erase(key);
+    recipe_.offer(config_.warmup, std::min(config_.warmup, config_.steps / kStepsPerWarmUp));
+    for (const RecipeKey& key : keys_of(recipe_)) {
+      if (!key.is(kFadesIn) || is_another_methods(key.name, recipe_)) continue;
+      int& steps = *std::get<int*>(key.field);
+      recipe_.offer(steps, std::min(steps, config_.steps / kStepsPerFadeIn));
     }
   }
 
  private:
-  bool is_free(const std::string& key) const { return !recipe_.given.contains(key); }
   double seconds_left() const { return ranks_.gather(deadline_ - now()).front(); }
 
   // The batch is halved as far as it may be, which is cheap to time, and doubles back while enough steps fit.
   void fit_batch() {
     std::vector<int> larger;
-    for (TrainConfig half = config_; config_.least_steps > 0 && is_free("train.batch");) {
+    for (TrainConfig half = config_; config_.least_steps > 0 && !recipe_.chose(&config_.batch);) {
       half.batch /= 2;
       if (half.batch < 2 || half.batch * row_tokens_ < kLeastTokensInStep ||
           half.micro_batches() < ranks_.count())
@@ -118,13 +116,15 @@ class Budget {
       config_.steps = whole(left / (step_seconds_ + seconds() / config_.valid_every));
       return;
     }
-    const int count = is_free("train.valid_every") ? std::clamp(whole(kValidationShare * left / seconds()),
-                                                                kLeastValidations, kValidationsInRun)
-                                                   : kValidationsInRun;
+    const int count =
+        !recipe_.chose(&config_.valid_every)
+            ? std::clamp(whole(kValidationShare * left / seconds()), kLeastValidations, kValidationsInRun)
+            : kValidationsInRun;
     const double each = kValidationShare * left / count;
-    if (is_free("train.samples") && sample_seconds > each) config_.samples = 0;
-    if (is_free("train.valid_rows") && seconds() > each)
-      config_.valid_rows = std::min(config_.valid_rows, std::max(kLeastValidRows, whole(each / row_seconds)));
+    if (sample_seconds > each) recipe_.offer(config_.samples, 0);
+    if (seconds() > each)
+      recipe_.offer(config_.valid_rows,
+                    std::min(config_.valid_rows, std::max(kLeastValidRows, whole(each / row_seconds))));
     config_.steps = whole((left - count * seconds()) / step_seconds_);
     if (count < kValidationsInRun) config_.valid_every = static_cast<int>(ceil_div(config_.steps, count));
   }
@@ -139,13 +139,6 @@ class Budget {
 };
 
 }  // namespace
-
-double mean_tokens(const Corpus& corpus) {
-  const std::vector<int64_t> rows = spaced_rows(corpus, 1024);
-  double tokens = 0;
-  for (const int64_t row : rows) tokens += corpus.shape(row).prompt + corpus.shape(row).target;
-  return tokens / rows.size();
-}
 
 void fit_to_deadline(Recipe& recipe, double deadline, const Dataset& dataset, const DeviceChoice& choice,
                      Ranks& ranks) {
