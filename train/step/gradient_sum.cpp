@@ -1,9 +1,11 @@
 #include "train/step/gradient_sum.h"
 
+#include "data/io/stable_hash.h"
+
 namespace dlm {
 
 GradientSum::GradientSum(Parameters& parameters, const TrainConfig& config, Ranks& ranks)
-    : parameters_(parameters) {
+    : parameters_(parameters), ranks_(ranks) {
   expect_work_for(ranks.count(), config);
   Device& device = parameters.values().device();
   // The schedule descends a squared loss, whose gradient grows as exp(-2·γ0). Its group is the last.
@@ -23,15 +25,16 @@ void GradientSum::over(int64_t count, const std::function<void(int64_t)>& backwa
     if (sends) parameters_.on_gradient_complete([this](Parameters::Span bucket) { send(bucket); });
     backward(i);
     if (!sends) parameters_.settle_gradients({0, gradients.cols()});
-    if (exact_ && !sends) exact_->add(gradients);
+    if (exact_ && i + 1 < count) exact_->add(gradients);
   }
   if (reducer_) {
     parameters_.on_gradient_complete(nullptr);
     send_the_rest();
     if (exact_) reducer_->start(exact_->overflowed());
+    expect_same_buckets();
     reducer_->finish();
   }
-  if (exact_) exact_->take(gradients);
+  if (exact_) exact_->take(gradients, reducer_ ? Tensor() : gradients);  // alone, the last term joins here
 }
 
 void GradientSum::send(Parameters::Span bucket) {
@@ -39,6 +42,16 @@ void GradientSum::send(Parameters::Span bucket) {
   const Tensor part = parameters_.gradients().col_range(bucket.first, bucket.count);
   reducer_->start(exact_ ? exact_->add_at(bucket.first, part) : part);
   sent_[bucket.first] = bucket.first + bucket.count;
+  order_ = scramble(scramble(order_ + bucket.first) + bucket.count);
+}
+
+// Each rank takes its buckets from its own tape. If they differ, the sums that are queued would mix them up
+// or never end, and an exception would wait for those.
+void GradientSum::expect_same_buckets() const {
+  if (std::ranges::count(ranks_.gather(order_), order_) < ranks_.count())
+    ranks_.abandon(1,
+                   "the ranks' backward passes differ: a method must use the same parameters, in the same "
+                   "order, whatever its data");
 }
 
 void GradientSum::send_the_rest() {

@@ -25,11 +25,14 @@ class GradientSum {
  private:
   void send(Parameters::Span bucket);
   void send_the_rest();
+  void expect_same_buckets() const;
 
   Parameters& parameters_;
+  Ranks& ranks_;
   std::optional<FixedSum> exact_;     // absent for the fp32 sum, or a step of one micro-batch
   std::unique_ptr<Reducer> reducer_;  // absent on one rank
   std::map<int64_t, int64_t> sent_;   // in this step, from each bucket's start to its end
+  uint64_t order_ = 0;                // a hash of all the buckets, as they were sent
 };
 
 // Throws if some rank would have no micro-batch.
