@@ -57,6 +57,7 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))
 SIMD_OBJECTS := $(foreach level,$(SIMD_LEVELS),$(SIMD_SOURCES:%=$(BUILD)/obj/%.$(level).o))
 LIBRARY_OBJECTS := $(call objects,$(filter-out $(SIMD_SOURCES),$(call sources_in,$(LIBRARY_FOLDERS))))
 ENGINE_OBJECTS := $(filter $(BUILD)/obj/engine/% $(BUILD)/obj/ops/%,$(LIBRARY_OBJECTS))
+DATA_OBJECTS := $(filter $(BUILD)/obj/data/%,$(LIBRARY_OBJECTS))
 CLI_OBJECTS := $(call objects,$(call sources_in,cli))
 DEVICE_OBJECTS :=
 ifneq ($(MAKECMDGOALS),lines)
@@ -71,10 +72,13 @@ $(BUILD)/dlm: $(LIBRARY_OBJECTS) $(DEVICE_OBJECTS) $(CLI_OBJECTS) $(SIMD_OBJECTS
 
 # The engine and the ops, joined into one object. From an archive of many, a linker would drop the kernels and
 # devices, which register themselves and which nothing names, and would not keep the SIMD levels in order.
-$(BUILD)/libdlm.a: $(ENGINE_OBJECTS) $(DEVICE_OBJECTS) $(SIMD_OBJECTS) $(BUILD)/cuda.settings $(BUILD)/parallel.settings
+# data/ is a second one, which a program takes only if it saves or loads weights.
+$(BUILD)/libdlm.a: $(DATA_OBJECTS) $(ENGINE_OBJECTS) $(DEVICE_OBJECTS) $(SIMD_OBJECTS) $(BUILD)/cuda.settings \
+                   $(BUILD)/parallel.settings
 	@echo "  link    $@"
-	@$(CXX) -r -nostdlib $(filter %.o,$^) -o $(BUILD)/obj/libdlm.o
-	@rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/libdlm.o
+	@$(CXX) -r -nostdlib $(DATA_OBJECTS) -o $(BUILD)/obj/data.o
+	@$(CXX) -r -nostdlib $(filter-out $(DATA_OBJECTS),$(filter %.o,$^)) -o $(BUILD)/obj/libdlm.o
+	@rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/data.o $(BUILD)/obj/libdlm.o
 
 # Flag parsing is never hot, and its library is slow to optimise. Unoptimised objects are linked after the
 # library, whose optimised copies of inline functions then win.

@@ -67,8 +67,12 @@ def test_every_op_has_a_reference_and_kernels_for_both_devices():
             assert (op / "reference.cpp").exists() and (op / "cpu.cpp").exists() and list(op.glob("*.cu")), op
 
 
-def test_the_public_header_needs_only_the_engine_and_the_ops():
-    assert {name.split("/")[0] for name in includes(ROOT / "include/dlm/dlm.h") if "/" in name} == {
-        "engine",
-        "ops",
-    }
+def test_the_public_header_needs_no_other_librarys_headers():
+    own, pending = set(), [ROOT / "include/dlm/dlm.h"]
+    while pending:
+        for name in set(includes(pending.pop())) - own:
+            own.add(name)
+            if name.split("/")[0] in ("engine", "ops", "data"):
+                pending.append(ROOT / name)
+            else:
+                assert re.fullmatch(r"\w+|omp\.h", name), name

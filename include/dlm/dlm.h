@@ -9,63 +9,56 @@
 
 #include <cmath>
 
+#include "data/io/weights.h"
 #include "engine/cpu/cpu.h"
 #include "engine/kernel_table.h"
 #include "engine/memory/parameters.h"
 #include "engine/tape.h"
-#include "ops/adamw/adamw.h"
+#include "ops/adamw/optimizer.h"
+#include "ops/attention/attention.h"
+#include "ops/check/gradients.h"
 #include "ops/copy/copy.h"
 #include "ops/embedding/embedding.h"
+#include "ops/head/head.h"
 #include "ops/loss/loss.h"
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/linear.h"
+#include "ops/multiply/multiply.h"
 #include "ops/norm/norm.h"
+#include "ops/residual_norm/residual_norm.h"
+#include "ops/rope/rope.h"
+#include "ops/swiglu/swiglu.h"
 
 namespace dlm {
 
-struct AdamWOptions {
-  float beta1 = 0.9f, beta2 = 0.999f, eps = 1e-8f;
-  float weight_decay = 0;  // on Group::kMatrices
-  float clip = 0;          // the largest norm of the whole gradient; 0 for none
-};
+// Element by element, for two tensors of one shape. The result has a's type.
+inline Tensor operator+(const Tensor& a, const Tensor& b) { return sum_of(a, b); }
+inline Tensor operator*(const Tensor& a, const Tensor& b) { return product_of(a, b); }
 
-// The optimiser of a program that has its own loop and schedule. The parameters must outlive it.
-class AdamW {
- public:
-  explicit AdamW(const Parameters& parameters, const AdamWOptions& options = {})
-      : parameters_(parameters), options_(options) {
-    const Tensor& gradients = parameters.gradients();
-    expect(static_cast<bool>(gradients), "AdamW: allocate the parameters first, with gradients");
-    for (Tensor* buffer : {&first_, &second_, &average_})
-      *buffer = zeros(gradients.device(), 1, gradients.cols());
+// A batch is its sequences' rows, one after another. These are the sequences of a mask in which each attends
+// to itself alone, and each row's position in its sequence.
+inline std::vector<Sequence> sequences_of(const std::vector<int32_t>& lengths) {
+  std::vector<Sequence> sequences;
+  int32_t first = 0;
+  for (const int32_t length : lengths) {
+    sequences.push_back({first, length, first, length, length});
+    first += length;
   }
+  return sequences;
+}
 
-  // Applies the gradients, and zeroes them for the next step.
-  void step(float learning_rate) {
-    const Tensor& gradients = parameters_.gradients();
-    const Tensor norm(gradients.device(), 1, 1);
-    squared_norm(gradients, norm);
-    ++steps_;
-    const auto update = [&](int64_t start, int64_t count, float decay, const Tensor& rounded) {
-      if (count == 0) return;
-      const auto of = [=](const Tensor& flat) { return flat.col_range(start, count); };
-      adamw_step({of(parameters_.values()), of(first_), of(second_), of(average_), rounded}, of(gradients),
-                 norm,
-                 {learning_rate, options_.beta1, options_.beta2, options_.eps, decay,
-                  correction(options_.beta1), correction(options_.beta2), options_.clip, 0, INFINITY});
-    };
-    const int64_t matrices = parameters_.span(Group::kMatrices).count;  // they come first
-    update(0, matrices, options_.weight_decay, parameters_.rounded());
-    update(matrices, gradients.cols() - matrices, 0, {});
-    fill_zero(gradients);
+inline Tensor positions_of(Device& device, const std::vector<int32_t>& lengths) {
+  std::vector<int32_t> positions;
+  for (const int32_t length : lengths) {
+    for (int32_t position = 0; position < length; ++position) positions.push_back(position);
   }
+  return upload(device, positions);
+}
 
- private:
-  float correction(double beta) const { return static_cast<float>(1 / (1 - std::pow(beta, steps_))); }
-
-  const Parameters& parameters_;
-  AdamWOptions options_;
-  Tensor first_, second_, average_;  // the kernel needs an average, which nothing here reads
-  int64_t steps_ = 0;
-};
+// Which elements go depends on the seed alone, so give each use in each step its own.
+inline Tensor dropout(const Tensor& x, float rate, uint64_t seed) {
+  std::vector<int32_t> ids;
+  for (int32_t row = 0; row < x.rows(); ++row) ids.insert(ids.end(), {0, row});
+  return dropout(x, rate, random_stream(seed, Purpose::kDropout), upload(x.device(), ids, 2));
+}
 
 }  // namespace dlm

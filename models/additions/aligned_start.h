@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/config.h"
-#include "models/linear.h"
+#include "ops/matmul/linear.h"
 
 // Ours, for model.aligned. The network starts with larger embeddings, and with attention that matches rows
 // which are alike and near, and passes them on. A tied head then soon learns to copy the source.

@@ -2,7 +2,7 @@
 
 #include "data/embeddings/table.h"
 #include "models/config.h"
-#include "models/linear.h"
+#include "ops/matmul/linear.h"
 
 namespace dlm {
 

@@ -5,9 +5,9 @@
 #include "engine/memory/parameters.h"
 #include "models/config.h"
 #include "models/decoder/batch.h"
-#include "models/linear.h"
 #include "models/pass.h"
 #include "ops/head/head.h"
+#include "ops/matmul/linear.h"
 #include "ops/residual_norm/residual_norm.h"
 
 namespace dlm {

@@ -52,7 +52,7 @@ ifneq ($(and $(CUDA_FOUND),$(if $(filter 0,$(CUDA)),,enabled)),)
 endif
 
 # A change of Toolkit or architecture recompiles the kernels. Turning CUDA on or off links again.
-DEVICE_PROGRAMS := $(addprefix $(BUILD)/,dlm unit_tests cuda_tests smoothing_bench tokenizer_bench emulate/dlm)
+DEVICE_PROGRAMS := $(addprefix $(BUILD)/,dlm unit_tests cuda_tests one_step smoothing_bench tokenizer_bench emulate/dlm)
 $(shell mkdir -p $(BUILD); echo '$(CUDA_SETTINGS)' | cmp -s - $(BUILD)/cuda.settings || \
   { echo '$(CUDA_SETTINGS)' > $(BUILD)/cuda.settings; rm -f $(DEVICE_PROGRAMS); })
 $(BUILD)/cuda.settings: ;

@@ -36,7 +36,10 @@ $(BUILD)/emulate/dlm: $(CLI_OBJECTS) $(call emulated,$(NCCL_SOURCE)) $(MPI_OBJEC
 $(BUILD)/emulate/unit_tests: $(call objects,tests/main.cpp) $(EMULATED_TESTS) $(call emulated,$(NCCL_SOURCE))
 $(BUILD)/emulate/unit_tests: EMULATED_LIBS = $(CATCH_LIBS)
 $(BUILD)/emulate/planted_faults: $(PLANTED_OBJECTS)
-EMULATED_PROGRAMS := $(addprefix $(BUILD)/emulate/,dlm unit_tests planted_faults)
+$(BUILD)/emulate/one_step: $(call objects,tests/cuda/one_step.cpp)
+$(BUILD)/emulate/tiny_diffusion: $(call objects,examples/tiny_diffusion.cpp)
+$(call objects,examples/tiny_diffusion.cpp): private FLAGS += -Iinclude
+EMULATED_PROGRAMS := $(addprefix $(BUILD)/emulate/,dlm unit_tests planted_faults one_step tiny_diffusion)
 
 # The SIMD objects come last, as in every link.
 $(EMULATED_PROGRAMS): $(LIBRARY_OBJECTS) $(EMULATED_DEVICE) $(SIMD_OBJECTS)
@@ -124,8 +127,12 @@ $(BUILD)/cuda_tests: $(call objects,tests/main.cpp $(CUDA_TEST_SOURCES)) $(LIBRA
                      $(SIMD_OBJECTS)
 	$(LINK)
 
+$(BUILD)/one_step: $(call objects,tests/cuda/one_step.cpp) $(LIBRARY_OBJECTS) $(DEVICE_OBJECTS) $(SIMD_OBJECTS)
+	$(LINK)
+
 # STAGES="ops step" runs only those. With EMULATED=1 either one is rehearsed on the emulator.
-CHECKED_PROGRAMS := $(addprefix $(BUILD)/,$(if $(EMULATED),emulate/dlm emulate/unit_tests,dlm cuda_tests))
+CHECKED_PROGRAMS := $(addprefix $(BUILD)/,$(if $(EMULATED),emulate/dlm emulate/unit_tests emulate/one_step,dlm cuda_tests one_step))
+EXPECTED := $(BUILD)/gpu-expected$(if $(EMULATED),-emulated)
 BUNDLE := $(BUILD)/gpu-bundle
 # Every Linux has the first of these, and every CUDA machine has cuBLAS, which is far too large to carry.
 NOT_BUNDLED := lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cublas|cublasLt|cudart)\.so|ld-linux
@@ -134,16 +141,26 @@ ifneq ($(and $(filter gpu-check gpu-bundle,$(MAKECMDGOALS)),$(if $(EMULATED)$(CU
   $(error This build has no CUDA. EMULATED=1 rehearses the check without it)
 endif
 
-.PHONY: gpu-check gpu-bundle
 # It downloads nothing, so it takes this machine's Python, with PyTorch if that has it.
-gpu-check: $(CHECKED_PROGRAMS)
-	$(if $(VENV),python3,$(PYTHON)) scripts/gpu_check.py --dlm $< --tests $(word 2,$^) --out $(BUILD)/gpu-report.md \
-	  $(STAGES)
+GPU_CHECK = $(if $(VENV),python3,$(PYTHON)) scripts/gpu_check.py --programs $(CHECKED_PROGRAMS) --expected $(EXPECTED)
 
-gpu-bundle: $(CHECKED_PROGRAMS)
-	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/lib
-	strip $< -o $(BUNDLE)/dlm
-	strip $(word 2,$^) -o $(BUNDLE)/cuda_tests
-	@cp -L $$(ldd $^ | awk '$$2 == "=>" { print $$3 }' | grep -Ev '$(NOT_BUNDLED)' | sort -u) $(BUNDLE)/lib
-	@cp --parents scripts/gpu_check.py scripts/gpu/gpu_*.py $$(find bench tests -name '*.py') $(BUNDLE)
+# The CPU's results are kept until the programs change.
+$(EXPECTED)/made: $(CHECKED_PROGRAMS)
+	@rm -rf $(@D) && mkdir -p $(@D) && touch $@
+
+.PHONY: gpu-check gpu-bundle
+gpu-check: $(EXPECTED)/made
+	$(GPU_CHECK) --out $(BUILD)/gpu-report.md $(STAGES)
+
+gpu-bundle: $(EXPECTED)/made
+	$(GPU_CHECK) --out $(BUILD)/gpu-report.md --prepare
+	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/programs/lib
+	strip $(word 1,$(CHECKED_PROGRAMS)) -o $(BUNDLE)/programs/dlm
+	strip $(word 2,$(CHECKED_PROGRAMS)) -o $(BUNDLE)/programs/cuda_tests
+	strip $(word 3,$(CHECKED_PROGRAMS)) -o $(BUNDLE)/programs/one_step
+	@cp -L $$(ldd $(CHECKED_PROGRAMS) | awk '$$2 == "=>" { print $$3 }' | grep -Ev '$(NOT_BUNDLED)' | sort -u) \
+	  $(BUNDLE)/programs/lib
+	@cd $(BUNDLE)/programs && tar -czf ../programs.tar.gz * && cd .. && rm -r programs
+	@cp -r $(EXPECTED) $(BUNDLE)/expected
+	@cp --parents scripts/gpu_check.py scripts/gpu/gpu_*.py bench/*.py tests/twin/*.py $(BUNDLE)
 	@echo "$$(du -sh $(BUNDLE)): copy it over, and there run python3 gpu-bundle/scripts/gpu_check.py"

@@ -11,10 +11,10 @@ ABSOLUTE_PREFIX = $(if $(filter-out /% ~%,$(firstword $(PREFIX))),$(CURDIR)/)$(P
 
 install uninstall: export INSTALL_ROOT = $(DESTDIR)$(ABSOLUTE_PREFIX)
 install: export INSTALL_PREFIX = $(ABSOLUTE_PREFIX)
-install: export LIBRARY_FLAGS = $(strip -fopenmp $(SANITIZERS) $(LINK_FLAGS) $(filter-out $(PROGRAM_LIBS),$(LIBS)))
+install: export LIBRARY_FLAGS = $(strip -fopenmp $(SANITIZERS) $(LINK_FLAGS) $(LIBS))
 install: all
 	@scripts/install $(BUILD) $(VERSION) $$($(CXX) $(FLAGS) -MM -x c++ include/dlm/dlm.h | \
-	  tr ' ' '\n' | sed 's|^\./||' | grep -E '^(engine|ops)/.*\.h$$' | sort -u)
+	  tr ' ' '\n' | sed 's|^\./||' | grep -E '^(engine|ops|data)/.*\.h$$' | sort -u)
 uninstall:
 	@scripts/install --remove
 

@@ -1,7 +1,8 @@
-// Uses what docs/library.md promises and examples/new_op.cpp leaves out. It is built against the installed
+// Uses what docs/library.md promises and the examples leave out. It is built against the installed
 // library. A release may add to this file, and never changes what is here.
 #include <dlm/dlm.h>
 
+#include <algorithm>
 #include <cstdio>
 
 using namespace dlm;
@@ -106,6 +107,81 @@ void optimizer(Device& device, DType compute) {
   expect_near("the vector", read<float>(vector), Floats(1, values[1]));
 }
 
+// With equal scores, attention is the mean of the visible values. Two sequences hold 1, 2, 3 and 10, 20.
+void attending(Device& device) {
+  const Tensor v = upload(device, Floats{1, 0, 2, 0, 3, 0, 10, 0, 20, 0}, 2), same = zeros(device, 5, 2);
+  const auto means = [&](const MaskRule& rule, const std::vector<Sequence>& sequences) {
+    return read<float>(
+        cast(attention(same, same, v, Mask(device, rule, sequences), 2).col_range(0, 1), DType::kF32));
+  };
+  const std::vector<Sequence> two = sequences_of({3, 2});
+  expect_near("causal", means({}, two), {1, 1.5f, 2, 10, 15});
+  expect_near("both ways", means({.clean_block = MaskRule::kEverything}, two), {2, 2, 2, 15, 15});
+  expect_near("blocks", means({.clean_block = 2}, two), {1.5f, 1.5f, 2, 15, 15});
+  const Sequence noisy{
+      .first_query = 0, .queries = 5, .first_key = 0, .keys = 5, .clean = 3, .noisy_start = 1, .shift = 0};
+  expect_near("a noisy group", means({.group = 2}, {noisy}), {1, 1.5f, 2, 31.f / 3, 31.f / 3});
+
+  const Rotation rotation{positions_of(device, {2, 1}), rope_table(device, 2, 2, 10000)};
+  const Tensor x = upload(device, Floats{1, 0, 1, 0, 1, 0}, 2);
+  rope_in_place(x, rotation.positions, rotation.table);
+  expect_near("rope", read<float>(x), {1, 0, std::cos(1.f), std::sin(1.f), 1, 0});
+}
+
+void layers(Device& device) {
+  const Tensor a = upload(device, Floats{1, 2}, 2), b = upload(device, Floats{3, -1}, 2);
+  expect_near("a + a * b", read<float>(a + a * b), {4, 0});
+  expect_near("swiglu", read<float>(swiglu(a)), {2 / (1 + std::exp(-1.f))});
+  const Tensor identity = upload(device, Floats{1, 0, 0, 1}, 2),
+               first = upload(device, std::vector<int32_t>{0});
+  expect_near("cross_entropy",
+              read<float>(cross_entropy(Logits{.hidden = a, .weight = identity, .bias = b}, first)),
+              {std::log(1 + std::exp(-3.f))});
+
+  const Tensor ones = upload(device, Floats(4000, 1), 40);
+  const Floats dropped = read<float>(dropout(ones, 0.5f, 7));
+  const auto kept = std::count(dropped.begin(), dropped.end(), 2.f);
+  expect(kept > 1800 && kept < 2200 && kept + std::count(dropped.begin(), dropped.end(), 0.f) == 4000,
+         "dropout");
+  expect(dropped == read<float>(dropout(ones, 0.5f, 7)) && dropped != read<float>(dropout(ones, 0.5f, 8)),
+         "its seed");
+}
+
+void gradients(Device& device) {
+  const Tensor x = upload(device, Floats{.3f, -.8f, .5f, .1f, -.4f, .9f, .7f, -.2f, .6f, -.5f, .2f, .8f}, 4);
+  const Mask mask(device, {}, sequences_of({3}));
+  const Rotation rotation{positions_of(device, {3}), rope_table(device, 3, 4, 100)};
+  const auto network = [&](const std::vector<Tensor>& in) {
+    const Tensor y = attention(in[0], in[1], in[2], mask, 4, rotation);
+    return swiglu(dropout(y * y + in[2], 0.25f, 1));
+  };
+  check_gradients(network, {x, x * x, x + x});
+  expect_throw<Error>("half of a gradient passed", [&] {
+    check_gradients([](const std::vector<Tensor>& in) { return in[0] * in[0].detached(); }, {x});
+  });
+}
+
+void files(Device& device) {
+  const auto output = [&](uint64_t seed, int width, const std::function<void(Parameters&)>& change) {
+    Parameters parameters;
+    const Linear layer(parameters, "layer", 2, width, Linear::usual_spread(2), true);
+    parameters.allocate(device, device.has_fast_bf16() ? DType::kBf16 : DType::kF32, false);
+    parameters.initialise(seed);
+    change(parameters);
+    expect(parameters.count() == 3 * width && layer.weight->rows() == layer.bias->cols(),
+           "a layer's parameters");
+    return read<float>(
+        layer(embedding(upload(device, Floats{1, 2}, 2), RowIndex(device, {0}), parameters.compute_type()),
+              {.fp32 = true}));
+  };
+  const auto load = [](Parameters& parameters) { load_weights("layer.safetensors", parameters); };
+  const Floats saved =
+      output(1, 3, [](Parameters& parameters) { save_weights("layer.safetensors", parameters); });
+  expect(output(2, 3, load) == saved && output(2, 3, [](Parameters&) {}) != saved,
+         "the weights that were saved");
+  expect_throw<InputError>("weights of another shape loaded", [&] { output(1, 4, load); });
+}
+
 }  // namespace
 
 int main() try {
@@ -114,6 +190,7 @@ int main() try {
     const std::unique_ptr<Device> device = open_device(name, {.threads = 1});
     ops(*device);
     tape(*device);
+    for (const auto test : {attending, layers, gradients, files}) test(*device);
     for (const DType compute : {DType::kF32, DType::kBf16}) optimizer(*device, compute);
     device->synchronize();
     std::puts(device->description().c_str());

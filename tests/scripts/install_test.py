@@ -30,11 +30,11 @@ def files_under(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
 
 
-def build_and_run(source, prefix, folder):
+def build_and_run(source, prefix, folder, *arguments):
     flags = run("pkg-config", "--cflags", "--libs", "dlm", PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig"))
     compiler = [*shlex.split(os.environ["DLM_CXX"]), "-std=c++20", "-Wall", "-Werror"]
     run(*compiler, source, *shlex.split(flags), "-o", "program", cwd=folder)
-    return run("./program", cwd=folder)
+    return run("./program", *arguments, cwd=folder)
 
 
 def unpack(folder):
@@ -87,6 +87,17 @@ def test_an_installed_copy_works_when_its_sources_are_gone(fetch, tmp_path):
 def test_the_library_keeps_its_promises(tmp_path):
     make("install", f"PREFIX={tmp_path}")
     assert "CPU, portable" in build_and_run(ROOT / "tests/library/promises.cpp", tmp_path, tmp_path)
+
+
+def test_the_tiny_diffusion_model_learns_a_text(tmp_path):
+    make("install", f"PREFIX={tmp_path}")
+    example = tmp_path / "share/doc/dlm/examples/tiny_diffusion.cpp"
+    assert len(example.read_text().splitlines()) <= 160
+    (tmp_path / "text.txt").write_text("red green blue " * 100)
+    output = build_and_run(example, tmp_path, tmp_path, "text.txt", 100)
+    losses = [float(line.split()[3]) for line in output.splitlines() if line.startswith("step")]
+    assert losses[0] > 4 and losses[-1] < 0.5 and output.count("red green blue red") >= 3
+    assert "absent.txt" in run("./program", "absent.txt", cwd=tmp_path, status=2)
 
 
 def test_a_staged_install_names_its_prefix_and_uninstalls_only_its_own_files(tmp_path):

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "engine/memory/parameters.h"
-#include "ops/adamw/adamw.h"
+#include "ops/adamw/optimizer.h"
 #include "train/recipe/recipe.h"
 
 namespace dlm {
@@ -10,31 +9,19 @@ namespace dlm {
 // past the last step, where a profile may run.
 double learning_rate_factor(const TrainConfig& config, int64_t step);
 
-// AdamW, or Muon for the blocks' matrices, with the weights' moving average. The network, the table and the
-// schedule each have their own learning rate and are each clipped by their own norm: the schedule descends a
-// squared loss, on another scale.
-class Optimizer {
+// AdamW as a recipe sets it. The network, the table and the schedule each have their own learning rate and
+// are each clipped by their own norm: the schedule descends a squared loss, on another scale.
+class Optimizer : public AdamW {
  public:
   static constexpr int kNorms = 3;
 
   Optimizer(const Parameters& parameters, const TrainConfig& config);
 
-  // Starts the moments at zero, and the average at the current weights.
-  void start();
   // Applies the parameters' gradients, and leaves their squared norms in `squared_norms` [1, kNorms].
-  void update(int64_t step, const Tensor& squared_norms);
-
-  const Tensor& first() const { return first_; }
-  const Tensor& second() const { return second_; }
-  const Tensor& average() const { return average_ ? average_ : parameters_.values(); }
+  void update(int64_t number, const Tensor& squared_norms) const;
 
  private:
-  void update_group(Group group, const Tensor& squared_norm, const AdamSettings& settings) const;
-
-  const Parameters& parameters_;
   TrainConfig config_;
-  Tensor first_, second_;
-  Tensor average_;  // absent if train.ema is 0: the weights are then their own average
 };
 
 }  // namespace dlm

@@ -1,0 +1,77 @@
+#include "data/io/weights.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "data/io/safetensors.h"
+
+namespace dlm {
+
+void save_sections(const std::string& path, const Parameters& parameters,
+                   const std::vector<Section>& sections, const Facts& metadata) {
+  int64_t largest = 0;
+  for (const Parameters::Entry& entry : parameters.entries())
+    largest = std::max(largest, entry.rows * entry.cols);
+  std::vector<float> buffer(largest);
+  std::vector<StoredTensor> tensors;
+  std::map<std::string, Tensor> sources;
+  for (const Section& section : sections) {
+    for (const Parameters::Entry& entry : parameters.entries()) {
+      tensors.push_back({section.prefix + entry.name,
+                         "F32",
+                         {entry.rows, entry.cols},
+                         std::as_bytes(std::span(buffer).first(entry.rows * entry.cols))});
+      sources[tensors.back().name] = Parameters::part(section.flat, entry);
+    }
+  }
+  write_sealed_safetensors(path, tensors, metadata, [&](const StoredTensor& tensor) {
+    std::ranges::copy(read<float>(sources.at(tensor.name)), buffer.begin());
+  });
+}
+
+Facts load_sections(const std::string& path, Parameters& parameters, const std::vector<Section>& sections) {
+  const Safetensors file(path);
+  file.check_seal();
+  if (!sections.empty() && !file.metadata().contains("crc32"))
+    throw InputError(path + ": damaged: it has no checksum");
+  const auto values = [&](const std::string& prefix, const Parameters::Entry& entry) {
+    const StoredTensor& stored = file.at(prefix + entry.name);
+    if (stored.dtype != "F32" || stored.shape != std::vector{entry.rows, entry.cols}) {
+      throw InputError(fmt::format("{}: {} is {} [{}], but the recipe needs F32 [{}, {}]", path, stored.name,
+                                   stored.dtype, fmt::join(stored.shape, ", "), entry.rows, entry.cols));
+    }
+    std::vector<float> numbers(entry.rows * entry.cols);
+    std::memcpy(numbers.data(), stored.bytes.data(), stored.bytes.size());
+    return numbers;
+  };
+  std::set<std::string> known;
+  for (const Parameters::Entry& entry : parameters.entries()) {
+    for (const Section& section : sections)
+      write<float>(Parameters::part(section.flat, entry), values(section.prefix, entry));
+    parameters.set(entry, values("", entry));  // last, since with no average the weights stand in for it
+    known.insert(
+        {entry.name, kFirstMoments + entry.name, kSecondMoments + entry.name, kAverage + entry.name});
+  }
+  for (const StoredTensor& tensor : file.tensors()) {
+    if (!known.contains(tensor.name))
+      throw InputError(
+          concat(path, ": tensor ", tensor.name.substr(0, 200), " has no place in the recipe's network"));
+  }
+  return file.metadata();
+}
+
+void save_weights(const std::string& path, const Parameters& parameters) {
+  save_sections(path, parameters, {{"", parameters.values()}}, {});
+}
+
+int64_t load_weights(const std::string& path, Parameters& parameters) {
+  return step_in(load_sections(path, parameters, {}));
+}
+
+int64_t step_in(Facts metadata) { return std::max(0LL, std::atoll(metadata["step"].c_str())); }
+
+}  // namespace dlm
