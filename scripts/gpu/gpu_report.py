@@ -1,6 +1,7 @@
 """The report of `make gpu-check`: a section for each check, with its result."""
 
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,12 +30,14 @@ class Section:
     seconds: float
 
 
-def attempt(title: str, check: Callable[[], str]) -> Section:
+def attempt(title: str, check: Callable[[], object]) -> Section:
     start = time.monotonic()
     try:
-        status, text = PASS, check()
+        status, text = PASS, str(check())
     except Unfinished as unfinished:
         status, text = unfinished.status, unfinished.text
+    except Exception:  # the other checks must still get their minutes
+        status, text = FAIL, traceback.format_exc()
     print(f"{status:12}{title}\n", end="", flush=True)  # in one piece, among other threads
     return Section(title, status, text, time.monotonic() - start)
 

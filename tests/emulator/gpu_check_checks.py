@@ -9,54 +9,92 @@ import sys
 
 import pytest
 
-from scripts.gpu.gpu_stages import FULL, RECIPE, ROOT, SMALL, STAGES, made_up_text, two_layers
+from scripts.gpu.gpu_results import TOLERANCES, largest_error
+from scripts.gpu.gpu_runner import ROOT
+from scripts.gpu.gpu_speed import COUNTED_OPS
+from scripts.gpu.gpu_stages import PLAN
+from scripts.gpu.gpu_workloads import CLOCK, COMPARED, ONE_BILLION, SMOOTHIE, XSUM
 from scripts.gpu_check import SECONDS
-from tests.jobs import run
+from tests.jobs import lines_of, objects_in, run
+
+CHECKS = [check for phase in PLAN for check in phase.checks]
 
 
 @pytest.fixture
 def gpu_check(build, tmp_path):
     def check(*arguments, root=ROOT, **options):
-        programs = ["--dlm", build / "emulate/dlm", "--tests", build / "emulate/unit_tests"]
-        command = [sys.executable, root / "scripts/gpu_check.py", *programs, "--out", tmp_path / "report.md"]
-        return run(*command, *arguments, OMP_NUM_THREADS="1", **options)
+        programs = ["--programs", *(build / "emulate" / name for name in ("dlm", "unit_tests", "one_step"))]
+        places = ["--expected", tmp_path / "expected", "--out", tmp_path / "report.md"]
+        command = [
+            sys.executable,
+            root / "scripts/gpu_check.py",
+            *arguments,
+            *programs * (root == ROOT),
+            *places,
+        ]
+        return run(*command, OMP_NUM_THREADS="1", **options)
 
     return check
 
 
-def parameters(build, size, folder):
-    flags = ["--data", made_up_text(size, folder), *two_layers(size), "--dry-run", "--json"]
-    return json.loads(run(build / "emulate/dlm", "train", RECIPE, *flags)[0])["parameters"]
-
-
-def test_the_rehearsal_passes_and_takes_little_disk(build, gpu_check, tmp_path):
-    stages = [name for name in STAGES if name != "ops"]  # which checks.py runs
-    for lacking in ("tomllib", "tokenizers"):  # as a GPU machine's Python may
-        (tmp_path / f"{lacking}.py").write_text("raise ModuleNotFoundError")
-    gpu_check(*stages, DLM_EMULATE_GPUS="2", PYTHONPATH=str(tmp_path))
+def test_the_rehearsal_passes(gpu_check, tmp_path):
+    gpu_check("--prepare")
+    prepared = {path: path.stat().st_mtime_ns for path in (tmp_path / "expected").rglob("*")}
+    gpu_check(DLM_EMULATE_GPUS="2")
+    assert {path: path.stat().st_mtime_ns for path in (tmp_path / "expected").rglob("*")} == prepared
     report = (tmp_path / "report.md").read_text()
     results = dict(re.findall(r"(?m)^\| (.*) \| (.*) \| \d+ \|$", report))
-    assert list(results) == [title for name in stages for title in STAGES[name].checks]
+    assert list(results) == [check.title for check in CHECKS]
     skipped = {title for title, result in results.items() if result != "pass"}
-    assert skipped == {*STAGES["sanitizer"].checks, *STAGES["op-times"].checks}
-    assert "no GPU ran this" in report and "4 rows in micro-batches of 2" in report
-    assert len(re.findall(r"measured .* ms.*\nestimated .* ms", report)) == 2
-    assert re.search(r"micro-batches of 2 \| tokens/s .* PyTorch, eager, of 2", report)
+    assert skipped == {
+        "device",
+        *(check.title for check in CHECKS if check.stage in ("sanitizer", "counters")),
+    }
+    assert "no GPU ran this" in report
+    assert len(re.findall(r"measured .* ms.*\nestimated .* ms", report)) == 7
+    assert re.search(r"micro-batches of 1 \| tokens/s .* PyTorch, eager, of 1", report)
+    assert (tmp_path / "report.files/tuning.json").exists()
+    times = lines_of(tmp_path / "report.files/times.jsonl")
+    assert set(COUNTED_OPS) <= {line["op"] for line in times if line["kind"] == "shape"}
 
-    # Its bytes for each parameter, times the parameters of the same runs at full size.
-    used = int(re.search(r"([\d,]+) bytes of disk", report)[1].replace(",", ""))
-    assert 0 < used / parameters(build, SMALL, tmp_path) * parameters(build, FULL, tmp_path) < 3e9
+
+@pytest.mark.parametrize(
+    "workload",
+    [*COMPARED.values(), *(one.changed("train.batch=8") for one in (CLOCK, SMOOTHIE, XSUM, ONE_BILLION))],
+    ids=lambda workload: f"{workload.recipe}-{workload.vocabulary}",
+)
+def test_the_full_size_models_exist_and_fit(build, workload):
+    flags = ["--dry-run", "--device", "cuda", "--json"]
+    peak = objects_in(run(build / "emulate/dlm", "profile", *workload.arguments, *flags)[0])[-1]["peak_bytes"]
+    # The compared ones run side by side.
+    assert 0 < peak < (12 if workload in COMPARED.values() else 70) * 2**30
 
 
-def test_correctness_and_pytorch_are_sure_of_their_time():
-    names = list(STAGES)
-    sure = names[: names.index("pytorch") + 1]
-    assert {"ops", "agreement", "learning", "step", "decoding"} < set(sure)
-    assert sum(STAGES[name].seconds for name in sure) <= SECONDS < 600
+def test_a_comparison_notices_one_wrong_gradient(gpu_check, tmp_path):
+    gpu_check("agreement", "--prepare")
+    path = tmp_path / "expected/Clock.json"
+    right, wrong = json.loads(path.read_text()), json.loads(path.read_text())
+    assert all(any(sketch) for sketch in right["gradients"].values())  # no gate is shut
+    for name, sketch in right["gradients"].items():
+        error, where = largest_error(right | {"gradients": right["gradients"] | {name: sketch[::-1]}}, right)
+        assert error > TOLERANCES["bf16"] and where == name
+    wrong["gradients"]["blocks.0.qkv.weight"] = [1.01 * x for x in right["gradients"]["blocks.0.qkv.weight"]]
+    path.write_text(json.dumps(wrong))
+    gpu_check("agreement", status=1)
+    assert "fp32 beside the CPU: 9.9e-03 in blocks.0.qkv.weight" in (tmp_path / "report.md").read_text()
+
+
+def test_the_plan_fits_and_times_nothing_beside_other_work():
+    assert sum(phase.seconds for phase in PLAN) <= SECONDS < 600
+    assert sum(phase.seconds for phase in PLAN[:3]) <= 120
+    assert {"agreement", "step"} < {check.stage for phase in PLAN[:3] for check in phase.checks}
+    for phase in PLAN:
+        timed = {check.stage for check in phase.checks} & {"tune", "step", "decoding", "steady", "counters"}
+        assert not (timed and phase.side_by_side)
 
 
 def test_it_stops_in_time_and_says_what_was_left(gpu_check, tmp_path):
-    output = gpu_check("ops", "step", "--seconds", 0.2, status=1)[0]
+    output = gpu_check("fragments", "decoding", "--seconds", 0.001, status=1)[0]
     assert output.count("out of time") == 3
     assert "No time was left" in (tmp_path / "report.md").read_text()
 
@@ -80,16 +118,17 @@ def stand_in(path, script):
 def test_a_bundles_libraries_reach_dlm_and_not_pytorch(build, gpu_check, tmp_path):
     bundle = tmp_path / "bundle"
     shutil.copytree(ROOT / "scripts", bundle / "scripts")
-    stand_in(bundle / "lib/dlm", f'echo "dlm has $LD_LIBRARY_PATH" >&2; exec {build}/emulate/dlm "$@"')
+    stand_in(tmp_path / "dlm", f'echo "dlm has $LD_LIBRARY_PATH" >&2; exec {build}/emulate/dlm "$@"')
+    run("tar", "-czf", bundle / "programs.tar.gz", "-C", tmp_path, "dlm")
     (bundle / "bench").mkdir()
     (bundle / "bench/recipe_step.py").write_text(
         "import os, subprocess, sys\n"
         "print('PyTorch has', os.environ['LD_LIBRARY_PATH'], flush=True)\n"
         "subprocess.run([sys.argv[2], 'info'], stderr=sys.stdout)\n"
     )
-    gpu_check("pytorch", "--dlm", bundle / "lib/dlm", root=bundle, LD_LIBRARY_PATH="/mine")
+    gpu_check("pytorch", root=bundle, LD_LIBRARY_PATH="/mine")
     report = (tmp_path / "report.md").read_text()
-    assert "PyTorch has /mine\n" in report and f"dlm has {bundle}/lib:/mine:" in report
+    assert "PyTorch has /mine\n" in report and re.search("dlm has /.*/lib:/mine:", report)
 
 
 def make(folder, *arguments):
