@@ -33,6 +33,7 @@ Example continuation(const std::string& source, const std::string& target, const
 
 Split load_answers(const DataOptions& options, const Tokenizer& tokenizer, const Notice& notice) {
   Split split = load_split(options, tokenizer, notice);
+  if (tokenizer.has_template()) return split;
   const auto rows = std::make_shared<ListedRows>();
   split.record_of_row.clear();
   split.texts.clear();

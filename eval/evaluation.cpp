@@ -132,7 +132,7 @@ Evaluation::Results Evaluation::grade(const Grader& grader, const Evaluation* ba
 }
 
 void Evaluation::score_records(const std::function<void(const ScoredRecord&)>& take) const {
-  const auto length = [this](const std::string& text) { return std::ssize(tokenizer_.encode(text)); };
+  const bool is_framed = model_.text().conditional || tokenizer_.has_template();  // else none is ever cut
   const auto complete = [&](const ScoredText& scored) {
     ScoredRecord record{scored};
     if (const bool is_seen = overlap_.rows[scored.first_row]; is_seen || overlap_.complete)
@@ -141,9 +141,10 @@ void Evaluation::score_records(const std::function<void(const ScoredRecord&)>& t
       const Record& pair = split_.pairs[scored.record];
       record.source = pair.source;
       record.scored.text = pair.targets.at(scored.target);
-      record.is_cut = model_.text().conditional &&
-                      (length(record.scored.text) + 1 > scored.tokens ||
-                       length(pair.source) + 2 > split_.rows->shape(scored.first_row).prompt);
+      const RowShape shape = split_.rows->shape(scored.first_row);
+      record.is_cut =
+          is_framed && (std::ssize(tokenizer_.encode_answer(record.scored.text)) + 1 > shape.target ||
+                        std::ssize(tokenizer_.encode_source(pair)) + 2 > shape.prompt);
     }
     take(record);
   };

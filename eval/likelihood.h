@@ -36,6 +36,7 @@ constexpr int64_t kMostDraws = 1 << 16;  // for each row
 Perplexity measure_rows(const Model& model, const Corpus& corpus, std::span<const int64_t> rows,
                         const Drawing& drawing, Ranks& ranks);
 
+bool predicts_next_token(const Model& model);
 // A jointly trained model's exact likelihood, from left to right. Any other model has none.
 std::optional<Perplexity> measure_next_token(const Model& model, const Corpus& corpus,
                                              std::span<const int64_t> rows, int batch, Ranks& ranks);

@@ -106,11 +106,15 @@ Perplexity measure_rows(const Model& model, const Corpus& corpus, std::span<cons
   }
 }
 
+bool predicts_next_token(const Model& model) {
+  const auto* decoder = dynamic_cast<const DecoderModel*>(&model);
+  return decoder != nullptr && decoder->predicts_next_token();
+}
+
 std::optional<Perplexity> measure_next_token(const Model& model, const Corpus& corpus,
                                              std::span<const int64_t> rows, int batch, Ranks& ranks) {
-  const auto* decoder = dynamic_cast<const DecoderModel*>(&model);
-  if (decoder == nullptr || !decoder->predicts_next_token() || model.measure() == Measure::kExact)
-    return std::nullopt;
+  if (!predicts_next_token(model) || model.measure() == Measure::kExact) return std::nullopt;
+  const auto* decoder = static_cast<const DecoderModel*>(&model);
   Draws drawn([decoder](Examples examples) { return decoder->next_token_likelihoods(examples); }, corpus,
               rows, {.batch = batch}, ranks);
   drawn.draw_until(1);
