@@ -6,6 +6,18 @@
 #include "engine/error.h"
 
 namespace dlm {
+namespace {
+
+// An example's samples depend on each other, so the bootstrap must draw them together.
+void join_samples(Statistics& statistics, size_t samples) {
+  const size_t width = statistics.width;
+  std::vector<double> sums(statistics.values.size() / samples);
+  for (size_t i = 0; i < statistics.values.size(); ++i)
+    sums[i / width / samples * width + i % width] += statistics.values[i];
+  statistics.values = std::move(sums);
+}
+
+}  // namespace
 
 Grader::Grader(Kind kind, std::span<const Record> pairs, MetricOptions metrics, SandboxOptions sandbox)
     : kind_(kind), metrics_(std::move(metrics)), sandbox_(std::move(sandbox)) {
@@ -28,15 +40,28 @@ Grader::Grader(Kind kind, std::span<const Record> pairs, MetricOptions metrics, 
 std::vector<Score> Grader::operator()(const std::vector<std::string>& texts,
                                       std::vector<Verdict>* verdicts) const {
   if (texts.empty()) return {};
-  if (kind_ == kBuiltIn) return {built_in_pass_at_1(texts, answers_)};
-  if (kind_ == kPython) {
-    const std::vector<Verdict> graded = grade_programs(texts, answers_, sandbox_);
-    if (verdicts != nullptr) *verdicts = graded;
-    return {pass_at_1(graded)};
+  const size_t samples = references_.empty() ? 0 : texts.size() / references_.size();
+  std::vector<std::string> kept, answers;
+  std::vector<std::vector<std::string>> references;
+  for (size_t i = 0; i < samples * references_.size(); ++i) {
+    if (references_[i / samples].empty()) continue;
+    kept.push_back(texts[i]);
+    references.push_back(references_[i / samples]);
+    if (kind_ != kText) answers.push_back(answers_[i / samples]);
   }
   std::vector<Score> scores;
-  if (!sources_.empty()) scores = reference_scores(texts, references_, metrics_);
-  if (const std::optional<Score> variety = diversity(texts)) scores.push_back(*variety);
+  if (kind_ == kBuiltIn) {
+    scores = {built_in_pass_at_1(kept, answers)};
+  } else if (kind_ == kPython) {
+    const std::vector<Verdict> graded = grade_programs(kept, answers, sandbox_);
+    if (verdicts != nullptr) *verdicts = graded;
+    scores = {pass_at_1(graded)};
+  } else if (!kept.empty()) {
+    scores = reference_scores(kept, references, metrics_);
+  }
+  for (Score& score : scores) join_samples(score.statistics, samples);
+  if (const std::optional<Score> variety = kind_ == kText ? diversity(texts) : std::nullopt)
+    scores.push_back(*variety);
   return scores;
 }
 

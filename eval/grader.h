@@ -20,6 +20,7 @@ class Grader {
   // Throws now what grading would throw after the long work of sampling.
   Grader(Kind kind, std::span<const Record> pairs, MetricOptions metrics, SandboxOptions sandbox);
 
+  // Each pair has as many texts, in a row. Those of one with no target count only for diversity.
   // A program's verdicts go to `verdicts`, if that is given.
   std::vector<Score> operator()(const std::vector<std::string>& texts,
                                 std::vector<Verdict>* verdicts = nullptr) const;

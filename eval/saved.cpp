@@ -141,15 +141,6 @@ size_t count_for(size_t examples, const Texts& texts) {
   return count <= texts.size() ? count : 0;
 }
 
-// An example's samples depend on each other, so the bootstrap must draw them together.
-void join_samples(Statistics& statistics, size_t samples) {
-  const size_t width = statistics.width;
-  std::vector<double> sums(statistics.values.size() / samples);
-  for (size_t i = 0; i < statistics.values.size(); ++i)
-    sums[i / width / samples * width + i % width] += statistics.values[i];
-  statistics.values = std::move(sums);
-}
-
 class SavedGrader {
  public:
   SavedGrader(const SavedFiles& files, const MetricOptions& metrics, const SandboxOptions& sandbox,
@@ -158,15 +149,22 @@ class SavedGrader {
 
   GradedSystems grade() {
     const std::vector<System> systems = read();
-    std::vector<Verdict> unused;
-    const std::vector<Score> baseline =
-                                 baseline_.empty() ? std::vector<Score>() : scores_of(baseline_, unused),
-                             copied = sources_.empty() ? std::vector<Score>() : scores_of(sources_, unused);
+    std::vector<Record> pairs;
+    for (const Texts& alternatives : references_) pairs.push_back({"", alternatives});
+    const Grader grader(files_.are_programs ? Grader::kPython : Grader::kText, pairs, metrics_, sandbox_);
+    const auto scores_of = [&](const Texts& texts, std::vector<Verdict>* verdicts = nullptr) {
+      std::vector<Score> scores = grader(texts, verdicts);
+      for (Score& score : scores) {
+        if (score.statistics.examples() > 0) score.basis += fmt::format(", references {:016x}", hash_);
+      }
+      return scores;
+    };
+    const std::vector<Score> baseline = scores_of(baseline_), copied = scores_of(sources_);
     GradedSystems graded;
     for (const auto& [setting, texts] : systems) {
       graded.settings.push_back(setting);
       Graded& result = graded.results.emplace_back(Graded{facts_of(texts)});
-      result.sheet.add(scores_of(texts, result.verdicts), copied, baseline);
+      result.sheet.add(scores_of(texts, &result.verdicts), copied, baseline);
     }
     if (systems.size() == 1 && graded.results.front().sheet.entries.empty())
       throw InputError(files_.hypotheses +
@@ -264,42 +262,11 @@ class SavedGrader {
                    " texts have no reference, and are left out of BLEU and ROUGE"));
   }
 
-  std::vector<Score> scores_of(const Texts& texts, std::vector<Verdict>& verdicts) const {
-    Texts kept;
-    std::vector<Texts> references;
-    const size_t samples = samples_in(texts);
-    for (size_t i = 0; i < references_.size() * samples; ++i) {
-      if (references_[i / samples].empty()) continue;
-      kept.push_back(texts[i]);
-      references.push_back(references_[i / samples]);
-    }
-    std::vector<Score> scores;
-    if (files_.are_programs) {
-      Texts answers;
-      for (const Texts& row : references) answers.push_back(row.front());
-      verdicts = grade_programs(texts, answers, sandbox_);
-      scores = {pass_at_1(verdicts)};
-    } else if (!kept.empty()) {
-      scores = reference_scores(kept, references, metrics_);
-    }
-    for (Score& score : scores) {
-      score.basis += fmt::format(", references {:016x}", hash_);
-      join_samples(score.statistics, samples);
-    }
-    if (const std::optional<Score> variety = files_.are_programs ? std::nullopt : diversity(texts))
-      scores.push_back(*variety);
-    return scores;
-  }
-
-  size_t samples_in(const Texts& texts) const {
-    return references_.empty() ? 1 : texts.size() / references_.size();
-  }
-
   JsonLine facts_of(const Texts& texts) const {
-    JsonLine line =
-        JsonLine()
-            .integer("count", std::ssize(texts) - unreferenced_ * static_cast<int64_t>(samples_in(texts)))
-            .integer("empty_texts", std::ranges::count_if(texts, is_blank));
+    const int64_t samples = std::ssize(texts) / std::max<int64_t>(1, std::ssize(references_));
+    JsonLine line = JsonLine()
+                        .integer("count", std::ssize(texts) - unreferenced_ * samples)
+                        .integer("empty_texts", std::ranges::count_if(texts, is_blank));
     if (!references_.empty())
       line.integer("without_reference", unreferenced_).text("references_hash", fmt::format("{:016x}", hash_));
     return line;
