@@ -82,6 +82,15 @@ void space_ideographs(std::u32string& codes) {
   }
 }
 
+// ICU orders a run of marks in quadratic time, so a long text is taken in pieces. Only a run of over kPiece
+// marks is cut.
+bool ends_piece(size_t size, char32_t next) {
+  constexpr size_t kPiece = 512;
+  UErrorCode status = U_ZERO_ERROR;
+  return size >= 2 * kPiece || (size >= kPiece && icu::Normalizer2::getNFCInstance(status)->hasBoundaryBefore(
+                                                      static_cast<UChar32>(next)));
+}
+
 // In the order of Normalizer::Step.
 constexpr void (*kSteps[])(std::u32string&) = {compose, decompose,        lower_case,        strip_accents,
                                                clean,   space_ideographs, strip_bert_accents};
@@ -106,6 +115,7 @@ std::string_view Normalizer::apply(std::string_view text, std::string& storage) 
     text.remove_prefix(plain);
     for (codes.clear(); !text.empty() && (codes.empty() || !is_plain(text[0]));) {
       const Character next = first_character(text);
+      if (ends_piece(codes.size(), next.code)) break;
       codes += next.code;
       text.remove_prefix(next.size);
     }

@@ -96,6 +96,13 @@ def test_a_prompt_is_not_taken_for_a_header(sample, rewriter, write):
     assert prompts("--input", write("a.csv", "prompt\nred\n")) == ["red"]
 
 
+@pytest.mark.parametrize(("source", "as_read"), [(" red ", "red"), ("  red\n", "  red\n")])
+def test_a_prompt_keeps_the_white_space_that_a_source_keeps(dlm, sample, rewriter, source, as_read):
+    tokens = dlm("tokenize", "--tokenizer", rewriter, "--quoted", input=json.dumps(as_read)).stdout.split()
+    (answer,) = sample(rewriter, "--prompt", source, *sets("data.source_length=1"))
+    assert answer["prompt_tokens_cut"] == len(tokens) - 1
+
+
 def test_a_line_of_a_pipe_that_is_not_utf_8_fails_alone(dlm, rewriter):
     lines = b"caf\xe9\n" + "café\n".encode()
     result = dlm("sample", rewriter, "--json", input=lines.decode("latin-1"), encoding="latin-1", status=2)

@@ -57,6 +57,9 @@ def random_texts(count):
     ]
     plain = [text for text in FRAGMENTS if text.isascii() and len(text) < 5] + [" ", "\n"] * 4
     texts += ["".join(generator.choices(plain, k=generator.randrange(120))) for _ in range(count // 4)]
+    texts += [unit * 700 for unit in ("\u1100\u1161\u11a8", "\u03b1\u0301\u0323")] + [
+        "a" + "\u0301\u0323" * 250
+    ]
     return texts + [
         unit * size for unit in ("a", "ab", "é", " ", "1") for size in (15, 16, 48, 49, 100, 101, 3000)
     ]
