@@ -53,6 +53,8 @@ class Device {
   // Notes what `work` queues, and runs none of it. The result queues it all, whenever it is called. A device
   // that cannot do so calls nothing and returns nothing. `work` copies nothing to or from the host.
   virtual std::function<void()> record(const std::function<void()>& /*work*/) { return {}; }
+  // The memory of an accelerator, all of which a run may take. 0 for a device that works in the host's.
+  virtual int64_t own_bytes() const { return 0; }
   // How much an op may keep for its backward pass, of what it could also compute again.
   virtual int64_t spare_bytes(DType /*kept*/) const { return 0; }
 

@@ -5,6 +5,7 @@
 
 #include "engine/cuda/blas.h"
 #include "engine/cuda/upload_ring.h"
+#include "engine/memory/limit.h"
 #include "engine/tools/tuning.h"
 
 // Some packagings of the Toolkit keep NVTX apart.
@@ -50,9 +51,8 @@ std::shared_ptr<void> Cuda::allocate(int64_t bytes) {
     cudaGetLastError();
     size_t free = 0, total = 0;
     cudaMemGetInfo(&free, &total);
-    throw InputError(concat("out of memory on ", gpu_.description, ": ", ceil_div(bytes, 1 << 20),
-                            " MiB more were needed and ", free >> 20,
-                            " MiB are free; lower train.micro_batch, or --batch when sampling"));
+    throw OutOfMemory(concat("out of memory on ", gpu_.description, ": ", ceil_div(bytes, 1 << 20),
+                             " MiB more were needed and ", free >> 20, " MiB are free"));
   }
   check_cuda(status, "cudaMalloc");
   return {memory, cudaFree};
@@ -126,7 +126,7 @@ std::function<void()> Cuda::record(const std::function<void()>& work) {
   };
 }
 
-int64_t Cuda::spare_bytes(DType /*kept*/) const { return (gpu_.gibibytes << 30) / 16; }
+int64_t Cuda::spare_bytes(DType /*kept*/) const { return own_bytes() / 16; }
 
 void Cuda::choose(const std::string& site, int count, const std::function<void(int)>& work) {
   count > 1 ? tuning->choose(site, count, work) : work(0);

@@ -47,6 +47,7 @@ class Cuda : public Device {
   void synchronize() override;
   std::function<double()> time(const std::function<void()>& work) override;  // between two events
   std::function<void()> record(const std::function<void()>& work) override;  // as a graph
+  int64_t own_bytes() const override { return gpu_.gibibytes << 30; }
   int64_t spare_bytes(DType kept) const override;
   void begin_range(const char* op) override;
   void end_range() override;

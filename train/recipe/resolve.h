@@ -43,9 +43,14 @@ void skip_fade_ins(Recipe& recipe, const Parent& parent);
 // "KEY is A, not B" for each key with this fact in which the parent differs.
 std::vector<std::string> differences(Recipe child, Recipe parent, KeyFact fact);
 
-// Reads the data, fits the lengths and the micro-batch to it, and writes down what the run must know later.
+// Reads the data, fits the lengths to it, and writes down what the run must know later.
 // A `parent` hands down its tokenizer and table.
 TrainingData fit_to_data(Recipe& recipe, const RunFolder* parent, const Notice& notice);
+
+// For a pretrained network. A CPU gains nothing from more than about 512 tokens at a time, which take
+// megabytes each. A GPU gets the most that fit, up to about 8,192. The ranks have no say, or the bits would
+// depend on their number.
+void fit_micro_batch(Recipe& recipe, const Dataset& dataset, const DeviceChoice& choice);
 
 // Times a few steps and a small validation, and sets train.steps so that the run ends by `deadline`. The
 // batch, the validation and the warm-ups shrink to suit that. Rank 0's clock decides.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/memory/limit.h"
+#include "train/recipe/resolve.h"
 #include "train/run/loop.h"
 #include "train/step/trainer.h"
 #include "train/tools/workload.h"
@@ -84,6 +85,20 @@ double mean_tokens(const Corpus& corpus) {
   double tokens = 0;
   for (const int64_t row : rows) tokens += corpus.shape(row).prompt + corpus.shape(row).target;
   return tokens / rows.size();
+}
+
+void fit_micro_batch(Recipe& recipe, const Dataset& dataset, const DeviceChoice& choice) {
+  constexpr double kUsable = 0.9;  // the driver and the libraries take some
+  TrainConfig& config = recipe.train;
+  const double memory = kUsable * choice.open(config.precision, true)->own_bytes();
+  const double tokens = config.batch * mean_tokens(*dataset.train);
+  auto parts = static_cast<int64_t>(std::ceil(tokens / (memory > 0 ? 8192 : 512)));
+  for (;; parts = ceil_div(config.batch, config.micro_batch - 1)) {
+    config.micro_batch = static_cast<int>(ceil_div(config.batch, parts));
+    if (memory == 0 || config.micro_batch == 1) return;
+    const MemoryPlan plan = plan_memory(recipe, dataset, choice);
+    if (plan.reserve_bytes() <= memory || plan.state_bytes > memory) return;
+  }
 }
 
 void expect_step_within_limits(const TrainConfig& config) {
