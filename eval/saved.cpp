@@ -150,6 +150,7 @@ class SavedGrader {
   GradedSystems grade() {
     const std::vector<System> systems = read();
     std::vector<Record> pairs;
+    pairs.reserve(references_.size());
     for (const Texts& alternatives : references_) pairs.push_back({"", alternatives});
     const Grader grader(files_.are_programs ? Grader::kPython : Grader::kText, pairs, metrics_, sandbox_);
     const auto scores_of = [&](const Texts& texts, std::vector<Verdict>* verdicts = nullptr) {

@@ -161,7 +161,8 @@ JsonTree JsonCursor::read_tree(size_t depth) {
   } else {
     tree.text = std::move(read().values[0].text);
   }
-  if ((tree_bytes_ += kValueBytes + tree.text.size()) > kLargestTree) {
+  tree_bytes_ += kValueBytes + tree.text.size();
+  if (tree_bytes_ > kLargestTree) {
     stream_.fail(stream_.line(),
                  concat("a file that is one object is held in memory, and this one is over the limit of ",
                         kLargestTree >> 30, " GiB; save it as JSON lines"));
