@@ -48,7 +48,7 @@ class SmoothieNetwork::Builder {
       for (int layer = 0; layer < layers; ++layer)
         made.blocks.push_back(block(concat(name, ".", layer, "."), denoises, conditional));
     });
-    if (smoothie_.pre_norm) made.final_norm = norm(name + ".final_norm");
+    if (smoothie_.pre_norm) move_norms_forward(made, norm(name + ".final_norm"), denoises);
     return made;
   }
 
@@ -57,6 +57,17 @@ class SmoothieNetwork::Builder {
   template <class Start, class... Arguments>
   Linear dense_or(Start start, const std::string& name, int in, int out, Arguments... arguments) const {
     return copying_ ? std::invoke(start, *copying_, name, arguments...) : dense(name, in, out);
+  }
+
+  // Ours, for smoothie.pre_norm. A branch's norm comes before it, so it follows the sum before its own.
+  static void move_norms_forward(Stack& stack, Norm next, bool denoises) {
+    for (auto block = stack.blocks.rbegin(); block != stack.blocks.rend(); ++block) {
+      std::swap(next, block->after_mlp);
+      if (block->after_cross.gain != nullptr) std::swap(next, block->after_cross);
+      std::swap(next, block->after_attention);
+      if (denoises) std::swap(next, block->after_entry);
+    }
+    stack.after_input = next;
   }
 
   Norm norm(const std::string& name) const {
@@ -72,17 +83,17 @@ class SmoothieNetwork::Builder {
     Block made{.site = kBranches * blocks_++};
     made.qkv = dense(name + "qkv", width_, queries_ + 2 * keys_);
     made.out = dense(name + "out", queries_, width_);
-    made.attention_norm = norm(name + "attention_norm");
+    made.after_attention = norm(name + "attention_norm");
     if (denoises) made.time = dense(name + "time", width_, width_);
     if (denoises && smoothie_.self_conditioning > 0) made.previous = dense(name + "previous", width_, width_);
     if (conditional) {
       made.cross_query = dense_or(&CopyingStart::cross_query, name + "cross_query", width_, queries_);
       made.cross_out = dense_or(&CopyingStart::cross_out, name + "cross_out", queries_, width_);
-      made.cross_norm = norm(name + "cross_norm");
+      made.after_cross = norm(name + "cross_norm");
     }
     made.up = dense(name + "up", width_, network_.hidden_width());
     made.down = dense(name + "down", network_.hidden_width(), width_);
-    made.mlp_norm = norm(name + "mlp_norm");
+    made.after_mlp = norm(name + "mlp_norm");
     return made;
   }
 

@@ -1,8 +1,6 @@
 #include "models/smoothie/network.h"
 
 #include "ops/copy/copy.h"
-#include "ops/dropout/dropout.h"
-#include "ops/norm/norm.h"
 #include "ops/rope/rope.h"
 
 namespace dlm {
@@ -31,80 +29,84 @@ Tensor SmoothieNetwork::operator()(const Tensor& noisy, const Tensor& times, con
           ? run_encoder(previous_, previous ? previous : zeros(device_, noisy.rows(), noisy.cols()), rows,
                         pass)
           : Tensor();
-  Tensor x = enter(decoder_, noisy, rows);
+
+  Residual x = enter(decoder_, noisy, rows);
   std::vector<Tensor> skips;
   for (int layer = 0; layer < config_.layers; ++layer) {
     const Block& block = decoder_.blocks[layer];
     parameters_.announce_use(*block.qkv.weight, *block.down.weight);
+    // x += the mirrored block's input + the time's projection + the last prediction's
+    Branch entry{.table = pass.modulations != nullptr ? (*pass.modulations)[layer] : block.time(times),
+                 .rows = rows.level};
     if (layer < config_.layers / 2) {
-      skips.push_back(x);
+      skips.push_back(x.normed);
     } else if (config_.layers - layer == std::ssize(skips)) {
-      x = sum_of(x, skips.back());
+      entry.values = skips.back();
       skips.pop_back();
     }
-    x = add_rows(x, pass.modulations != nullptr ? (*pass.modulations)[layer] : block.time(times), rows.level);
-    if (remembered) x = block.previous(remembered, {.residual = x});
-    x = run_block(block, x, rows, pass, sources.blocks.empty() ? Tensor() : sources.blocks[layer]);
+    if (remembered) {
+      entry.values = linear(remembered, *block.previous.weight, {.residual = entry.values});
+      entry.bias = *block.previous.bias;
+    }
+    const bool is_read =
+        layer + 1 < config_.layers / 2 || (layer + 1 == config_.layers && output_.weight != nullptr);
+    x = run_block(block, add(x.sum, entry, block.after_entry), rows, pass,
+                  sources.blocks.empty() ? Tensor() : sources.blocks[layer], is_read);
   }
-  x = leave(decoder_, x);
-  return output_.weight != nullptr ? output_(rounded(x), {.fp32 = true}) : x;
+  return output_.weight != nullptr ? output_(x.normed, {.fp32 = true}) : pre_norm_ ? x.normed : x.sum;
 }
 
-Tensor SmoothieNetwork::enter(const Stack& stack, const Tensor& embeddings, const TextRows& rows) const {
+Residual SmoothieNetwork::enter(const Stack& stack, const Tensor& embeddings, const TextRows& rows) const {
   const Tensor x =
       stack.input.weight != nullptr ? stack.input(rounded(embeddings), {.fp32 = true}) : embeddings;
-  return add_rows(x, *positions_, rows.position);
-}
-
-Tensor SmoothieNetwork::leave(const Stack& stack, const Tensor& x) const {
-  const auto [gain, bias] = stack.final_norm;
-  return pre_norm_ ? biased_layer_norm(x, *gain, *bias, kNormEps, parameters_.compute_type()) : x;
+  return add(x, {.table = *positions_, .rows = rows.position}, stack.after_input);
 }
 
 Tensor SmoothieNetwork::run_encoder(const Stack& stack, const Tensor& embeddings, const TextRows& rows,
                                     const Pass& pass) const {
-  Tensor x = enter(stack, embeddings, rows);
+  Residual x = enter(stack, embeddings, rows);
   for (const Block& block : stack.blocks) {
     parameters_.announce_use(*block.qkv.weight, *block.down.weight);
-    x = run_block(block, x, rows, pass);
+    x = run_block(block, std::move(x), rows, pass);
   }
-  return rounded(leave(stack, x));
+  return x.normed;
 }
 
-Tensor SmoothieNetwork::run_block(const Block& block, Tensor x, const TextRows& rows, const Pass& pass,
-                                  const Tensor& source_keys) const {
+// Each branch reads the stream in the compute type, `normed`. Without `rounds`, nothing reads the last such
+// copy.
+Residual SmoothieNetwork::run_block(const Block& block, Residual x, const TextRows& rows, const Pass& pass,
+                                    const Tensor& source_keys, bool rounds) const {
   const int64_t d = config_.head_width(), queries = config_.heads * d, keys = config_.key_heads() * d;
-  // x ← norm(x + dropout(project(inner(x)))), or with pre-norm x + dropout(project(inner(norm(x)))).
-  const auto add_branch = [&](uint32_t branch, const Norm& norm, const Linear& project, const auto& inner) {
-    const auto normalised = [&](DType dtype) {
-      return biased_layer_norm(x, *norm.gain, *norm.bias, kNormEps, dtype);
-    };
-    const Tensor h = inner(pre_norm_ ? normalised(parameters_.compute_type()) : rounded(x));
-    if (pass.dropout && config_.dropout > 0) {
-      x = dropout(project(h), static_cast<float>(config_.dropout),
-                  random_stream(pass.seed, Purpose::kDropout, pass.step, block.site + branch), rows.ids, x);
-    } else {
-      x = project(h, {.residual = x});
-    }
-    if (!pre_norm_) x = normalised(DType::kF32);
+  const auto branch = [&](uint32_t number, const Tensor& values, const Linear& last) {
+    return Branch{.values = values,
+                  .bias = *last.bias,
+                  .dropout = pass.dropout ? static_cast<float>(config_.dropout) : 0,
+                  .stream = random_stream(pass.seed, Purpose::kDropout, pass.step, block.site + number),
+                  .ids = rows.ids};
   };
 
-  add_branch(0, block.attention_norm, block.out, [&](const Tensor& h) {
-    const Tensor qkv = block.qkv(h);
-    return attention(qkv.col_range(0, queries), qkv.col_range(queries, keys),
-                     qkv.col_range(queries + keys, keys), rows.mask, d, {rows.position.index, angles_});
-  });
+  Tensor h = block.qkv(x.normed);
+  h = attention(h.col_range(0, queries), h.col_range(queries, keys), h.col_range(queries + keys, keys),
+                rows.mask, d, {rows.position.index, angles_});
+  x = add(x.sum, branch(0, linear(h, *block.out.weight), block.out), block.after_attention);
   if (source_keys) {
-    add_branch(1, block.cross_norm, block.cross_out, [&](const Tensor& h) {
-      const Tensor q = block.cross_query(h);
-      rotate(q, rows);
-      return attention(q, source_keys.col_range(0, keys), source_keys.col_range(keys, keys), rows.source_mask,
-                       d);
-    });
+    h = block.cross_query(x.normed);
+    rotate(h, rows);
+    h = attention(h, source_keys.col_range(0, keys), source_keys.col_range(keys, keys), rows.source_mask, d);
+    x = add(x.sum, branch(1, linear(h, *block.cross_out.weight), block.cross_out), block.after_cross);
   }
-  add_branch(2, block.mlp_norm, block.down,
-             [&](const Tensor& h) { return block.up(h, {.activation = Activation::kGelu}); });
-  return x;
+  h = gelu_mlp(x.normed, *block.up.weight, *block.up.bias, *block.down.weight);
+  return add(x.sum, branch(2, h, block.down), block.after_mlp, rounds);
+}
+
+// x ← LayerNorm(x + dropout(branch)), in one pass with its biases and its copy in the compute type.
+Residual SmoothieNetwork::add(const Tensor& x, const Branch& branch, const Norm& norm, bool rounds) const {
+  Normalisation terms{.centred = true, .eps = kNormEps, .post = !pre_norm_, .rounds = rounds};
+  if (norm.gain != nullptr) {
+    terms.gain = *norm.gain;
+    terms.shift.bias = *norm.bias;
+  }
+  return residual_norm(x, branch, terms, {}, parameters_.compute_type());
 }
 
 Tensor SmoothieNetwork::embed_times(const std::vector<double>& times) const {

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "models/linear.h"
 #include "models/pass.h"
 #include "models/smoothie/canvas.h"
 #include "models/smoothie/config.h"
+#include "ops/matmul/linear.h"
+#include "ops/residual_norm/residual_norm.h"
 
 namespace dlm {
 
@@ -32,27 +33,28 @@ class SmoothieNetwork {
                     const SourceKeys& sources, const TextRows& rows, const Pass& pass) const;
 
  private:
+  // It follows a sum. Where it is absent, the sum goes on as it is.
   struct Norm {
     const Tensor *gain = nullptr, *bias = nullptr;
   };
   struct Block {
     uint32_t site = 0;  // of its first dropout
     Linear qkv, out, cross_query, cross_out, up, down, time, previous;
-    Norm attention_norm, cross_norm, mlp_norm;
+    Norm after_entry, after_attention, after_cross, after_mlp;
   };
   struct Stack {
     Linear input;  // absent where the embeddings go in as they are
+    Norm after_input;
     std::vector<Block> blocks;
-    Norm final_norm;  // with pre-norm
   };
   class Builder;
 
-  Tensor enter(const Stack& stack, const Tensor& embeddings, const TextRows& rows) const;
-  Tensor leave(const Stack& stack, const Tensor& x) const;
+  Residual enter(const Stack& stack, const Tensor& embeddings, const TextRows& rows) const;
   Tensor run_encoder(const Stack& stack, const Tensor& embeddings, const TextRows& rows,
                      const Pass& pass) const;
-  Tensor run_block(const Block& block, Tensor x, const TextRows& rows, const Pass& pass,
-                   const Tensor& source_keys = {}) const;
+  Residual run_block(const Block& block, Residual x, const TextRows& rows, const Pass& pass,
+                     const Tensor& source_keys = {}, bool rounds = true) const;
+  Residual add(const Tensor& x, const Branch& branch, const Norm& norm, bool rounds = true) const;
   Tensor rounded(const Tensor& x) const;
   void rotate(const Tensor& heads, const TextRows& rows) const;
 

@@ -16,14 +16,9 @@ Tensor gather(const Tensor& table, const RowIndex& rows, const Tensor& base, DTy
   Tensor y(table.device(), rows.index.rows(), table.cols(), dtype);
   dispatch(table.device(), EmbeddingForward{table, rows.index, base, y});
   if (Tape::wants(table, base)) {
-    expect(rows.runs || !table.gradient(), "embedding: the backward pass needs the index's inverse");
-    Tape::record([rows, table_gradient = table.gradient(), dbase = base.gradient(), output = y.track()] {
+    Tape::record([rows, dtable = table.gradient(), dbase = base.gradient(), output = y.track()] {
       const Tensor dy = output.take();
-      if (table_gradient) {
-        InOut dtable = table_gradient.peek();
-        dtable.add = true;
-        dispatch(dy.device(), EmbeddingBackward{dy, rows.index, rows.readers, rows.runs, dtable});
-      }
+      add_to_rows(dtable, rows, dy);
       pass_gradient(dbase, dy);
     });
   }
@@ -87,6 +82,14 @@ Tensor embedding(const Tensor& table, const RowIndex& rows, const Tensor& base) 
 
 Tensor embedding(const Tensor& table, const RowIndex& rows, DType dtype) {
   return gather(table, rows, {}, dtype);
+}
+
+void add_to_rows(const Gradient& dtable, const RowIndex& rows, const Tensor& dy) {
+  if (!dtable) return;
+  expect(static_cast<bool>(rows.runs), "embedding: the backward pass needs the index's inverse");
+  InOut sums = dtable.peek();
+  sums.add = true;
+  dispatch(dy.device(), EmbeddingBackward{dy, rows.index, rows.readers, rows.runs, sums});
 }
 
 void expect_places_for(const Tensor& x, const RowIndex& rows, const Tensor& target) {

@@ -33,6 +33,9 @@ inline Tensor add_rows(const Tensor& x, const Tensor& others, const RowIndex& ro
   return embedding(others, rows, x);
 }
 
+// The backward step of a table that another op reads by rows.
+void add_to_rows(const Gradient& dtable, const RowIndex& rows, const Tensor& dy);
+
 // target[index[n]] = x[n], for distinct indices and any type. It fills the KV cache, and has no backward.
 void scatter_rows(const Tensor& x, const RowIndex& rows, const Tensor& target);
 void expect_places_for(const Tensor& x, const RowIndex& rows, const Tensor& target);

@@ -3,7 +3,6 @@
 #include "engine/kernel_table.h"
 #include "engine/op_description.h"
 #include "engine/tape.h"
-#include "ops/copy/copy.h"
 
 namespace dlm {
 namespace {
@@ -14,17 +13,9 @@ Tensor apply(const Tensor& x, const Tensor& which, const Tensor& scale, float of
   expect_shape("modulate: scale", scale, scale.rows(), x.cols());
   expect_shape("modulate: shift", shift, scale.rows(), x.cols());
   expect_shape("modulate: base", base, x.rows(), x.cols());
+  expect(!Tape::wants(x, scale, shift, base), "modulate: it has no backward pass");
   Tensor y = empty_like(base ? base : x);
   dispatch(x.device(), ModulateForward{x, which, scale, offset, shift, base, y});
-  if (Tape::wants(x, scale, shift, base)) {
-    Tape::record(
-        [x, which, scale, offset, dshift = shift.gradient(), dbase = base.gradient(), output = y.track()] {
-          const Tensor dy = output.take();
-          dispatch(x.device(), ModulateBackward{dy, x, which, scale, offset, x.gradient().accumulate(),
-                                                scale.gradient().accumulate(), dshift.accumulate()});
-          pass_gradient(dbase, dy);
-        });
-  }
   return y;
 }
 
@@ -32,16 +23,11 @@ OpDescription describe_forward(Device&, const ModulateForward& op) {
   return {.reads =
               {{"x", op.x}, {"scale", op.scale}, {"shift", op.shift}, {"base", op.base}, {"which", op.which}},
           .writes = {{"y", op.y}},
-          .flops = 3.0 * op.x.size()};
+          .flops = 3.0 * op.x.size(),
+          .equation = "y = base + x·(offset + scale[j]) + shift[j]"};
 }
 
-OpDescription describe_backward(Device&, const ModulateBackward& op) {
-  return {.reads = {{"x", op.x}, {"scale", op.scale}, {"dy", op.dy}, {"which", op.which}},
-          .writes = {{"dx", op.dx}, {"dscale", op.dscale}, {"dshift", op.dshift}},
-          .flops = 5.0 * op.x.size()};
-}
-
-const bool described = describe_ops<describe_forward, describe_backward>();
+const bool described = describe_ops<describe_forward>();
 
 }  // namespace
 

@@ -12,7 +12,7 @@ void forward(Cpu& cpu, const NormForward& op) {
   const float share = 1.f / width;
   cpu.for_rows(op.x.rows, op.x.cols, [&](int64_t row) {
     for (int64_t run = 0; run < runs; ++run) {
-      const Row x(op.x, row, run * width), y(op.y, row, run * width), gain(op.gain, 0), bias(op.bias, 0);
+      const Row x(op.x, row, run * width), y(op.y, row, run * width), gain(op.gain, 0);
       const Row next_x = row_after(op.x, row, run * width), next_y = row_after(op.y, row, run * width);
       const auto add = [&](int64_t c, int count, Floats total) { return total + x.load(c, count); };
       const float mean = op.form.centred ? sum_lanes(width, add) * share : 0;
@@ -25,7 +25,7 @@ void forward(Cpu& cpu, const NormForward& op) {
       for_lanes(width, [&](int64_t c, int count) {
         const Floats scaled = (x.load(c, count) - mean) * scale * gain.load_or(1, c, count);
         next_y.prefetch(c);
-        y.store(c, count, bias ? scaled + bias.load(c, count) : scaled);
+        y.store(c, count, scaled);
       });
       float* moments = op.moments.row<float>(row * runs + run);
       moments[0] = mean;
@@ -37,8 +37,7 @@ void forward(Cpu& cpu, const NormForward& op) {
 void backward(Cpu& cpu, const NormBackward& op) {
   const int64_t width = op.form.width, runs = op.x.cols / width;
   const float share = 1.f / width, scale = op.form.scale;
-  const int64_t bias_sums = round_up(width, kLanes);  // they follow the gain's
-  const ColumnSums columns(cpu, op.x.rows, op.dbias ? 2 * bias_sums : width, [&](int64_t row, float* sums) {
+  const ColumnSums columns(cpu, op.x.rows, width, [&](int64_t row, float* sums) {
     for (int64_t run = 0; run < runs; ++run) {
       const Row x(op.x, row, run * width), dy(op.dy, row, run * width), dx(op.dx, row, run * width),
           gain(op.gain, 0);
@@ -46,7 +45,6 @@ void backward(Cpu& cpu, const NormBackward& op) {
       const float mean = moments[0], r = moments[1];
       const Row next_x = row_after(op.x, row, run * width), next_dy = row_after(op.dy, row, run * width),
                 next_dx = row_after(op.dx, row, run * width);
-      const bool has_bias = static_cast<bool>(op.dbias);
       Floats total_g{}, total_gn{};
       for_lanes(width, [&](int64_t c, int count) {
         const Floats n = (x.load(c, count) - mean) * r, scaled = scale * dy.load(c, count),
@@ -54,7 +52,6 @@ void backward(Cpu& cpu, const NormBackward& op) {
         total_g += g;
         total_gn = fma(g, n, total_gn);
         add_lanes(sums + c, scaled * n);
-        if (has_bias) add_lanes(sums + bias_sums + c, dy.load(c, count));
         next_dx.prefetch(c);
       });
       const float mean_g = op.form.centred ? sum(total_g) * share : 0, mean_gn = sum(total_gn) * share;
@@ -68,7 +65,6 @@ void backward(Cpu& cpu, const NormBackward& op) {
     }
   });
   columns.store_into(op.dgain);
-  columns.store_into(op.dbias, bias_sums);
 }
 
 const bool registered = add_kernels<forward, backward>(kKernels);

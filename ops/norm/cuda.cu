@@ -54,7 +54,6 @@ __global__ void norm_forward(NormForward op, Team team, int64_t runs_in_row) {
   Float8 y = load_weights(op.form, op.gain, col);
 #pragma unroll
   for (int i = 0; i < 8; ++i) y[i] *= (x[i] - m) * r;
-  if (op.bias) y += load8(op.bias, 0, col);
   run.store(op.y, col, y);
   if (col == 0) {
     op.moments.row<float>(index)[0] = m;
@@ -129,7 +128,6 @@ void backward(Cuda& gpu, const NormBackward& op) {
   gpu.launch(kernel, team.sliced_blocks(teams, width), team.threads(), op, team, op.x.cols / width,
              dgain_parts.view());
   sum_columns(gpu, dgain_parts, op.dgain);
-  sum_columns(gpu, op.dy, op.dbias);
 }
 
 const bool registered = add_kernels<forward, backward>("cuda");

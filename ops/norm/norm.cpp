@@ -9,33 +9,31 @@
 namespace dlm {
 namespace {
 
-Tensor norm(const Tensor& x, const Tensor& gain, NormForm form, DType dtype, const Tensor& bias = {}) {
-  expect_shape("norm: bias", bias, 1, form.width, DType::kF32);
+Tensor norm(const Tensor& x, const Tensor& gain, NormForm form, DType dtype) {
   expect_shape("norm: gain", gain, 1, form.width, DType::kF32);
   expect(x.cols() % form.width == 0, "norm: a gain of ", form.width, " does not divide rows of ", x.cols());
-  expect(!bias || x.cols() == form.width, "norm: a bias needs whole rows");
   Tensor y(x.device(), x.rows(), x.cols(), dtype);
   const Tensor moments(x.device(), x.size() / form.width, 2);
-  dispatch(x.device(), NormForward{form, x, gain, bias, y, moments});
-  if (Tape::wants(x, gain, bias)) {
-    Tape::record([form, x, gain, moments, dbias = bias.gradient(), output = y.track()] {
+  dispatch(x.device(), NormForward{form, x, gain, y, moments});
+  if (Tape::wants(x, gain)) {
+    Tape::record([form, x, gain, moments, output = y.track()] {
       dispatch(x.device(), NormBackward{form, output.take(), x, gain, moments, x.gradient().accumulate(),
-                                        gain.gradient().accumulate(), dbias.accumulate()});
+                                        gain.gradient().accumulate()});
     });
   }
   return y;
 }
 
 OpDescription describe_forward(Device&, const NormForward& op) {
-  return {.reads = {{"x", op.x}, {"gain", op.gain}, {"bias", op.bias}},
+  return {.reads = {{"x", op.x}, {"gain", op.gain}},
           .writes = {{"y", op.y}, {"moments", op.moments}},
           .flops = (op.form.centred ? 6.0 : 4.0) * op.x.size(),
-          .equation = "y = gain·n + bias, with n = (x - m)·r"};
+          .equation = "y = gain·n, with n = (x - m)·r"};
 }
 
 OpDescription describe_backward(Device&, const NormBackward& op) {
   return {.reads = {{"x", op.x}, {"gain", op.gain}, {"dy", op.dy}, {"moments", op.moments}},
-          .writes = {{"dx", op.dx}, {"dgain", op.dgain}, {"dbias", op.dbias}},
+          .writes = {{"dx", op.dx}, {"dgain", op.dgain}},
           .flops = (op.form.centred ? 12.0 : 9.0) * op.x.size(),
           .equation = "dx += r·(g - n·mean(g·n) - mean(g) if centred), with g = gain·dy"};
 }
@@ -46,10 +44,6 @@ const bool described = describe_ops<describe_forward, describe_backward>();
 
 Tensor layer_norm(const Tensor& x, const Tensor& gain, float eps, DType dtype) {
   return norm(x, gain, {gain.cols(), true, eps, 1}, dtype);
-}
-
-Tensor biased_layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float eps, DType dtype) {
-  return norm(x, gain, {gain.cols(), true, eps, 1}, dtype, bias);
 }
 
 Tensor rms_norm(const Tensor& x, const Tensor& gain, float eps, DType dtype) {

@@ -5,15 +5,13 @@
 namespace dlm {
 
 // Three normalisations with one pair of kernels. Each acts on every run of C = gain.cols() columns of x: a
-// whole row, or one head of it. The gain and the bias are fp32, and y has type `dtype`.
+// whole row, or one head of it. The gain is fp32, and y has type `dtype`.
 //   forward   m = mean(x) if centred, else 0,  r = 1 / sqrt(mean((x - m)²) + eps)
-//             n = (x - m)·r,  y = scale·gain·n + bias
+//             n = (x - m)·r,  y = scale·gain·n
 //   backward  g = scale·gain·dy
 //             dx += r·(g - n·mean(g·n) - mean(g) if centred),  dgain += Σ_runs scale·dy·n
-//             dbias += Σ_rows dy, with a bias only on whole rows
 // Saves x, m and r. Memory-bound.
 Tensor layer_norm(const Tensor& x, const Tensor& gain, float eps, DType dtype);  // centred
-Tensor biased_layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float eps, DType dtype);
 Tensor rms_norm(const Tensor& x, const Tensor& gain, float eps, DType dtype);
 Tensor normalize_rows(const Tensor& x);  // x / |x|: no gain, and scale = 1 / sqrt(C)
 
@@ -26,7 +24,7 @@ struct NormForm {
 struct NormForward {
   static constexpr const char* kName = "norm";
   NormForm form;
-  In x, gain, bias;  // the last two are optional
+  In x, gain;  // the gain is optional
   Out y;
   Out moments;  // fp32 [runs, 2]: m and r, with a row's runs next to each other
 };
@@ -35,7 +33,7 @@ struct NormBackward {
   static constexpr const char* kName = "norm_backward";
   NormForm form;
   In dy, x, gain, moments;
-  Accum dx, dgain, dbias;
+  Accum dx, dgain;
 };
 
 }  // namespace dlm

@@ -16,15 +16,14 @@ void forward(Reference&, const NormForward& op) {
     for (int64_t c = 0; c < width; ++c) variance += std::pow(at(x, 0, c) - mean, 2) / width;
     const double r = 1 / std::sqrt(variance + op.form.eps);
     for (int64_t c = 0; c < width; ++c)
-      at(y, 0, c) =
-          op.form.scale * at_or(1, op.gain, 0, c) * (at(x, 0, c) - mean) * r + at_or(0, op.bias, 0, c);
+      at(y, 0, c) = op.form.scale * at_or(1, op.gain, 0, c) * (at(x, 0, c) - mean) * r;
     at(op.moments, run, 0) = mean;
     at(op.moments, run, 1) = r;
   }
 }
 
 void backward(Reference&, const NormBackward& op) {
-  begin_sums({op.dx, op.dgain, op.dbias});
+  begin_sums({op.dx, op.dgain});
   const int64_t width = op.form.width, runs = op.x.cols / width;
   for (int64_t run = 0; run < op.moments.rows; ++run) {
     const int64_t row = run / runs, first = run % runs * width;
@@ -41,7 +40,6 @@ void backward(Reference&, const NormBackward& op) {
     for (int64_t c = 0; c < width; ++c) {
       add_to(op.dx, row, first + c, r * (g(c) - n(c) * mean_gn - mean_g));
       add_to(op.dgain, 0, c, op.form.scale * at(op.dy, row, first + c) * n(c));
-      add_to(op.dbias, 0, c, at(op.dy, row, first + c));
     }
   }
 }
@@ -76,21 +74,6 @@ std::vector<Case> gain_cases() {
           shaped<kNorm>(2048, 768, 1, true)};
 }
 
-Case biased(int64_t rows, int64_t width) {
-  const auto run = [=](Trial& t) {
-    const Tensor x = t.input("x", rows, width, DType::kF32, {-1, 3}),
-                 gain = t.parameter("gain", 1, width, DType::kF32);
-    t.output("y", biased_layer_norm(x, gain, t.parameter("bias", 1, width, DType::kF32), 1e-5f, t.compute()));
-  };
-  return {concat(rows, "x", width, " bias"), run};
-}
-
-std::vector<Case> centred_cases() {
-  std::vector<Case> cases = gain_cases<layer_norm>();
-  cases.insert(cases.end(), {biased(7, 37), biased(70, 128), biased(2, 2100)});
-  return cases;
-}
-
 Case unit_rows(int64_t rows, int64_t cols, bool large = false) {
   const auto run = [=](Trial& t) { t.output("y", normalize_rows(t.input("x", rows, cols, DType::kF32))); };
   return {concat(rows, "x", cols), run, large};
@@ -112,7 +95,7 @@ Case sized_unit_rows(Sizes& sizes) {
 }
 
 const bool registered = add_kernels<forward, backward>(Reference::kKernels) &&
-                        add_cases({"layer_norm", centred_cases, true, sized<layer_norm>}) &&
+                        add_cases({"layer_norm", gain_cases<layer_norm>, true, sized<layer_norm>}) &&
                         add_cases({"rms_norm", gain_cases<rms_norm>, true, sized<rms_norm>}) &&
                         add_cases({"normalize_rows", unit_cases, false, sized_unit_rows});
 

@@ -1,11 +1,14 @@
 #include <cmath>
 
-#include "ops/dropout/cpu_mask.h"
+#include "ops/residual_norm/cpu_mask.h"
 #include "ops/residual_norm/residual_norm.h"
 
 // A row takes several short loops, and comes from memory only in the first that reads it.
 namespace dlm::DLM_SIMD {
 namespace {
+
+using enum ResidualForm;
+using enum ResidualNormBackward::Sum;
 
 class ConditionedRow {
  public:
@@ -19,27 +22,36 @@ class ConditionedRow {
 };
 
 template <bool kConditioned>
-DLM_INLINE void add_branch(const ResidualNormForward& op, int64_t n, int32_t j) {
-  const Row branch(op.branch, n), bias(op.branch_bias, 0);
+DLM_INLINE void add_branch(const ResidualNormForward& op, int64_t n, int32_t j, const Out& target) {
+  const int32_t entry = op.table ? op.rows.integer(n) : -1;
+  const Row branch(op.branch, n), bias(op.branch_bias, 0), table(entry < 0 ? View{} : op.table, entry);
   const ConditionedRow gate(op.gate, j);
   const float* x = op.x.row<float>(n);
-  float* sum = op.sum.row<float>(n);
-  const Row next[] = {row_after(op.x, n), row_after(op.branch, n), row_after(op.sum, n)};
+  float* sum = target.row<float>(n);
+  const Row next[] = {row_after(op.x, n), row_after(op.branch, n), row_after(target, n)};
   for_masked_lanes(op.mask, n, op.x.cols, next, [&](int64_t c, int count, const auto& dropped) {
-    const Floats b = dropped(branch.load(c, count) + bias.load_or(0, c, count)), before = load(x + c, count);
-    store_lanes(sum + c, count, kConditioned ? fma(gate.at(c, count), b, before) : before + b);
+    const Floats b = dropped(branch.load_or(0, c, count) + bias.load_or(0, c, count)),
+                 before = load(x + c, count);
+    store_lanes(
+        sum + c, count,
+        kConditioned ? fma(gate.at(c, count), b, before) : before + (table ? b + table.load(c, count) : b));
   });
 }
 
-template <bool kConditioned>
+// With post-norm the sum is made where y will be, and normalised in place.
+template <ResidualForm kForm>
 void forward_rows(Cpu& cpu, const ResidualNormForward& op) {
   const int64_t cols = op.x.cols;
   const float share = 1.f / cols;
+  const Out& stream = kForm == kPostNorm ? op.wide_y : op.sum;
   cpu.for_rows(op.x.rows, 2 * cols, [&](int64_t n) {
-    const int32_t j = kConditioned ? op.which.integer(n) : 0;
-    if (op.branch) add_branch<kConditioned>(op, n, j);
-    const float *x = (op.branch ? op.sum : op.x).template row<float>(n), *gain = op.gain.row<float>(0);
-    const Row y(op.y, n), next_y = row_after(op.y, n);
+    const int32_t j = kForm == kAdaLn ? op.which.integer(n) : 0;
+    if (stream) add_branch<kForm == kAdaLn>(op, n, j, stream);
+    float* x = (stream ? stream : op.x).template row<float>(n);
+    const Row y(op.y, n), next_y = row_after(op.y, n), saved(op.sum, n), bias(op.shift.bias, 0);
+    if (!op.gain)
+      return for_lanes(y ? cols : 0, [&](int64_t c, int count) { y.store(c, count, load(x + c, count)); });
+    const float* gain = op.gain.row<float>(0);
     const auto add = [&](int64_t c, int count, Floats total) { return total + load(x + c, count); };
     const float mean = op.centred ? sum_lanes(cols, add) * share : 0;
     const float squares = sum_lanes(cols, [&](int64_t c, int count, Floats total) {
@@ -49,17 +61,20 @@ void forward_rows(Cpu& cpu, const ResidualNormForward& op) {
     const float r = 1 / std::sqrt(squares * share + op.eps);
     const ConditionedRow scale(op.scale, j), shift(op.shift, j);
     for_lanes(cols, [&](int64_t c, int count) {
-      const Floats normed = (load(x + c, count) - mean) * r * load(gain + c, count);
+      const Floats sum = load(x + c, count), normed = (sum - mean) * r * load(gain + c, count);
+      const Floats shifted = kForm == kAdaLn ? fma(normed, 1 + scale.at(c, count), shift.at(c, count))
+                             : bias          ? normed + bias.load(c, count)
+                                             : normed;
       next_y.prefetch(c);
-      y.store(c, count, kConditioned ? fma(normed, 1 + scale.at(c, count), shift.at(c, count)) : normed);
+      y.store(c, count, shifted);
+      if (kForm != kPostNorm) return;
+      saved.store(c, count, sum);
+      store_lanes(x + c, count, shifted);
     });
     op.moments.row<float>(n)[0] = mean;
     op.moments.row<float>(n)[1] = r;
   });
 }
-
-// The column sums, side by side. A condition has two: over all rows for its bias, then over the clean ones.
-enum Sum { kGain, kBranchBias, kGate, kScale = kGate + 2, kShift = kScale + 2, kSums = kShift + 2 };
 
 class ConditionGradient {
  public:
@@ -77,32 +92,42 @@ class ConditionGradient {
 };
 
 // dx, and the sums that belong to the norm.
-template <bool kConditioned>
+template <ResidualForm kForm>
 DLM_INLINE void through_norm(const ResidualNormBackward& op, int64_t n, int32_t j, float* sums,
                              int64_t width) {
-  const int64_t cols = op.sum.cols;
-  const float *x = op.sum.row<float>(n), *gain = op.gain.row<float>(0);
-  const float mean = op.moments.row<float>(n)[0], r = op.moments.row<float>(n)[1];
-  const Row dy(op.dy, n), dx(op.dx, n), next_x = row_after(op.sum, n), next_dy = row_after(op.dy, n);
-  const ConditionedRow scale(op.scale, j);
-  const auto normed = [&](int64_t c, int count) { return (load(x + c, count) - mean) * r; };
-  const auto stretched = [&](int64_t c, int count) {
-    return kConditioned ? dy.load(c, count) * (1 + scale.at(c, count)) : dy.load(c, count);
+  const int64_t cols = op.dx.cols;
+  const Row x(op.sum, n), rounded(op.dy, n), dx(op.dx, n);
+  const auto dy = [&](int64_t c, int count) {
+    if (kForm != kPostNorm) return rounded.load(c, count);
+    return load(op.dwide_y.row<float>(n) + c, count) + rounded.load_or(0, c, count);
   };
+  if (!op.gain) return for_lanes(cols, [&](int64_t c, int count) { dx.store(c, count, dy(c, count)); });
+  const float *gain = op.gain.row<float>(0), mean = op.moments.row<float>(n)[0],
+              r = op.moments.row<float>(n)[1];
+  const Row next_x = row_after(op.sum, n), next_dy = row_after(kForm == kPostNorm ? op.dwide_y : op.dy, n);
+  const ConditionedRow scale(op.scale, j);
+  const auto normed = [&](int64_t c, int count) {
+    return ((kForm == kPostNorm ? x.load(c, count) : load(op.sum.row<float>(n) + c, count)) - mean) * r;
+  };
+  const auto stretched = [&](int64_t c, int count) {
+    return kForm == kAdaLn ? dy(c, count) * (1 + scale.at(c, count)) : dy(c, count);
+  };
+  const bool has_bias = kForm != kAdaLn && op.dshift.bias;
   Floats total_g{}, total_gn{};
   for_lanes(cols, [&](int64_t c, int count) {
     const Floats unit = normed(c, count), d = stretched(c, count), g = d * load(gain + c, count);
     total_g += g;
     total_gn = fma(g, unit, total_gn);
     add_lanes(sums + kGain * width + c, d * unit);
+    if (has_bias) add_lanes(sums + kShift * width + c, d);
     next_x.prefetch(c);
   });
-  if constexpr (kConditioned) {
+  if constexpr (kForm == kAdaLn) {
     const ConditionGradient dscale(op.dscale, j, sums + kScale * width, width),
         dshift(op.dshift, j, sums + kShift * width, width);
     for_lanes(cols, [&](int64_t c, int count) {
-      dscale.add(c, count, dy.load(c, count) * normed(c, count) * load(gain + c, count));
-      dshift.add(c, count, dy.load(c, count));
+      dscale.add(c, count, dy(c, count) * normed(c, count) * load(gain + c, count));
+      dshift.add(c, count, dy(c, count));
     });
   }
   const float mean_g = op.centred ? sum(total_g) / cols : 0, mean_gn = sum(total_gn) / cols;
@@ -130,26 +155,24 @@ DLM_INLINE void through_branch(const ResidualNormBackward& op, int64_t n, int32_
   });
 }
 
-template <bool kConditioned>
+template <ResidualForm kForm>
 void backward_rows(Cpu& cpu, const ResidualNormBackward& op) {
-  const int64_t width = round_up(op.sum.cols, kLanes);
-  const ColumnSums columns(cpu, op.sum.rows, (kConditioned ? kSums : kGate) * width,
-                           [&](int64_t n, float* sums) {
-                             const int32_t j = kConditioned ? op.which.integer(n) : 0;
-                             through_norm<kConditioned>(op, n, j, sums, width);
-                             if (op.dbranch) through_branch<kConditioned>(op, n, j, sums, width);
-                           });
-  const Accum targets[kSums] = {op.dgain,       op.dbranch_bias, op.dgate.bias,  op.dgate.rows,
-                                op.dscale.bias, op.dscale.rows,  op.dshift.bias, op.dshift.rows};
+  const int64_t width = round_up(op.dx.cols, kLanes);
+  const ColumnSums columns(cpu, op.dx.rows, op.sums_of(kForm) * width, [&](int64_t n, float* sums) {
+    const int32_t j = kForm == kAdaLn ? op.which.integer(n) : 0;
+    through_norm<kForm>(op, n, j, sums, width);
+    if (op.dbranch) through_branch<kForm == kAdaLn>(op, n, j, sums, width);
+  });
+  const auto targets = op.column_sums();
   for (int i = 0; i < kSums; ++i) columns.store_into(targets[i], i * width);
 }
 
 void forward(Cpu& cpu, const ResidualNormForward& op) {
-  op.which ? forward_rows<true>(cpu, op) : forward_rows<false>(cpu, op);
+  with_form(op, [&](auto form) { forward_rows<form>(cpu, op); });
 }
 
 void backward(Cpu& cpu, const ResidualNormBackward& op) {
-  op.which ? backward_rows<true>(cpu, op) : backward_rows<false>(cpu, op);
+  with_form(op, [&](auto form) { backward_rows<form>(cpu, op); });
 }
 
 const bool registered = add_kernels<forward, backward>(kKernels);

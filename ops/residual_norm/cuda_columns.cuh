@@ -56,7 +56,7 @@ struct AnyColumns {
     if (view) store8(view.row<float>(row) + col, view.cols - col, values);
   }
   __device__ __forceinline__ void put_compute(const View& view, int64_t row, const Float8& values) const {
-    store8(view, row, col, values);
+    if (view) store8(view, row, col, values);
   }
 };
 

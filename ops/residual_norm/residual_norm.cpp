@@ -22,17 +22,31 @@ void check_operands(const Tensor& x, const Branch& branch, const Normalisation& 
     expect_shape("residual_norm: a gain or bias", *vector, 1, cols, DType::kF32);
   for (const Conditioned<Tensor>* term : {&branch.gate, &norm.scale, &norm.shift}) {
     const bool wanted = which && (term != &branch.gate || branch.values);
-    expect(wanted ? term->rows && term->bias : !term->rows && !term->bias,
+    expect(wanted ? term->rows && term->bias
+                  : !term->rows && (!term->bias || (term == &norm.shift && norm.gain)),
            "residual_norm: the gate, scale and shift come with `which`, and each with its bias");
     expect_shape("residual_norm: a condition", term->rows, norm.scale.rows.rows(), cols, dtype);
   }
+  expect(!which || (norm.gain && !norm.post && !branch.table),
+         "residual_norm: adaLN is a pre-norm with no table");
+  expect(branch.values || !branch.bias, "residual_norm: a bias needs its branch");
+  expect(branch.dropout >= 0 && branch.dropout < 1, "dropout: the rate must be at least 0 and below 1");
+  expect(branch.dropout == 0 || branch.ids, "dropout: a mask needs its rows' ids");
+  expect_shape("residual_norm: the table", branch.table, branch.table.rows(), cols, dtype);
+  expect(!branch.table || (branch.rows.index.rows() == rows && branch.rows.largest < branch.table.rows()),
+         "residual_norm: each row needs a row of the table");
 }
 
-ResidualTerms terms_of(const Branch& branch, const Normalisation& norm, const Tensor& which) {
+ResidualTerms terms_of(const Branch& branch, const Normalisation& norm, const Tensor& which, DType dtype) {
+  using enum ResidualForm;
   const auto views = [](const Conditioned<Tensor>& term) { return Conditioned<In>{term.rows, term.bias}; };
-  return {branch.values,
+  const auto threshold = static_cast<uint32_t>(branch.dropout * 65536);
+  const ResidualForm plain = norm.post || !norm.gain ? kPostNorm : kPreNorm;
+  return {which ? kAdaLn : plain,
+          dtype,
+          branch.values,
           branch.bias,
-          dropout_mask(branch.dropout, branch.stream, branch.ids),
+          {branch.ids, branch.stream, threshold, 65536.f / (65536 - threshold)},
           norm.gain,
           norm.centred,
           norm.eps,
@@ -71,14 +85,22 @@ std::vector<Operand> with_terms(const ResidualTerms& op, std::vector<Operand> op
 
 OpDescription describe_forward(Device&, const ResidualNormForward& op) {
   std::vector<Operand> reads = with_terms(op, {{"x", op.x}});
-  reads.insert(reads.end(), {read_rows("shift", op.shift.rows, op.which), {"shift_bias", op.shift.bias}});
+  reads.insert(reads.end(), {read_rows("shift", op.shift.rows, op.which),
+                             {"shift_bias", op.shift.bias},
+                             read_rows("table", op.table, op.rows),
+                             {"rows", op.rows}});
   return {.reads = reads,
-          .writes = {{"y", op.y}, {"sum", op.sum}, {"moments", op.moments}},
-          .flops = (op.which ? 16.0 : 9.0) * op.x.size()};
+          .writes = {{"y", op.y}, {"wide_y", op.wide_y}, {"sum", op.sum}, {"moments", op.moments}},
+          .flops = (op.which ? 16.0 : 9.0) * op.x.size(),
+          .equation = op.form == ResidualForm::kPostNorm
+                          ? "y = x + table[rows] + dropout(branch), normalised if there is a gain"
+                      : op.table ? "sum = x + table[rows] + dropout(branch), y = norm(sum)"
+                                 : "sum = x + gate·dropout(branch), y = norm(sum)·(1 + scale) + shift"};
 }
 
 OpDescription describe_backward(Device&, const ResidualNormBackward& op) {
-  return {.reads = with_terms(op, {{"sum", op.sum}, {"dy", op.dy}, {"moments", op.moments}}),
+  return {.reads = with_terms(
+              op, {{"sum", op.sum}, {"dy", op.dy}, {"dwide_y", op.dwide_y}, {"moments", op.moments}}),
           .writes = {{"dx", op.dx},
                      {"dbranch", op.dbranch},
                      {"dbranch_bias", op.dbranch_bias},
@@ -89,7 +111,8 @@ OpDescription describe_backward(Device&, const ResidualNormBackward& op) {
                      {"dgate_bias", op.dgate.bias},
                      {"dscale_bias", op.dscale.bias},
                      {"dshift_bias", op.dshift.bias}},
-          .flops = (op.which ? 28.0 : 15.0) * op.sum.size()};
+          .flops = (op.which ? 28.0 : 15.0) * op.dx.size(),
+          .equation = "dx += norm's gradient, dbranch += dropout(gate·dx)"};
 }
 
 const bool described = describe_ops<describe_forward, describe_backward>();
@@ -100,31 +123,45 @@ Residual residual_norm(const Tensor& x, const Branch& branch, const Normalisatio
                        DType dtype) {
   check_operands(x, branch, norm, which, dtype);
   Device& device = x.device();
-  const bool adds = static_cast<bool>(branch.values);
-  Residual result{adds ? empty_like(x) : x, Tensor(device, x.rows(), x.cols(), dtype)};
-  const Tensor moments(device, x.rows(), 2);
-  dispatch(device, ResidualNormForward{terms_of(branch, norm, which), x, adds ? result.sum.view() : Out{},
-                                       result.normed, moments});
-  if (!Tape::wants(x, branch.values, norm.gain)) return result;
+  const ResidualTerms terms = terms_of(branch, norm, which, dtype);
+  const bool post = terms.form == ResidualForm::kPostNorm, adds = post || branch.values || branch.table;
+  const bool tracked = Tape::wants(x, branch.values, branch.table, norm.gain);
+  const bool is_wide = device.storage(dtype) == x.dtype();
+  const auto rounded_if = [&](bool wanted) {
+    return wanted ? Tensor(device, x.rows(), x.cols(), dtype) : Tensor();
+  };
+  Tensor stream = adds ? empty_like(x) : x, y = rounded_if(!post || (norm.rounds && !is_wide));
+  const Tensor sum = post ? rounded_if(tracked && norm.gain) : stream;
+  const Tensor moments = norm.gain ? Tensor(device, x.rows(), 2) : Tensor();
+  dispatch(device, ResidualNormForward{terms, x, branch.table, branch.rows.index, adds ? sum.view() : Out{},
+                                       y, post ? stream.view() : Out{}, moments});
+  if (tracked) {
+    expect(adds || x.gradient(), "residual_norm: x needs a gradient");
+    expect(!branch.bias || branch.values.gradient(), "residual_norm: a branch with a bias needs a gradient");
+    Branch saved = branch;
+    if (!which) saved.values = {};
+    Tape::record([&device, saved, norm, which, dtype, post, sum, moments, dx = x.gradient(),
+                  dbranch = branch.values.gradient(), dstream = adds ? stream.track() : Gradient(),
+                  dy = y.track()] {
+      // With pre-norm the stream's gradient flows through: it is updated where it lies, and then handed to x.
+      const Tensor arriving = dstream.take(), s = post ? empty_like(arriving) : arriving;
+      Accum target = s ? s.view() : dx.accumulate();
+      if (s) target.add = !post;
+      dispatch(device,
+               ResidualNormBackward{terms_of(saved, norm, which, dtype), dy.take(),
+                                    post ? arriving.view() : In{}, sum, moments, target, dbranch.accumulate(),
+                                    gradient_of(saved.bias), gradient_of(norm.gain), gradient_of(saved.gate),
+                                    gradient_of(norm.scale), gradient_of(norm.shift)});
+      add_to_rows(saved.table.gradient(), saved.rows, s);
+      if (s) pass_gradient(dx, s);
+    });
+  }
+  return {stream, post && is_wide ? stream : y};
+}
 
-  expect(x.gradient() && (!adds || branch.values.gradient()),
-         "residual_norm: x and the branch need gradients");
-  if (adds) result.sum.track();
-  Branch saved = branch;
-  if (!which) saved.values = {};
-  Tape::record([&device, saved, norm, which, moments, sum = result.sum, dx = x.gradient(),
-                dbranch = branch.values.gradient(), output = result.normed.track()] {
-    // The stream's gradient flows through: it is updated where it lies, and then handed to x.
-    const Tensor dsum = dbranch ? sum.gradient().take() : Tensor();
-    Accum stream = dsum ? dsum.view() : dx.accumulate();
-    stream.add = stream.add || dsum;
-    dispatch(device,
-             ResidualNormBackward{terms_of(saved, norm, which), output.take(), sum, moments, stream,
-                                  dbranch.accumulate(), gradient_of(saved.bias), gradient_of(norm.gain),
-                                  gradient_of(saved.gate), gradient_of(norm.scale), gradient_of(norm.shift)});
-    if (dsum) pass_gradient(dx, dsum);
-  });
-  return result;
+Tensor dropout(const Tensor& x, float rate, const Stream& stream, const Tensor& ids) {
+  const Branch branch{.values = x, .dropout = rate, .stream = stream, .ids = ids};
+  return residual_norm(zeros(x.device(), x.rows(), x.cols()), branch, {}, {}, x.dtype()).normed;
 }
 
 }  // namespace dlm

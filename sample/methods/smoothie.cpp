@@ -117,14 +117,15 @@ std::vector<Probe> probe(const Model& model, Examples examples, double t, uint64
   return own(model).probe(examples, t, seed);
 }
 
-Method record(const char* name, decltype(Method::model) model) {
+template <auto kModel>
+Method record(const char* name) {
   return {
       .name = name,
       .keys = keys,
       .reads = {"sample.estimate"},
       .scopes = scopes,
       .check = check,
-      .model = model,
+      .model = kModel,
       .reads_table = true,
       .sampling = {.names = {"rebuild", "ddpm", "ddim", "hybrid"},
                    .make = sampler,
@@ -139,9 +140,9 @@ Method record(const char* name, decltype(Method::model) model) {
   };
 }
 
-const bool registered = add_method(record("smoothie", smoothie_model)) &&
-                        add_method(record("embedding", construct<EmbeddingModel>)) &&
-                        add_method(record("simplex", construct<SimplexModel>));
+const bool registered = add_method(record<smoothie_model>("smoothie")) &&
+                        add_method(record<construct<EmbeddingModel>>("embedding")) &&
+                        add_method(record<construct<SimplexModel>>("simplex"));
 
 }  // namespace
 }  // namespace dlm

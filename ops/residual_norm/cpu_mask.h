@@ -2,7 +2,7 @@
 
 #include "engine/cpu/rows.h"
 #include "engine/cpu/simd_random.h"
-#include "ops/dropout/dropout.h"
+#include "ops/residual_norm/residual_norm.h"
 
 namespace dlm::DLM_SIMD {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/cuda/kernel.cuh"
-#include "ops/dropout/dropout.h"
+#include "ops/residual_norm/residual_norm.h"
 
 namespace dlm {
 
