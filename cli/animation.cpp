@@ -234,11 +234,11 @@ Frame FrameReader::commits(const Draft& draft) {
   Frame frame{.calls = draft.calls};
   while (!frame.is_last && draft.prompt + taken_ < draft.length()) {
     const Token token = draft.tokens[draft.prompt + taken_];
-    if (token != special_.end) {
+    if (token != end_) {
       frame.committed.push_back(text_.next(token));
       ++taken_;
     }
-    frame.is_last = token == special_.end || taken_ == draft.limit;
+    frame.is_last = token == end_ || taken_ == draft.limit;
   }
   if (frame.is_last && !frame.committed.empty()) frame.committed.back() += text_.rest();
   return frame;
@@ -270,7 +270,7 @@ Frame FrameReader::whole(const Draft& draft) {
 // A line feed that is in doubt is only a symbol, or the text below it would jump about.
 std::string FrameReader::spell(const Guess& guess, Token previous, Detokenizer& text) const {
   if (guess.token == kNoToken) return "░";
-  if (guess.token == special_.end) return previous == special_.end ? "·" : "∎";
+  if (guess.token == end_) return previous == end_ ? "·" : "∎";
   std::string piece = text.next(guess.token);
   for (size_t i = 0; guess.confidence < 0.9f && (i = piece.find('\n', i)) != std::string::npos;)
     piece.replace(i, 1, "↵");

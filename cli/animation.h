@@ -42,7 +42,7 @@ struct Frame {
 // Follows one draft through its calls, as far as its end token or its limit of length.
 class FrameReader {
  public:
-  explicit FrameReader(const Tokenizer& tokenizer) : text_(tokenizer), special_(tokenizer.special()) {}
+  explicit FrameReader(const Tokenizer& tokenizer) : text_(tokenizer), end_(tokenizer.ends().front()) {}
 
   // With what was committed since the last frame.
   Frame commits(const Draft& draft);
@@ -54,7 +54,7 @@ class FrameReader {
   std::string spell(const Guess& guess, Token previous, Detokenizer& text) const;
 
   Detokenizer text_;
-  SpecialTokens special_;
+  Token end_;
   int taken_ = 0;
 };
 

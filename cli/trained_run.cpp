@@ -62,13 +62,15 @@ void TrainedRun::choose_samplings(const Use& use, const std::vector<std::string>
   recipe.sample = samplings.front().config;
 }
 
-std::vector<Prompt> TrainedRun::prompts_of(const std::vector<std::string>& texts, int64_t earlier) const {
+std::vector<Prompt> TrainedRun::prompts_of(std::span<const Record> asked, int64_t earlier,
+                                           bool are_raw) const {
   std::vector<Prompt> prompts;
-  for (const std::string& text : texts) {
+  for (const Record& record : asked) {
     const std::string place =
-        earlier + texts.size() > 1 ? concat("prompt ", earlier + prompts.size() + 1, ": ") : "";
-    prompts.push_back(make_prompt(text, recipe.run.conditional, recipe.data, tokenizer,
-                                  [&](const std::string& line) { print_notice(place + line); }));
+        earlier + asked.size() > 1 ? concat("prompt ", earlier + prompts.size() + 1, ": ") : "";
+    const auto notice = [&](const std::string& line) { print_notice(place + line); };
+    prompts.push_back(are_raw ? raw_prompt(record.source, recipe.run.conditional, recipe.data, tokenizer)
+                              : make_prompt(record, recipe.run.conditional, recipe.data, tokenizer, notice));
   }
   return prompts;
 }
@@ -78,12 +80,13 @@ void TrainedRun::write(const std::vector<Prompt>& prompts, int64_t repeats, cons
   if (count > INT32_MAX) throw InputError(concat(count, " samples are too many for one command"));
   const SampleRequest request{count,
                               [&](int64_t i) { return prompts[i / repeats].tokens; },
-                              tokenizer.special().end,
+                              tokenizer.ends(),
                               static_cast<uint64_t>(seed),
                               static_cast<int>(batch),
                               watch,
                               {},
-                              &numbers_};
+                              &numbers_,
+                              kept};
   generate(
       *model, recipe.sample, request,
       [&](int64_t i, const Sample& sample) {

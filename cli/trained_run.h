@@ -22,8 +22,14 @@ class TrainedRun : public LoadedRun {
   const std::string& path() const { return path_; }
   const std::string& weights() const { return weights_; }
 
-  // `earlier` prompts came before these, which messages count.
-  std::vector<Prompt> prompts_of(const std::vector<std::string>& texts, int64_t earlier = 0) const;
+  // One for each source. `earlier` prompts came before these, which messages count.
+  std::vector<Prompt> prompts_of(std::span<const Record> asked, int64_t earlier = 0,
+                                 bool are_raw = false) const;
+  std::vector<Prompt> prompts_of(const std::vector<std::string>& texts) const {
+    std::vector<Record> asked(texts.size());
+    for (size_t i = 0; i < texts.size(); ++i) asked[i].source = texts[i];
+    return prompts_of(asked);
+  }
   // Writes `repeats` texts for each prompt, and hands them over in order, on every rank. A prompt that has
   // been written for since `start_again` gets other texts.
   using Take = std::function<void(const Prompt& prompt, const std::string& text, const Sample& sample)>;
@@ -38,7 +44,8 @@ class TrainedRun : public LoadedRun {
   Job job;
   std::vector<Sampling> samplings;  // one for each setting; the recipe has the first
   int64_t seed = 0, batch = 32;
-  std::function<void(const Draft&)> watch;  // as in SampleRequest
+  std::function<void(const Draft&)> watch;  // these two as in SampleRequest
+  KeptCache* kept = nullptr;
 
  private:
   void choose_samplings(const Use& use, const std::vector<std::string>& sweeps);

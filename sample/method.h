@@ -88,6 +88,8 @@ struct Method {
     void (*from_next_token)(ModelConfig&) = nullptr;
     // Defaults that suit a published model's weights, for keys that are kTunesPretrained.
     void (*when_pretrained)(ModelConfig&) = [](ModelConfig&) {};
+    // The sampler that writes what the published model would.
+    const char* (*faithful_sampler)(const ModelConfig&) = [](const ModelConfig&) { return "auto"; };
     bool is_next_token = false;
   } start;
 };

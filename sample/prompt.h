@@ -10,13 +10,18 @@ struct Prompt {
   std::vector<Token> tokens;
   bool holds_back_space = false;  // the text's last, which belongs to the next word's token
   int64_t tokens_cut = 0;         // to fit the context
+  bool is_answered = false;       // what is written is a text of its own, and does not go on from this one
 
   // The text that the tokens' continuation follows.
   std::string lead() const { return text.substr(0, text.size() - (holds_back_space ? 1 : 0)); }
 };
 
-Prompt make_prompt(std::string text, bool conditional, const DataOptions& options, const Tokenizer& tokenizer,
+// For the source of `asked`. A chat model takes it as turns, unless there is none at all.
+Prompt make_prompt(Record asked, bool conditional, const DataOptions& options, const Tokenizer& tokenizer,
                    const Notice& notice);
+
+// Exactly the tokens that the text spells, special ones included.
+Prompt raw_prompt(std::string text, bool conditional, const DataOptions& options, const Tokenizer& tokenizer);
 
 // The tokens of a prompt that a sample goes on from: none after a separator, or after half a character.
 std::span<const Token> continued(std::span<const Token> prompt, const Tokenizer& tokenizer);

@@ -36,10 +36,10 @@ Json plotted(const std::function<double(double)>& function) {
 }
 
 // The first source that the run would be evaluated on, if it has one.
-std::optional<std::string> held_out_source(const RunFolder& folder, const Model& model,
-                                           const Tokenizer& tokenizer) {
+std::optional<Record> held_out_source(const RunFolder& folder, const Model& model,
+                                      const Tokenizer& tokenizer) {
   try {
-    return split_to_score(folder, folder.recipe(), tokenizer, model, false, nullptr).pairs.front().source;
+    return split_to_score(folder, folder.recipe(), tokenizer, model, false, nullptr).pairs.front();
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -52,7 +52,7 @@ Json replay_of(const Model& model, const Tokenizer& tokenizer, const SampleConfi
   Json replay = {{"sampler", sampling.sampler}, {"pieces", Json::array()}};
   const SampleRequest request{1,
                               [&](int64_t) { return prompt; },
-                              tokenizer.special().end,
+                              tokenizer.ends(),
                               static_cast<uint64_t>(seed),
                               1,
                               [&](const Draft& draft) { frames.push_back(reader.whole(draft)); }};
@@ -104,15 +104,15 @@ std::vector<SampleConfig> samplings_of(const Recipe& recipe) {
 Json replays_of(const RunFolder& folder, const Model& model, const Tokenizer& tokenizer, const Recipe& recipe,
                 const ReportOptions& options) {
   const bool conditional = recipe.run.conditional;
-  const std::optional<std::string> prompt = options.prompt || !conditional
-                                                ? options.prompt.value_or("")
-                                                : held_out_source(folder, model, tokenizer);
+  const std::optional<Record> prompt = options.prompt || !conditional
+                                           ? Record{options.prompt.value_or("")}
+                                           : held_out_source(folder, model, tokenizer);
   if (!prompt) return {{"no_replay", "The run's data gave no input to sample from. Give one with --prompt."}};
   const Prompt made = make_prompt(*prompt, conditional, recipe.data, tokenizer, print_notice);
   Json replays;
   for (const SampleConfig& sampling : samplings_of(recipe)) {
     replays.push_back(replay_of(model, tokenizer, sampling, made.tokens, options.seed));
-    replays.back()["lead"] = conditional ? *prompt + "\n" : made.lead();
+    replays.back()["lead"] = made.is_answered ? made.text + "\n" : made.lead();
   }
   return {{"replays", replays}};
 }

@@ -22,7 +22,8 @@ std::vector<int64_t> list_pairs(std::vector<Record> records, bool merges_sources
   for (Record& record : records) {
     int64_t place = std::ssize(split.pairs);
     if (merges_sources) place = known.try_emplace(record.source, place).first->second;
-    if (place == std::ssize(split.pairs)) split.pairs.push_back({std::move(record.source), {}});
+    if (place == std::ssize(split.pairs))
+      split.pairs.push_back({std::move(record.source), {}, std::move(record.turns)});
     places.insert(places.end(), record.targets.size(), place);
     std::ranges::move(record.targets, std::back_inserter(split.pairs[place].targets));
   }
@@ -32,14 +33,14 @@ std::vector<int64_t> list_pairs(std::vector<Record> records, bool merges_sources
 Split held_out_rows(HeldOut text, bool is_validation, const DataOptions& options, const Tokenizer& tokenizer,
                     const Notice& notice) {
   const SpecialTokens special = tokenizer.special();
-  const std::shared_ptr<const Rows> rows = rows_of(std::move(text.shards), special, options, false);
+  const std::shared_ptr<const Rows> rows = rows_of(std::move(text.shards), tokenizer, options, false);
   rows->report(is_validation ? "validation" : "evaluation", notice);
   Split split{.rows = rows, .cuts = rows->cuts()};
   const std::vector<int64_t> places = list_pairs(std::move(text.pairs), is_validation, split);
   split.records = places.empty() ? rows->items() : std::ssize(split.pairs);
   for (const Record& pair : split.pairs) {
     text.hash = hash_after(text.hash + pair.targets.size(), pair.source);
-    split.source_hashes.push_back(prefix_hashes(tokenizer.encode(pair.source)).back());
+    split.source_hashes.push_back(prefix_hashes(tokenizer.encode_source(pair)).back());
   }
   split.hash = fmt::format("{:016x}", text.hash);
 
@@ -65,7 +66,7 @@ Split held_out_rows(HeldOut text, bool is_validation, const DataOptions& options
 }  // namespace
 
 std::string fingerprint_of(const Tokenised& data, const DataOptions& options) {
-  const SpecialTokens special = data.tokenizer.special();
+  const SpecialTokens special = data.tokenizer.frame(!data.train.empty() && data.train[0].holds_pairs());
   std::string facts =
       fmt::format("{} {} {} {} {} {} {} {}", options.context, options.source_length, options.target_length,
                   options.pack, options.drop_long, special.begin, special.separator, special.end);
@@ -80,7 +81,7 @@ Split validation_rows(HeldOut valid, const DataOptions& options, const Tokenizer
 }
 
 Dataset cut_into_rows(Tokenised data, const DataOptions& options, const Notice& notice) {
-  const std::shared_ptr<const Rows> rows = rows_of(data.train, data.tokenizer.special(), options, true);
+  const std::shared_ptr<const Rows> rows = rows_of(data.train, data.tokenizer, options, true);
   rows->report("training", notice);
   if (rows->size() == 0) {
     throw InputError(concat(options.files.empty() ? "the built-in task" : options.files[0],

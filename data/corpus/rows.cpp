@@ -91,8 +91,10 @@ class ItemRows : public Rows {
 
 class PairRows final : public ItemRows {
  public:
-  PairRows(std::vector<Shard> shards, SpecialTokens special, const DataOptions& options)
-      : ItemRows(std::move(shards), special, options, 2), reserve_(target_reserve(options, 2)) {
+  PairRows(std::vector<Shard> shards, const Tokenizer& tokenizer, const DataOptions& options)
+      : ItemRows(std::move(shards), tokenizer.frame(true), options, 2),
+        reserve_(target_reserve(options, 2)),
+        has_template_(tokenizer.has_template()) {
     index([&](const Shard& shard, int64_t text, bool is_dropped) {
       const Kept kept = is_dropped ? Kept{0, 0} : keep(shard, text);
       cuts_.sources += !is_dropped && kept.source < shard.length(text);
@@ -111,7 +113,11 @@ class PairRows final : public ItemRows {
     const auto [shard, text, part] = find(row);
     const Kept kept = keep(*shard, text);
     Example example{kept.shape(), {special_.begin}};
-    shard->read(shard->start(text), kept.source, example.tokens);
+    const std::vector<Token> source = shard->bare_text(text, special_);
+    // A chat's question is at its end.
+    const bool is_chat = has_template_ || std::ranges::count(source, special_.separator) > 0;
+    const auto first = is_chat ? source.end() - kept.source : source.begin();
+    example.tokens.insert(example.tokens.end(), first, first + kept.source);
     example.tokens.push_back(special_.separator);
     shard->read(shard->start(text + 1), kept.target + !kept.is_whole, example.tokens);
     if (kept.is_whole) example.tokens.push_back(special_.end);
@@ -140,6 +146,7 @@ class PairRows final : public ItemRows {
   }
 
   int64_t reserve_;
+  bool has_template_;
 };
 
 class DocumentRows final : public ItemRows {
@@ -275,11 +282,12 @@ void Rows::report(const std::string& name, const Notice& notice) const {
     say("tokens dropped after the last full row", cuts_.dropped_tokens);
 }
 
-std::shared_ptr<const Rows> rows_of(std::vector<Shard> shards, SpecialTokens special,
+std::shared_ptr<const Rows> rows_of(std::vector<Shard> shards, const Tokenizer& tokenizer,
                                     const DataOptions& options, bool for_training) {
   const bool pairs = !shards.empty() && shards[0].holds_pairs();
   check_lengths(options, pairs);
-  if (pairs) return std::make_shared<PairRows>(std::move(shards), special, options);
+  if (pairs) return std::make_shared<PairRows>(std::move(shards), tokenizer, options);
+  const SpecialTokens special = tokenizer.special();
   if (!options.pack) return std::make_shared<DocumentRows>(std::move(shards), special, options);
   return std::make_shared<PackedRows>(std::move(shards), special, options.context, for_training);
 }

@@ -34,7 +34,7 @@ class Rows : public Corpus {
 };
 
 // Of `options.context` tokens or fewer. Packed rows for training are all full.
-std::shared_ptr<const Rows> rows_of(std::vector<Shard> shards, SpecialTokens special,
+std::shared_ptr<const Rows> rows_of(std::vector<Shard> shards, const Tokenizer& tokenizer,
                                     const DataOptions& options, bool for_training);
 
 // Raises the context, up to `most_context`, and any target length, until they hold 99% of these pairs.

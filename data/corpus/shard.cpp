@@ -184,8 +184,9 @@ using Texts = std::vector<std::vector<Token>>;
 // A record's source, which may be empty, and then its targets.
 Texts encode(const Record& record, const Tokenizer& tokenizer, bool pairs) {
   Texts texts;
-  texts.push_back(pairs ? tokenizer.encode(record.source) : std::vector<Token>());
-  for (const std::string& target : record.targets) texts.push_back(tokenizer.encode(target));
+  texts.push_back(pairs ? tokenizer.encode_source(record) : std::vector<Token>());
+  for (const std::string& target : record.targets)
+    texts.push_back(pairs ? tokenizer.encode_answer(target) : tokenizer.encode(target));
   return texts;
 }
 

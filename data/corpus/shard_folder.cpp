@@ -73,13 +73,12 @@ bool shards_hold_pairs(const std::string& folder) {
 ShardFolder open_shard_folder(const std::string& folder) {
   const fs::path root = folder;
   const Manifest manifest = read_manifest(root / kManifest);
-  ShardFolder opened{Tokenizer::parse(read_file(root / kTokenizer), root / kTokenizer), manifest.pairs};
+  ShardFolder opened{
+      Tokenizer::parse(read_file(root / kTokenizer), root / kTokenizer).with_published_in(root),
+      manifest.pairs};
   opened.train = open_shards(root, manifest.train, opened);
   opened.valid = open_shards(root, manifest.valid, opened);
-  if (opened.pairs && !opened.valid.empty()) {
-    read_files({{root / kValidPairs}}, {.source = "source", .targets = {"targets"}}, nullptr,
-               [&](Record record) { opened.valid_pairs.push_back(std::move(record)); });
-  }
+  if (opened.pairs && !opened.valid.empty()) opened.valid_pairs = read_json_lines(root / kValidPairs);
   return opened;
 }
 
@@ -123,10 +122,11 @@ ShardSummary write_shard_folder(const DataOptions& options, const std::string& f
   valid.finish();
   if (tokenizer.unknown() != kNoToken) {
     const Shard first(map_file(train.files().at(0)), train.files()[0]);
-    expect_known(*rows_of({first}, tokenizer.special(), options, true), tokenizer, nullptr, options.files[0]);
+    expect_known(*rows_of({first}, tokenizer, options, true), tokenizer, nullptr, options.files[0]);
   }
   if (pairs) valid_pairs.commit();
   write_file(output / kTokenizer, tokenizer.json());
+  tokenizer.save_published_in(folder);
   // Written last: a folder that has a manifest is whole.
   const Json manifest{
       {"version", kVersion}, {"pairs", pairs}, {"train", file_names(train)}, {"valid", file_names(valid)}};

@@ -83,6 +83,12 @@ std::optional<ShardFolder> as_shard_folder(const std::vector<std::string>& files
     throw InputError(concat(
         *found, ": its tokenizer is not the model's; run dlm data with --tokenizer and the model's folder"));
   }
+  if (tokenizer && folder.pairs && !tokenizer->has_template_of(folder.tokenizer)) {
+    throw InputError(concat(*found,
+                            ": its pairs and the model differ in their chat template; convert the model with "
+                            "--steps 0, and run dlm data with --tokenizer and that run's folder"));
+  }
+  if (tokenizer) folder.tokenizer = *tokenizer;
   return folder;
 }
 
@@ -91,11 +97,10 @@ HeldOut held_out_part(ShardFolder& folder, const TrainedTexts& inherited) {
   verify(folder.valid);
   const Tokenizer& tokenizer = folder.tokenizer;
   if (folder.pairs) {
-    const auto hash = [&](const std::string& text) { return prefix_hashes(tokenizer.encode(text)).back(); };
     std::erase_if(folder.valid_pairs, [&](const Record& pair) {
-      return inherited.has_source(hash(pair.source)) ||
-             std::ranges::any_of(pair.targets, [&](const auto& target) {
-               return inherited.has_row(hash(pair.source), hash(target));
+      const uint64_t source = prefix_hashes(tokenizer.encode_source(pair)).back();
+      return inherited.has_source(source) || std::ranges::any_of(pair.targets, [&](const auto& target) {
+               return inherited.has_row(source, prefix_hashes(tokenizer.encode_answer(target)).back());
              });
     });
     return tokenise_records(std::move(folder.valid_pairs), tokenizer);
@@ -138,14 +143,18 @@ HeldOut tokenise_records(std::vector<Record> records, const Tokenizer& tokenizer
 }
 
 void add_swapped_pairs(Tokenised& data) {
+  if (data.tokenizer.has_template())
+    throw InputError("data.both_ways cannot swap the turns of a chat model's pairs");
   const SpecialTokens special = data.tokenizer.special();
   std::set<std::vector<Token>> held_out;
   for (const Record& pair : data.valid.pairs) held_out.insert(data.tokenizer.encode(pair.source));
   Encoder swapped(data.tokenizer, true);
   for (const Shard& shard : data.train) {
     for (int64_t text = 0; text < shard.texts(); text += 2) {
-      const std::vector<Token> target = shard.bare_text(text + 1, special);
-      if (!held_out.contains(target)) swapped.add_encoded(target, shard.bare_text(text, special));
+      const std::vector<Token> source = shard.bare_text(text, special),
+                               target = shard.bare_text(text + 1, special);
+      const bool has_turns = std::ranges::count(source, special.separator) > 0;
+      if (!has_turns && !held_out.contains(target)) swapped.add_encoded(target, source);
     }
   }
   std::ranges::move(swapped.finish(), std::back_inserter(data.train));

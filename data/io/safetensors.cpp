@@ -273,43 +273,63 @@ nlohmann::json read_model_json(const std::string& path) {
 }
 
 ModelWeights::ModelWeights(std::string model) : model_(std::move(model)) {
+  constexpr const char* kIndex = "model.safetensors.index.json";
+  const bool has_index = tokenizer::is_at_hand(model_, kIndex) && !tokenizer::is_at_hand(model_, kWholeFile);
   try {
-    path_ = find(kWholeFile);
+    path_ = find(has_index ? kIndex : kWholeFile);
   } catch (const InputError& unsharded) {
     try {
-      path_ = find("model.safetensors.index.json");
+      path_ = find(kIndex);
     } catch (const InputError&) {
-      throw InputError(unsharded);
+      throw InputError(concat(unsharded.what(),
+                              "; a pytorch_model.bin is not read, since it can run code: load it "
+                              "with transformers and call save_pretrained"));
     }
-    const nlohmann::json parts = read_model_json(path_)["weight_map"];
-    for (const auto& part : parts.items())
-      file_of_[part.key()] = part.value().is_string() ? part.value().get<std::string>() : "";
+  }
+  if (!path_.ends_with(kIndex)) {
+    for (const StoredTensor& tensor : open(path_).tensors()) add(kWholeFile, tensor.name);
     return;
   }
-  for (const StoredTensor& tensor : open(path_).tensors()) file_of_[tensor.name] = kWholeFile;
+  const nlohmann::json parts = read_model_json(path_)["weight_map"];
+  for (const auto& part : parts.items())
+    add(part.value().is_string() ? part.value().get<std::string>() : "", part.key());
+}
+
+void ModelWeights::add(const std::string& file, const std::string& name) {
+  constexpr std::string_view kCompiled = "_orig_mod.";
+  std::string plain = name;
+  if (const size_t place = name.find(kCompiled); place != std::string::npos)
+    plain.erase(place, kCompiled.size());
+  places_[plain] = {file, name};
+}
+
+void ModelWeights::rename(const std::string& name, const std::string& to) {
+  places_[to] = places_.extract(name).mapped();
 }
 
 std::vector<std::string> ModelWeights::names() const {
   std::vector<std::string> names;
-  names.reserve(file_of_.size());
-  for (const auto& [name, file] : file_of_) names.push_back(name);
+  names.reserve(places_.size());
+  for (const auto& [name, place] : places_) names.push_back(name);
   return names;
 }
 
 std::string ModelWeights::path_of(const std::string& name) const {
-  if (!file_of_.contains(name)) throw InputError(concat(path_, ": has no tensor ", name));
-  if (!tokenizer::is_name_part(file_of_.at(name)))
+  if (!has(name)) throw InputError(concat(path_, ": has no tensor ", name));
+  if (!tokenizer::is_name_part(places_.at(name).file))
     throw InputError(concat(path_, ": ", name.substr(0, 200), " must map to a file beside it"));
-  return find(file_of_.at(name));
+  return find(places_.at(name).file);
 }
 
-const StoredTensor& ModelWeights::at(const std::string& name) const { return open(path_of(name)).at(name); }
+const StoredTensor& ModelWeights::at(const std::string& name) const {
+  const Safetensors& file = open(path_of(name));
+  return file.at(places_.at(name).name);
+}
 
 std::string ModelWeights::find(const std::string& file) const {
-  if (paths_.contains(file)) return paths_.at(file);
   const std::string path = tokenizer::locate(model_, file);
   if (!is_file(path)) throw InputError(concat(model_, ": has no ", file));
-  return paths_[file] = path;
+  return path;
 }
 
 const Safetensors& ModelWeights::open(const std::string& path) const {

@@ -69,17 +69,24 @@ class ModelWeights {
   explicit ModelWeights(std::string model);
 
   const std::string& path() const { return path_; }  // of the one file, or of the shards' index
+  // Without the "_orig_mod." that torch.compile puts into them.
   std::vector<std::string> names() const;
+  bool has(const std::string& name) const { return places_.contains(name); }
+  void rename(const std::string& name, const std::string& to);
   std::string path_of(const std::string& name) const;
   const StoredTensor& at(const std::string& name) const;
 
  private:
+  void add(const std::string& file, const std::string& name);
   std::string find(const std::string& file) const;
   const Safetensors& open(const std::string& path) const;
 
+  struct Place {
+    std::string file, name;
+  };
+
   std::string model_, path_;
-  std::map<std::string, std::string> file_of_;
-  mutable std::map<std::string, std::string> paths_;  // by file
+  std::map<std::string, Place> places_;
   mutable std::map<std::string, Safetensors> files_;  // by path
 };
 

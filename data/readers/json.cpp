@@ -126,18 +126,20 @@ std::string json_line(const Record& record) {
   return line.find('\x7f') == std::string::npos ? line : object.dump(-1, ' ', true);
 }
 
+Record record_of_json_line(std::string_view line) {
+  const nlohmann::json object = nlohmann::json::parse(line);
+  Record record{object.value("source", ""), object.value("targets", std::vector<std::string>())};
+  if (record.targets.empty()) record.targets.push_back(object.at("text"));
+  for (const auto& turn : object.value("turns", nlohmann::json()))
+    record.turns.push_back({turn.at(0), turn.at(1)});
+  return record;
+}
+
 std::vector<Record> read_json_lines(const std::string& path) {
   std::vector<Record> records;
   std::istringstream lines(read_file(path));
   try {
-    for (std::string line; std::getline(lines, line);) {
-      const nlohmann::json object = nlohmann::json::parse(line);
-      Record record{object.value("source", ""), object.value("targets", std::vector<std::string>())};
-      if (record.targets.empty()) record.targets.push_back(object.at("text"));
-      for (const auto& turn : object.value("turns", nlohmann::json()))
-        record.turns.push_back({turn.at(0), turn.at(1)});
-      records.push_back(std::move(record));
-    }
+    for (std::string line; std::getline(lines, line);) records.push_back(record_of_json_line(line));
   } catch (const nlohmann::json::exception&) {
     throw InputError(concat(path, ":", records.size() + 1, ": damaged; copy it again"));
   }

@@ -59,7 +59,8 @@ void read_aligned(const std::string& path, const ReadOptions& options, const Not
 // {"text": ...} for a lone text, else {"source": ..., "targets": [...]} less an empty source, and any
 // "turns": [[role, text], ...].
 std::string json_line(const Record& record);
-// The records of a file of such lines, exactly as they were.
+// The record of such a line, exactly as it was, and those of a file of them.
+Record record_of_json_line(std::string_view line);
 std::vector<Record> read_json_lines(const std::string& path);
 
 // Every line of a text file, blank ones included, so that files stay aligned. "-" is standard input.

@@ -76,9 +76,10 @@ for length in range(1, 5):
         if all(joints.get(name, text) == text for name, text in found.items()):
             joints |= found
 
-system = ["system"] if "system user" in joints else []
+system = ["system"] if {"start system", "system user"} <= joints.keys() else []
 padded = render([*system, *LONG_CHAT[:3]], [f" {role}! " for role in [*system, *LONG_CHAT[:3]]])
 trims = [role for role in ROLES if f"{role}!" in padded and f" {role}! " not in padded]
+trims += ["tool"] if "user" in trims else []
 thinking = render(LONG_CHAT[:3], ["Why?", THOUGHT + "\n\nSo.", "Why?"])
 after_thought = (
     None if THOUGHT in thinking else "" if joints["user assistant"] + "\n\nSo." in thinking else "\n"

@@ -32,23 +32,23 @@ struct Tokenizer::Published {
     return trimmed_roles.contains(role) ? trimmed(text) : text;
   }
 
-  std::vector<Token> encode(std::span<const Turn> turns, const Tokenizer& tokenizer) const {
+  std::vector<Token> encode(std::span<const Turn> turns, const Tokenizer& owner) const {
     std::vector<Part> parts;
     std::string before = "start";
-    const auto join = [&](const std::string& role) {
+    const auto join = [&](const std::string& role, std::string_view text) {
       const auto joint = joints.find(concat(before, " ", role));
       if (joint == joints.end())
-        throw InputError(
-            concat("the model's chat template has no place for \"", role, "\" after \"", before, "\""));
+        throw InputError(concat("the model's chat template has no place for \"", role, "\" after \"", before,
+                                "\", at the turn: ", tokenizer::Field::excerpt(text)));
       parts.push_back({joint->second, true});
       before = role;
     };
     for (const Turn& turn : turns) {
-      join(turn.role);
+      join(turn.role, turn.text);
       parts.push_back({kept_of(turn.role, turn.text), false});
     }
-    join("answer");
-    return tokenizer.encode_parts(parts);
+    join("answer", turns.back().text);
+    return owner.encode_parts(parts);
   }
 };
 
@@ -81,6 +81,10 @@ Tokenizer Tokenizer::with_published(std::string json, const std::string& origin)
 Tokenizer Tokenizer::with_published_in(const std::string& folder) const {
   const std::string path = std::filesystem::path(folder) / kPublishedFile;
   return is_present(path) ? with_published(read_file(path), path) : *this;
+}
+
+void Tokenizer::save_published_in(const std::string& folder) const {
+  if (published_) write_file(std::filesystem::path(folder) / kPublishedFile, published_->json);
 }
 
 std::string Tokenizer::published() const { return published_ ? published_->json : ""; }

@@ -61,6 +61,7 @@ class Tokenizer {
   // With what `published_json` made, or with the folder's kPublishedFile if it has one.
   Tokenizer with_published(std::string json, const std::string& origin) const;
   Tokenizer with_published_in(const std::string& folder) const;
+  void save_published_in(const std::string& folder) const;
   std::string published() const;  // empty without one
   bool has_template() const;
   bool has_template_of(const Tokenizer& other) const;  // or neither has any

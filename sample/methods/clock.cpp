@@ -227,6 +227,10 @@ void from_next_token(ModelConfig& model) {
 
 void when_pretrained(ModelConfig& model) { model.own.of<ClockConfig>().guess_weight = 1; }
 
+const char* faithful_sampler(const ModelConfig& model) {
+  return model.own.of<ClockConfig>().joint_weight > 0 ? "ssd" : "auto";
+}
+
 const bool registered = add_method({
     .name = "clock",
     .keys = keys,
@@ -244,7 +248,9 @@ const bool registered = add_method({
                  .scopes = sampler_scopes,
                  .sweep = "--sampler confidence --sweep eta=0.5,0.9,1"},
     .figures = figures,
-    .start = {.from_next_token = from_next_token, .when_pretrained = when_pretrained},
+    .start = {.from_next_token = from_next_token,
+              .when_pretrained = when_pretrained,
+              .faithful_sampler = faithful_sampler},
 });
 
 }  // namespace

@@ -201,32 +201,6 @@ def test_a_lone_record_is_no_table(read, write):
     assert read(write("no-extension", json.dumps({"text": long})))[0] == long
 
 
-@pytest.mark.parametrize("name", ["t.jsonl", "t.parquet"])
-def test_turns_are_chosen_by_role(read, write, name):
-    chats = [
-        chat(("user", "a"), ("assistant", "b")),
-        chat(
-            ("system", "s"),
-            ("user", "c"),
-            ("assistant", "d"),
-            ("user", "e"),
-            ("user", "f"),
-            ("assistant", "g"),
-        ),
-        chat(("assistant", "hello"), ("user", "h"), ("assistant", None), ("tool", "t"), ("assistant", "i")),
-    ]
-    records = [{"id": n, "messages": turns} for n, turns in enumerate(chats)]
-    path = write(name, json_lines(records) if name == "t.jsonl" else columnar(records))
-
-    def pairs(source):
-        return [
-            (r["source"], *r["targets"]) for r in read(path, "--source", source, "--target", "assistant")[0]
-        ]
-
-    assert pairs("user") == [("a", "b"), ("c", "d"), ("e\nf", "g"), ("h", "i")]
-    assert pairs("system+user") == [("a", "b"), ("s c", "d"), ("s e\nf", "g"), ("h", "i")]
-
-
 @pytest.mark.parametrize(
     ("record", "source", "target"),
     [

@@ -5,6 +5,7 @@
 
 #include "data/corpus/rows.h"
 #include "data/io/files.h"
+#include "data/tokenizer/model_folder.h"
 #include "train/recipe/resolve.h"
 
 namespace dlm {
@@ -29,7 +30,7 @@ void fit_to_pairs(Recipe& recipe, const Tokenised& data, const Notice& notice) {
       recipe.chose(&options.target_length) || recipe.chose(&options.drop_long))
     return;
   const auto cut_share = [&] {
-    const auto rows = rows_of(data.train, data.tokenizer.special(), options, true);
+    const auto rows = rows_of(data.train, data.tokenizer, options, true);
     const Cuts& cuts = rows->cuts();
     const int64_t cut = cuts.dropped + std::max(cuts.targets, options.source_length > 0 ? 0 : cuts.sources);
     return static_cast<double>(cut) / static_cast<double>(rows->items());
@@ -87,7 +88,11 @@ EmbeddingTable separated_table(const Recipe& recipe, const Dataset& dataset, std
 std::optional<Tokenizer> named_tokenizer(Recipe& recipe) {
   const bool is_named = (recipe.chose(&recipe.data.tokenizer) || !recipe.run.pretrained.empty()) &&
                         !recipe.data.tokenizer.empty();
-  return is_named ? std::optional(Tokenizer::load(recipe.data.tokenizer)) : std::nullopt;
+  if (!is_named) return std::nullopt;
+  const std::string& name = recipe.data.tokenizer;
+  const Tokenizer bare = Tokenizer::load(name);
+  return recipe.run.pretrained.empty() ? bare
+                                       : bare.with_published(tokenizer::published_json(name, bare), name);
 }
 
 }  // namespace
@@ -106,8 +111,7 @@ TrainingData fit_to_data(Recipe& recipe, const RunFolder* parent, const Notice& 
                                                                : named_tokenizer(recipe);
   Dataset& dataset = made.dataset;
   if (options.files.empty() && !options.built_in) {  // a conversion
-    dataset = {
-        *tokenizer, rows_of({}, tokenizer->special(), options, true), {}, recipe.run.conditional, "none"};
+    dataset = {*tokenizer, rows_of({}, *tokenizer, options, true), {}, recipe.run.conditional, "none"};
   } else {
     const Tokenised& data = made.tokens =
         tokenise(options, tokenizer, made.inherited.value_or(TrainedTexts()), notice);
@@ -133,6 +137,7 @@ TrainingData fit_to_data(Recipe& recipe, const RunFolder* parent, const Notice& 
     dataset.embeddings =
         std::make_shared<EmbeddingTable>(separated_table(recipe, dataset, std::move(table), notice));
 
+  if (dataset.tokenizer.has_template() && recipe.sample.temperature < 0) recipe.sample.temperature = 0;
   recipe.run.conditional = dataset.conditional;
   recipe.run.data_fingerprint = dataset.fingerprint;
   recipe.run.init = parent != nullptr ? fs::absolute(parent->path()) : "";

@@ -72,6 +72,7 @@ void inherit_tuning(Recipe& recipe, Recipe wanted) {
   for_each_key(recipe, wanted, kTunesPretrained, [&](const RecipeKey& own, const RecipeKey& theirs) {
     if (!recipe.given.contains(own.name)) copy_value(own, theirs);
   });
+  recipe.offer<std::string>(recipe.sample.sampler, recipe.method().start.faithful_sampler(recipe.model));
 }
 
 // A conversion or a pair costs nothing for the context that it leaves empty, but a long document fills it.

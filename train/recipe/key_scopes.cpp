@@ -104,8 +104,12 @@ std::string why_idle(const std::string& key, const Recipe& recipe, const Use& us
 
 SampleConfig chosen_sampling(Recipe& recipe) {
   const auto threshold = recipe.given.find(recipe.key_at(&recipe.sample.threshold));
-  if (threshold != recipe.given.end() && threshold->second.source == KeyOrigin::kFlag &&
-      recipe.sample.sampler == "auto" && std::ranges::count(recipe.method().sampling.names, "confidence") > 0)
+  const std::string& sampler = recipe.sample.sampler;
+  const bool is_default =
+      sampler == "auto" || (sampler == recipe.method().start.faithful_sampler(recipe.model) &&
+                            !recipe.chose(&recipe.sample.sampler));
+  if (threshold != recipe.given.end() && threshold->second.source == KeyOrigin::kFlag && is_default &&
+      std::ranges::count(recipe.method().sampling.names, "confidence") > 0)
     recipe.sample.sampler = "confidence";
   return recipe.sample.resolved(recipe.model, recipe.run.conditional);
 }

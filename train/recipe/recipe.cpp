@@ -259,7 +259,7 @@ void Recipe::check() const {
 TextShape Recipe::text_shape(const Tokenizer& tokenizer, std::shared_ptr<const EmbeddingTable> table) const {
   return {tokenizer.size(),
           data.context,
-          tokenizer.special().end,
+          tokenizer.frame(run.conditional).end,
           data.source_length,
           data.pack ? 0 : data.target_length,
           run.conditional,

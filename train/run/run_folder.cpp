@@ -55,6 +55,7 @@ void RunFolder::create(const Recipe& recipe, const Dataset& dataset,
                        const std::function<void()>& write_the_rest) {
   NewFolder made(path_, "a run");
   write_file(tokenizer_path(), dataset.tokenizer.json());
+  dataset.tokenizer.save_published_in(path_);
   if (dataset.embeddings) save_table(table_path(), *dataset.embeddings);
   write_the_rest();
   write_file(recipe_path(), recipe.to_toml());
@@ -77,7 +78,7 @@ Recipe RunFolder::sampling_recipe() const {
 Tokenizer RunFolder::tokenizer() const {
   Tokenizer tokenizer = Tokenizer::parse(map_file(tokenizer_path()).bytes, tokenizer_path());
   expect_as_started("input.tokenizer", size_and_hash(tokenizer.json()), tokenizer_path());
-  return tokenizer;
+  return tokenizer.with_published_in(path_);
 }
 
 std::shared_ptr<const EmbeddingTable> RunFolder::embeddings() const {
@@ -108,7 +109,8 @@ void RunFolder::expect_as_started(const std::string& fact, const std::string& fo
 
 Facts RunFolder::ties() const {
   Facts ties;
-  for (const std::string& file : {tokenizer_path(), table_path()}) {
+  for (const std::string& file :
+       {tokenizer_path(), table_path(), concat(path_, "/", Tokenizer::kPublishedFile)}) {
     if (is_present(file)) ties[fs::path(file).filename()] = size_and_hash_of_file(file);
   }
   return ties;
@@ -125,7 +127,9 @@ std::string RunFolder::weights(const std::string& which) const {
                             which == "best" ? "the first validation" : "the first checkpoint"));
   }
   const Metadata stored = Safetensors(file).metadata();
-  for (const auto& [name, hash] : ties()) {
+  Facts found = ties();
+  found.try_emplace(Tokenizer::kPublishedFile);  // the one whose absence nothing else would notice
+  for (const auto& [name, hash] : found) {
     if (stored.contains(name) && stored.at(name) != hash)
       throw InputError(
           concat(file, ": these weights were trained with another ", name, " than the folder's"));

@@ -4,6 +4,7 @@
 
 #include "engine/tools/finite_watch.h"
 #include "ops/muon/muon.h"
+#include "sample/prompt.h"
 #include "train/run/loop.h"
 
 namespace dlm {
@@ -28,17 +29,17 @@ Validation validate(const Model& model, const Recipe& recipe, const Dataset& dat
   if (!ranks.leads()) return result;
 
   const std::vector<Record>& pairs = dataset.valid.pairs;
-  const auto source = [&](int64_t i) { return dataset.conditional ? pairs[i].source : std::string(); };
+  const auto asked = [&](int64_t i) { return dataset.conditional ? pairs[i] : Record(); };
   SampleConfig sampling = recipe.sample.resolved(recipe.model, dataset.conditional);
   if (sampling.max_tokens == 0) sampling.max_tokens = kLongestShown;
   const SampleRequest request{
       dataset.conditional ? std::min<int64_t>(config.samples, std::ssize(pairs)) : config.samples,
       [&](int64_t i) {
-        return encode_prompt(source(i), dataset.conditional, recipe.data, dataset.tokenizer, nullptr);
+        return make_prompt(asked(i), dataset.conditional, recipe.data, dataset.tokenizer, nullptr).tokens;
       },
-      dataset.tokenizer.special().end, static_cast<uint64_t>(config.seed), config.rows_per_micro_batch()};
+      dataset.tokenizer.ends(), static_cast<uint64_t>(config.seed), config.rows_per_micro_batch()};
   generate(model, sampling, request, [&](int64_t i, const Sample& sample) {
-    result.samples.push_back({source(i), {dataset.tokenizer.decode(sample.tokens)}});
+    result.samples.push_back({asked(i).source, {dataset.tokenizer.decode(sample.tokens)}});
   });
   return result;
 }
