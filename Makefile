@@ -127,7 +127,7 @@ clean:
 ## Headers that the build writes
 
 GENERATED := $(addprefix $(BUILD)/generated/,version.h commit.h simd_levels.h built_in_recipes.h sandbox_runner.h arrow_rows.h \
-                                               chat_template.h)
+                                               chat_template.h built_in_tunings.h)
 
 # Each is rewritten only when its value changes. A tarball has its commit in .commit.
 COMMIT = $(shell { [ -e .git ] && git describe --always --dirty --abbrev=40 --exclude='*' || cat .commit || \
@@ -140,11 +140,13 @@ $(addprefix $(BUILD)/generated/,version.h commit.h simd_levels.h): FORCE
 	@printf '\043define %s\n' '$(DEFINITION)' > $@.new
 	@cmp -s $@.new $@ || cp $@.new $@; rm $@.new
 
-# One {name, text} initialiser for each recipe, so that the program needs no checkout.
+# One {name, text} initialiser for each recipe and each tuning table, so that the program needs no checkout.
 $(BUILD)/generated/built_in_recipes.h: $(sort $(wildcard train/recipes/*.toml))
+$(BUILD)/generated/built_in_tunings.h: $(sort $(wildcard train/tuning/*.json))
+$(addprefix $(BUILD)/generated/,built_in_recipes.h built_in_tunings.h):
 	@mkdir -p $(@D)
 	@for file in $^; do \
-	  printf '{"%s", R"toml(' "$$(basename $$file .toml)"; cat $$file; printf ')toml"},\n'; \
+	  printf '{"%s", R"text(' "$$(basename $${file%.*})"; cat $$file; printf ')text"},\n'; \
 	done > $@
 
 # Python scripts as string literals, for the same reason.

@@ -18,16 +18,17 @@ class DeviceFlags {
     flags.add("--device", name_,
               "cpu, cuda or another name from `dlm info` (default: a GPU if there is one)");
     flags.add_count("--threads", threads_, 1, 1024, "CPU threads (default: all)");
+    flags.add("--tuning", tuning_, "A GPU: take the variants of its kernels from this table of `dlm tune`");
   }
 
   // The thread count also holds for what runs beside the device, such as tokenising.
   DeviceChoice choice() const {
     if (threads_ > 0) omp_set_num_threads(static_cast<int>(threads_));
-    return {name_, static_cast<int>(threads_)};
+    return {name_, static_cast<int>(threads_), {tuning_}};
   }
 
  private:
-  std::string name_ = "auto";
+  std::string name_ = "auto", tuning_;
   int64_t threads_ = 0;
 };
 

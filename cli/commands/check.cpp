@@ -21,7 +21,7 @@ class CheckCommand : public Command {
   void declare(Flags& flags) override {
     flags.add("op", op_, "one op, or its folder in ops/ (default: all)");
     device_flags_.declare(flags);
-    flags.add_count("--variant", variant_, 0, 99, "take this variant of every kernel that has it (0)");
+    flags.add_count("--variant", variant_, 0, 99, "take this variant of every kernel that has it");
     flags.add("--large", large_, "use the full-size shapes instead of the small and odd ones");
     flags.add("--time", time_, "time the full-size shapes instead of checking anything");
     flags.add("--json", json_, "print one JSON object a line");
@@ -30,7 +30,7 @@ class CheckCommand : public Command {
   int run() override {
     const std::vector<OpCases> ops = chosen_ops();
     const std::unique_ptr<Device> device = device_flags_.choice().open("fp32");
-    device->tuning = Tuning::everywhere(static_cast<int>(variant_));
+    if (variant_) device->tuning = Tuning::everywhere(static_cast<int>(*variant_));
     print_notice(device->description());
     std::string verdicts;
     for (const OpCases& op : ops) verdicts += fmt::format("\n{:14} {}", op.op, run_op(op, *device));
@@ -155,7 +155,7 @@ class CheckCommand : public Command {
   static constexpr int kLeastRepeats = 3;
   std::string op_;
   DeviceFlags device_flags_;
-  int64_t variant_ = 0;
+  std::optional<int64_t> variant_;
   bool large_ = false, time_ = false, json_ = false;
   int passed_ = 0, failed_ = 0, incomplete_ = 0;
   std::set<std::string> missing_in_op_;  // kernels

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "cli/flags.h"
 #include "cli/tables.h"
 #include "cli/terminal.h"
+#include "cli/workload_flags.h"
 #include "data/io/files.h"
 #include "data/io/json.h"
 #include "train/recipe/recipe.h"
@@ -146,15 +146,13 @@ class ProfileCommand : public Command {
  public:
   void declare(Flags& flags) override {
     flags.add("what", what_, "A recipe, a run's folder, or an op of dlm check");
-    flags.add("--shape", shape_,
-              "Sizes of an op or of a recipe's random rows, as the first line spells them");
+    workload_flags_.declare(flags,
+                            "Sizes of an op or of a recipe's random rows, as the first line spells them");
     flags.add_choice("--precision", precision_, {"auto", "fp32", "bf16", "tf32", "int8"},
                      "int8 goes with --sample");
     flags.add_count("--repeats", options_.repeats, 1, 1 << 20, "Steps, or runs of each of an op's kernels");
     flags.add("--sample", sample_, "A recipe or run: profile sampling, not training");
     flags.add_count("--batch", batch_, 1, 65536, "With --sample: texts at a time (default: 1)");
-    data_flags_.declare(flags, "A recipe or run: take the rows from these files");
-    flags.add_repeated("--set", assignments_, "A recipe or run: key=value, over its own");
     flags.add("--trace", trace_, "A recipe or run: write a trace that Perfetto opens");
     flags.add("--dry-run", dry_run_,
               "A recipe or run: count a GPU's work and estimate its time, with no GPU");
@@ -196,6 +194,7 @@ class ProfileCommand : public Command {
           "--dry-run times nothing, so it takes no --repeats, --trace, --save, --baseline, --by-shape, "
           "--peaks or --no-peaks");
     }
+    refuse({"--tuning"}, "does not go with --dry-run, which counts the default variants");
     const std::string device = device_flags_.choice().name;
     const Workload workload = chosen_workload();
     const DryRun run = sample_ ? count_sampling(workload, static_cast<int>(batch_.value_or(1)), device)
@@ -240,11 +239,13 @@ class ProfileCommand : public Command {
   std::string precision() const { return precision_.empty() ? "auto" : precision_; }
 
   Profile of_op(const OpCases& op) const {
-    if (sample_ || batch_ || data_flags_.any() || !assignments_.empty() || !trace_.empty())
+    if (sample_ || batch_ || workload_flags_.data.any() || !workload_flags_.assignments.empty() ||
+        !trace_.empty())
       throw InputError(
           concat(op.op, " is an op; --sample, --batch, --data, --set and --trace are for a recipe"));
-    return profile_op(op, {Sizes(shape_), precision(), {pass_ != "backward", pass_ != "forward"}, cold_},
-                      device_flags_.choice(), options_);
+    return profile_op(
+        op, {Sizes(workload_flags_.shape), precision(), {pass_ != "backward", pass_ != "forward"}, cold_},
+        device_flags_.choice(), options_);
   }
 
   Profile of_steps() const {
@@ -259,19 +260,9 @@ class ProfileCommand : public Command {
     if (batch_ && !sample_) throw InputError("--batch goes with --sample; for training, --set train.batch=N");
     const bool is_run = is_folder(what_);
     const RunFolder run(what_);
-    Recipe recipe = is_run ? run.recipe() : load_recipe();
-    for (const std::string& assignment : assignments_) recipe.set(assignment);
+    Recipe recipe = workload_flags_.applied_to(is_run ? run.recipe() : load_recipe());
     if (!precision_.empty()) recipe.train.precision = precision();
-    data_flags_.apply(recipe.data);
-    const bool has_data = is_run || !recipe.data.files.empty();
-    if (!shape_.empty() && data_flags_.any())
-      throw InputError("give --shape, for random rows, or --data, not both");
-    if (!sample_) expect_step_within_limits(recipe.train);
-    Workload workload = !shape_.empty() || !has_data ? random_workload(recipe, Sizes(shape_))
-                        : is_run                     ? run_workload(run, print_notice, recipe)
-                                                     : data_workload(recipe, print_notice);
-    expect_effect(workload.recipe, {.trains = true, .reads_data = true});
-    return workload;
+    return workload_flags_.rows_for(recipe, is_run ? &run : nullptr, !sample_);
   }
 
   Recipe load_recipe() const {
@@ -283,13 +274,12 @@ class ProfileCommand : public Command {
     }
   }
 
-  std::string what_, shape_, precision_, pass_, trace_, save_, baseline_;
+  std::string what_, precision_, pass_, trace_, save_, baseline_;
   std::optional<int64_t> batch_;
-  std::vector<std::string> assignments_;
   bool sample_ = false, cold_ = false, by_shape_ = false, only_peaks_ = false, no_peaks_ = false,
        dry_run_ = false, json_ = false;
   ProfileOptions options_;
-  DataFlags data_flags_;
+  WorkloadFlags workload_flags_;
   DeviceFlags device_flags_;
   PortingFlags porting_flags_;
 };

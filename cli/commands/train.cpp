@@ -165,6 +165,7 @@ class TrainCommand : public Command {
 
   std::optional<RunOrigin> origin() const {
     if (!resume_.empty()) {
+      refuse({"--tuning"}, "does not go with --resume: a run keeps the table that it started with");
       if (!recipe_name_.empty() || !out_.empty() || !init_.empty() || data_flags_.any() || !valid_.empty() ||
           steps_ || minutes_ || seed_ || !assignments_.empty()) {
         throw InputError(

@@ -110,7 +110,7 @@ bool Product::suits_algorithms() const {
 std::string Product::site() const {
   constexpr const char* kEpilogues[] = {"", ".bias", ".gelu", ".slope", ".sums"};
   const Product typical = typical_of(*this);
-  return concat("matmul.", a_transposed ? 't' : 'n', b_transposed ? 't' : 'n', ".", typical.c.rows, "x",
+  return concat("matmul.", a_transposed ? "t" : "n", b_transposed ? "t" : "n", ".", typical.c.rows, "x",
                 typical.depth(), "x", c.cols, c.add ? ".add" : "", c.dtype == DType::kF32 ? ".fp32" : "",
                 kEpilogues[epilogue], epilogue == kGelu && before_gelu ? ".kept" : "");
 }

@@ -1,6 +1,7 @@
 #include "train/run/run_folder.h"
 
 #include "data/io/files.h"
+#include "train/tuning/table.h"
 
 namespace dlm {
 namespace {
@@ -24,6 +25,7 @@ Facts facts_of(const Recipe& recipe, const Device& device) {
   Facts facts = build_facts();
   facts.merge(recipe.values());
   facts["device"] = device.identity();
+  facts["build.tuning"] = table_of(device).empty() ? "none" : size_and_hash(table_of(device));
   return facts;
 }
 

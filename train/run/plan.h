@@ -3,6 +3,7 @@
 #include "engine/device.h"
 #include "engine/ranks/ranks.h"
 #include "train/recipe/recipe.h"
+#include "train/tuning/table.h"
 
 namespace dlm {
 
@@ -12,9 +13,12 @@ namespace dlm {
 struct DeviceChoice {
   std::string name = "auto";
   int threads = 0;
+  TableChoice tuning;
 
   std::unique_ptr<Device> open(const std::string& precision, bool shape_only = false) const {
-    return open_device(name, {threads, shape_only, precision == "tf32"});
+    std::unique_ptr<Device> device = open_device(name, {threads, shape_only, precision == "tf32"});
+    apply_table(*device, tuning);
+    return device;
   }
 };
 

@@ -13,6 +13,7 @@ constexpr const char* kInheritedLoss = "init.loss";
 
 Run::Run(RunOptions options, Ranks& ranks, Notice notice)
     : options_(std::move(options)), ranks_(ranks), notice_(std::move(notice)), folder_(options_.folder) {
+  if (!is_new()) options_.device.tuning = {folder_.tuning(), true};
   Venue venue{options_.device, ranks_, options_.is_dry};
   if (options_.minutes) venue.deadline = now() + 60 * *options_.minutes;
   expect_agreement(ranks_, {{"--stop-at", concat(options_.stop_at)},
@@ -77,6 +78,7 @@ void Run::start() {
 void Run::create_folder() {
   folder_.create(recipe_, dataset(), [this] {
     keep_data(folder_, *data_, !only_converts());
+    if (!table_of(*device_).empty()) write_file(folder_.tuning(), table_of(*device_));
     if (parent_) save_first_weights();
     record_start(folder_, facts_, ranks_.count());
   });

@@ -38,6 +38,7 @@ class RunFolder {
   std::string checkpoint() const { return path_ + "/checkpoint.safetensors"; }
   std::string history() const { return path_ + "/history.jsonl"; }
   std::string metrics() const { return path_ + "/metrics.jsonl"; }
+  std::string tuning() const { return path_ + "/tuning.json"; }
   std::string text_hashes() const { return path_ + "/texts.hashes"; }
   std::string inherited_hashes() const { return path_ + "/inherited.hashes"; }
   // `which` is "ema", "raw" or "best". Throws if they belong to another tokenizer or table.
