@@ -53,7 +53,8 @@ struct Descriptors {
 
   explicit Descriptors(const Product& product) {
     const auto set = [this](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
-      check_cublas(cublasLtMatmulDescSetAttribute(&matmul, attribute, &value, sizeof value), "an attribute");
+      const auto* bytes = static_cast<const void*>(&value);
+      check_cublas(cublasLtMatmulDescSetAttribute(&matmul, attribute, bytes, sizeof value), "an attribute");
     };
     check_cublas(cublasLtMatmulDescInit(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F), "a descriptor");
     set(CUBLASLT_MATMUL_DESC_TRANSA, operation(product.b_transposed));

@@ -80,6 +80,7 @@ __global__ void __launch_bounds__(Unit::kThreads, Unit::kBlocksAtOnce)
       Unit::template await<kSteps>(p[i]);
       hide(p[i], i);
       p[i].for_each([&](float& score, int r, int /*c*/) { score = terms[r].probability(score, grid.scale); });
+      // NOLINTNEXTLINE(misc-redundant-expression): the two differ in their template argument
       i + 1 < kSteps ? Unit::template await<2>(ds[i]) : Unit::await(ds[i]);
       ds[i].for_each([&](float& dp, int r, int c) { dp = p[i](r, c) * (dp - terms[r].mean_dp); });
       Unit::add_product(dq, ds[i], k, offset + i * Unit::kStep);

@@ -69,7 +69,8 @@ TEST_CASE("attention on CUDA follows every mask rule over random sequences") {
 
 TEST_CASE("attention's variants follow the mask over several tiles") {
   const int64_t head_size = GENERATE(64, 128);
-  const int variant = GENERATE_COPY(range(1, head_size == 64 ? 4 : 3));
+  const int variant = GENERATE(1, 2, 3);
+  if (head_size == 128 && variant == 3) return;  // it has no such variant
   CAPTURE(head_size, variant);
   expect_agreement(
       [&](Trial& t) {
@@ -79,16 +80,19 @@ TEST_CASE("attention's variants follow the mask over several tiles") {
 }
 
 TEST_CASE("attention on CUDA turns q itself, or leaves that to the pass that turns k") {
+  const int32_t rows = GENERATE(9, 70, 260);
   const int64_t head_size = GENERATE(32, 64, 128);
-  const int32_t rows = GENERATE(9, 70);
+  // So many keys, with one head, are split between blocks.
+  if (rows > 256 && head_size > 32) return;
+  const int64_t queries = (rows > 256 ? 1 : 2) * head_size;
   const int variant = GENERATE(0, 1);
   CAPTURE(head_size, rows, variant);
   const auto run = [&](Trial& t) {
-    const Tensor qkv = cast(t.input("qkv", rows, 4 * head_size, t.compute()), t.compute(), 2);
+    const Tensor qkv = cast(t.input("qkv", rows, queries + 2 * head_size, t.compute()), t.compute(), 2);
     const Rotation rotation{upload(t.device(), Trial::integers(rows, 0, 99)),
                             rope_table(t.device(), 100, head_size, 1e4)};
-    t.output("y", attention(qkv.col_range(0, 2 * head_size), qkv.col_range(2 * head_size, head_size),
-                            qkv.col_range(3 * head_size, head_size),
+    t.output("y", attention(qkv.col_range(0, queries), qkv.col_range(queries, head_size),
+                            qkv.col_range(queries + head_size, head_size),
                             Mask(t.device(), {}, {{0, rows, 0, rows, rows}}), head_size, rotation));
   };
   expect_agreement(run, variant);

@@ -119,7 +119,7 @@ constexpr int kAlgorithms = 5;
 template <class Value>
 cublasStatus_t set(Value& attribute, const void* value, size_t bytes) {
   if (bytes != sizeof(Value)) return refuse(CUBLAS_STATUS_INVALID_VALUE, "an attribute of the wrong size");
-  std::memcpy(&attribute, value, bytes);
+  std::memcpy(static_cast<void*>(&attribute), value, bytes);
   return CUBLAS_STATUS_SUCCESS;
 }
 
