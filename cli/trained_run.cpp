@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <utility>
+
 #include "cli/terminal.h"
 
 namespace dlm {
@@ -75,6 +77,19 @@ std::vector<Prompt> TrainedRun::prompts_of(std::span<const Record> asked, int64_
   return prompts;
 }
 
+// Short of the context, the limit is that of a canvas.
+void TrainedRun::explain_stop(const Prompt& prompt, const Sample& sample) {
+  const int64_t written = std::ssize(sample.tokens);
+  if (sample.ended || written >= recipe.sample.max_tokens || std::exchange(has_explained_stop_, true)) return;
+  const int canvas = recipe.data.target_length;
+  const bool fills_canvas =
+      canvas > 0 && written >= canvas && std::ssize(prompt.tokens) + written < recipe.data.context;
+  print_notice(concat("a sample stopped after ", written, " tokens, short of sample.max_tokens, since ",
+                      fills_canvas
+                          ? concat("data.target_length is ", canvas)
+                          : concat("data.context is ", recipe.data.context, " and includes the prompt")));
+}
+
 void TrainedRun::write(const std::vector<Prompt>& prompts, int64_t repeats, const Take& take) {
   const int64_t count = std::ssize(prompts) * repeats;
   if (count > INT32_MAX) throw InputError(concat(count, " samples are too many for one command"));
@@ -92,6 +107,7 @@ void TrainedRun::write(const std::vector<Prompt>& prompts, int64_t repeats, cons
       [&](int64_t i, const Sample& sample) {
         const Prompt& prompt = prompts[i / repeats];
         take(prompt, decode_after(prompt.tokens, sample.tokens, tokenizer), sample);
+        explain_stop(prompt, sample);
         if (count > batch && i + 1 < count) print_status(concat(i + 1, "/", count, " samples"));
       },
       job.ranks());

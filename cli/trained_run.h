@@ -48,6 +48,7 @@ class TrainedRun : public LoadedRun {
   KeptCache* kept = nullptr;
 
  private:
+  void explain_stop(const Prompt& prompt, const Sample& sample);
   void choose_samplings(const Use& use, const std::vector<std::string>& sweeps);
 
   std::string path_, weights_ = "ema", sampler_;
@@ -55,6 +56,7 @@ class TrainedRun : public LoadedRun {
   std::optional<int64_t> steps_;
   std::optional<double> delta_, eta_;
   NoiseNumbers numbers_;
+  bool has_explained_stop_ = false;
 };
 
 // The files that the flags name, or else the rows that the run kept out of training.

@@ -12,9 +12,6 @@
 namespace dlm {
 namespace {
 
-// A file or a folder, and not a pipe that a run once read from.
-bool is_stored(const std::string& path) { return is_file(path) || is_folder(path); }
-
 Json mask_of(const Figures::Attention& mask) {
   Json visible;
   for (const Visible& keys : mask.visible) visible.push_back({keys.prefix, keys.begin, keys.end});
@@ -117,28 +114,6 @@ Json replays_of(const RunFolder& folder, const Model& model, const Tokenizer& to
   return {{"replays", replays}};
 }
 
-// The run's own rows and weights if they are there, and fewer rows if a step would take long on this device.
-Workload workload_of(const RunFolder& folder, Recipe recipe, Model& model) {
-  constexpr double kSeconds = 3, kQuickAnywhere = 2e11;  // FLOPs
-  Workload workload = [&] {
-    try {
-      if (!std::ranges::all_of(recipe.data.files, is_stored) ||
-          !std::ranges::all_of(recipe.data.valid, is_stored))
-        throw InputError("no data");
-      return run_workload(folder, nullptr, recipe);
-    } catch (const InputError&) {
-      recipe.data.vocabulary = model.text().vocabulary;
-      return random_workload(recipe);
-    }
-  }();
-  int& batch = workload.recipe.train.batch;
-  const double row_flops = 6.0 * model.parameters().count() * model.training_rows(workload.rows->shape(0));
-  if (batch * row_flops > kQuickAnywhere)
-    batch = static_cast<int>(
-        std::clamp<double>(kSeconds * measure_peaks(model.device()).fp32 / row_flops, 1, batch));
-  return workload;
-}
-
 Json profile_of(const Workload& workload, const DeviceChoice& device) {
   const Profile profile = profile_training(workload, device);
   Json ops;
@@ -171,7 +146,7 @@ std::vector<Recipe> replayed_recipes(const RunFolder& folder, const ReportOption
 Json model_figures(const RunFolder& folder, const ReportOptions& options) {
   Recipe recipe = folder.sampling_recipe();
   for (const std::string& assignment : options.assignments) recipe.set(assignment);
-  const bool has_weights = is_stored(folder.averaged_weights());
+  const bool has_weights = is_file(folder.averaged_weights());
   LoadedRun run;
   run.load(folder, recipe, options.device, has_weights ? std::optional("ema") : std::nullopt);
   Model* const model = run.model.get();
@@ -202,7 +177,7 @@ Json model_figures(const RunFolder& folder, const ReportOptions& options) {
   }
   // A run that diverged, or that does not fit this machine, still gets its page.
   try {
-    figures["profile"] = profile_of(workload_of(folder, recipe, *model), options.device);
+    figures["profile"] = profile_of(quick_workload(folder, recipe, *model), options.device);
   } catch (const Error& error) {
     figures["no_profile"] = concat("A training step failed here: ", error.what());
   }

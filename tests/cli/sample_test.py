@@ -151,3 +151,15 @@ def test_a_cut_prompt_says_so(sample, rewriter):
 def test_what_has_no_effect_is_refused(dlm, rewriter, flags):
     result = dlm("sample", rewriter, "--prompt", "red", *flags, status=2)
     assert flags[-2] in result.stderr and result.stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("recipe", "limit"), [("ar-tiny", "data.context=16"), ("mdlm-tiny", "data.target_length=8")]
+)
+def test_a_sample_that_stops_short_of_max_tokens_names_its_limit(dlm, tmp_path, recipe, limit):
+    run = train(dlm, tmp_path, recipe, 1, *sets(limit))
+
+    def notices(most):
+        return dlm("sample", run, "-n", 3, *sets(f"sample.max_tokens={most} sample.min_tokens={most}")).stderr
+
+    assert notices(500).count(limit.replace("=", " is ")) == 1 and notices(4) == ""

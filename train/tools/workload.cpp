@@ -1,11 +1,17 @@
 #include "train/tools/workload.h"
 
+#include <algorithm>
 #include <numeric>
 
+#include "data/io/files.h"
+#include "ops/check/roofline.h"
 #include "train/step/trainer.h"
 
 namespace dlm {
 namespace {
+
+// A file or a folder, and not a pipe that a run once read from.
+bool is_stored(const std::string& path) { return is_file(path) || is_folder(path); }
 
 class RandomRows : public Corpus {
  public:
@@ -100,6 +106,27 @@ Workload run_workload(const RunFolder& run, const Notice& notice, std::optional<
   }
   return {recipe, recipe.text_shape(dataset.tokenizer, run.embeddings()), dataset.train,
           data_summary(recipe.data.files), run.weights("ema")};
+}
+
+Workload quick_workload(const RunFolder& folder, Recipe recipe, Model& model) {
+  constexpr double kSeconds = 3, kQuickAnywhere = 2e11;  // FLOPs
+  Workload workload = [&] {
+    try {
+      if (!std::ranges::all_of(recipe.data.files, is_stored) ||
+          !std::ranges::all_of(recipe.data.valid, is_stored))
+        throw InputError("no data");
+      return run_workload(folder, nullptr, recipe);
+    } catch (const InputError&) {
+      recipe.data.vocabulary = model.text().vocabulary;
+      return random_workload(recipe);
+    }
+  }();
+  int& batch = workload.recipe.train.batch;
+  const double row_flops = 6.0 * model.parameters().count() * model.training_rows(workload.rows->shape(0));
+  if (batch * row_flops > kQuickAnywhere)
+    batch = static_cast<int>(
+        std::clamp<double>(kSeconds * measure_peaks(model.device()).fp32 / row_flops, 1, batch));
+  return workload;
 }
 
 }  // namespace dlm
