@@ -118,6 +118,11 @@ __device__ __forceinline__ void cp_async_8(void* shared, const void* global, int
                : "memory");
 }
 
+// Asks for the line at this address of global memory to be brought into the L2 cache, and does not wait.
+__device__ __forceinline__ void prefetch(const void* global) {
+  asm volatile("prefetch.L2 [%0];" ::"l"(global));
+}
+
 // sm_80. Closes a group of the copies that this thread has started.
 __device__ __forceinline__ void cp_async_commit() { DLM_SM80_ASM("cp.async.commit_group;" ::: "memory"); }
 

@@ -107,7 +107,7 @@ class SmoothieNetwork::Builder {
 
 SmoothieNetwork::SmoothieNetwork(Parameters& parameters, Device& device, const ModelConfig& config,
                                  int embedding, int positions, bool conditional, bool regresses)
-    : parameters_(parameters), device_(device), config_(config.network) {
+    : parameters_(parameters), device_(device), config_(config.network), embedding_(embedding) {
   constexpr float kUnitSpread = 1.7320508f;  // a standard deviation of 1
   const auto smoothie = config.own.of<SmoothieConfig>();
   const int width = config_.width;

@@ -24,12 +24,7 @@ SourceKeys SmoothieNetwork::encode(const Tensor& sources, const TextRows& rows, 
 
 Tensor SmoothieNetwork::operator()(const Tensor& noisy, const Tensor& times, const Tensor& previous,
                                    const SourceKeys& sources, const TextRows& rows, const Pass& pass) const {
-  const Tensor remembered =
-      self_conditioned_
-          ? run_encoder(previous_, previous ? previous : zeros(device_, noisy.rows(), noisy.cols()), rows,
-                        pass)
-          : Tensor();
-
+  const Tensor remembered = self_conditioned_ ? encode_previous(previous, rows, pass) : Tensor();
   Residual x = enter(decoder_, noisy, rows);
   std::vector<Tensor> skips;
   for (int layer = 0; layer < config_.layers; ++layer) {
@@ -54,6 +49,18 @@ Tensor SmoothieNetwork::operator()(const Tensor& noisy, const Tensor& times, con
                   sources.blocks.empty() ? Tensor() : sources.blocks[layer], is_read);
   }
   return output_.weight != nullptr ? output_(x.normed, {.fp32 = true}) : pre_norm_ ? x.normed : x.sum;
+}
+
+// Without dropout, zeros are encoded alike in all texts of one length, so one text's will do. A sampler's
+// pass may be replayed, and so cannot upload that text's rows.
+Tensor SmoothieNetwork::encode_previous(const Tensor& previous, const TextRows& rows,
+                                        const Pass& pass) const {
+  if (previous) return run_encoder(previous_, previous, rows, pass);
+  const int32_t longest = rows.mask.view.most_keys;
+  if (pass.dropout || pass.modulations != nullptr || longest * std::ssize(rows.extents) != rows.ids.rows())
+    return run_encoder(previous_, zeros(device_, rows.ids.rows(), embedding_), rows, pass);
+  const TextRows one(device_, {0}, {longest});
+  return take_rows(run_encoder(previous_, zeros(device_, longest, embedding_), one, pass), rows.position);
 }
 
 Residual SmoothieNetwork::enter(const Stack& stack, const Tensor& embeddings, const TextRows& rows) const {

@@ -50,6 +50,7 @@ class SmoothieNetwork {
   class Builder;
 
   Residual enter(const Stack& stack, const Tensor& embeddings, const TextRows& rows) const;
+  Tensor encode_previous(const Tensor& previous, const TextRows& rows, const Pass& pass) const;
   Tensor run_encoder(const Stack& stack, const Tensor& embeddings, const TextRows& rows,
                      const Pass& pass) const;
   Residual run_block(const Block& block, Residual x, const TextRows& rows, const Pass& pass,
@@ -61,6 +62,7 @@ class SmoothieNetwork {
   const Parameters& parameters_;
   Device& device_;
   NetworkConfig config_;
+  int embedding_;
   bool pre_norm_;
   Tensor angles_;  // with rotary positions
   const Tensor* positions_;

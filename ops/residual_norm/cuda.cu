@@ -160,6 +160,14 @@ __global__ void __launch_bounds__(Team::kLargest, 1)
       branches[p] = own(p).compute(op.branch, row);
       gates[p] = own(p).compute(op.gate.rows, j);
       pieces[p] = load(own(p));
+      // Few such teams fit a multiprocessor, so memory would idle while they compute.
+      if constexpr (kPieces > 1) {
+        const int64_t next = min(row + 1, end - 1);
+        own(p).fetch_early(op.dy, next);
+        own(p).fetch_early(op.sum, next);
+        own(p).fetch_early(kForm == kPostNorm ? op.dwide_y : op.dx, next);
+        own(p).fetch_early(op.branch, next);
+      }
     }
 
     float sum_g = 0, sum_gn = 0;

@@ -32,6 +32,10 @@ struct TypedColumns {
     return widen8(pairs);
   }
 
+  __device__ __forceinline__ void fetch_early(const View& view, int64_t row) const {
+    if (col < view.cols) prefetch(view.block(row, 1, col, 8).data);
+  }
+
   // These overwrite.
   __device__ __forceinline__ void put_fp32(const View& view, int64_t row, const Float8& values) const {
     if (col < view.cols) store_vector(view.row<float>(row) + col, values);

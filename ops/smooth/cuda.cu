@@ -57,7 +57,7 @@ __device__ __forceinline__ Float8 make_scores(const Smooth& op, const Chunk& chu
   if (terms.query) {
     const Float8 products = load8(chunk.products.row<float>(blockIdx.x) + col, available, 0),
                  half_norms = load8(op.table.half_norms.row<float>(first), available, 0);
-    const float own = op.query_half_norms.get(n);
+    const float own = *op.query_half_norms.row<float>(n);
 #pragma unroll
     for (int i = 0; i < 8; ++i) x[i] = weight * (products[i] - half_norms[i] - own);
   } else if (terms.token) {
@@ -193,7 +193,8 @@ __global__ void __launch_bounds__(kThreads) weigh_keyed(Smooth op, Chunk chunk, 
 
 void forward(Cuda& gpu, const Smooth& op) {
   const In &table = op.table.values, &query = op.scores.query, &keys = op.table.keys;
-  const int64_t most_rows = std::min(op.rows(), kChunkRows),
+  // Without products, the same scratch holds three times the rows.
+  const int64_t most_rows = std::min(op.rows(), (keys ? 3 : 1) * kChunkRows),
                 stride = round_up(std::min(table.rows, kChunkTokens), 8);
   const Tensor running(gpu, most_rows, 2),
       products = query && !keys ? Tensor(gpu, most_rows, stride) : Tensor();
@@ -207,9 +208,9 @@ void forward(Cuda& gpu, const Smooth& op) {
     gpu.launch(transpose_keys, Blocks{columns.cols() / kThreads, keys.cols}, Threads{kThreads}, keys,
                columns.view());
 
-  for (int64_t row = 0; row < op.rows(); row += kChunkRows) {
+  for (int64_t row = 0; row < op.rows(); row += most_rows) {
     for (int64_t token = 0; token < table.rows; token += kChunkTokens) {
-      const int64_t rows = std::min(kChunkRows, op.rows() - row),
+      const int64_t rows = std::min(most_rows, op.rows() - row),
                     tokens = std::min(kChunkTokens, table.rows - token);
       const Chunk chunk{row,
                         static_cast<int>(token),
@@ -226,7 +227,8 @@ void forward(Cuda& gpu, const Smooth& op) {
         gpu.launch(weigh_chunk, Blocks{rows}, Threads{threads}, op, chunk);
       }
       const int64_t kept = op.scores.state ? 2 * rows * tokens * size_of(DType::kF32) : 0;
-      const double instructions_a_score = keys ? 30 + 1.2 * keys.cols : 0;
+      // Counted along the usual path of the machine code. The noise is Philox, and exact logf and sincospif.
+      const double instructions_a_score = keys ? 30 + 1.2 * keys.cols : 46 + (op.scores.ids ? 55 : 0);
       gpu.state({.bytes = 1.0 * (chunk.products.bytes() + chunk.weights.bytes() + kept),
                  .instructions = instructions_a_score * rows * tokens});
       Accum mean = op.mean.row_range(row, rows);

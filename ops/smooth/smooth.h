@@ -86,7 +86,7 @@ struct Smooth {
 
   DLM_HOST_DEVICE int64_t rows() const { return scores.mix ? scores.mix.rows : scores.query.rows; }
   DLM_HOST_DEVICE float mix(int64_t n, MixColumn column) const {
-    return scores.mix ? scores.mix.get(n, column) : column == kMixWeight ? 1 : 0;
+    return scores.mix ? scores.mix.row<float>(n)[column] : column == kMixWeight ? 1 : 0;
   }
   const In& keys() const { return table.keys ? table.keys : table.values; }  // what the query multiplies
   DLM_HOST_DEVICE int64_t slot(int64_t n) const { return scores.slots ? scores.slots.integer(n) : n; }

@@ -38,6 +38,7 @@ uint32_t transpose_8x8(uint32_t pair, int line = __builtin_LINE());
 void cp_async_16(void* shared, const void* global, int source_bytes = 16);
 void cp_async_8(void* shared, const void* global, int source_bytes = 8);
 void cp_async_commit();
+inline void prefetch(const void* /*global*/) {}
 
 template <int kPending>
 void cp_async_wait() {
