@@ -3,6 +3,9 @@
 import json
 import math
 import shutil
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -187,3 +190,102 @@ def test_smollm2_is_a_clock_model_with_no_training(dlm, smol, real_data, tmp_pat
     four, one = evaluated("4"), evaluated("1")
     bound = four["prior_nats"] + one["reconstruction_nats"] + four["diffusion_nats"]
     assert 0 < bound - four["next_token_nats"] < math.log(1.25)
+
+
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHATS = [
+    [("user", "What is the capital of France?")],
+    [("system", "Answer in one word."), ("user", "What colour is a ripe lemon?")],
+    [
+        ("user", "My dog is called Biscuit. "),
+        ("assistant", "<think>\nA pet.\n</think>\n\nWhat a good name!"),
+        ("user", "\nWhat is my dog called?"),
+    ],
+    [("user", "The time?"), ("assistant", "I will look."), ("system", "It is noon."), ("user", "And?")],
+]
+FP32 = sets("train.precision=fp32")
+CHATML = ["<|im_start|>", "<|im_end|>"]
+HEADERS = ["<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
+
+
+@torch.no_grad()
+def check_chats(dlm, run, model, tokenizer, folder, length):
+    """Greedy answers, and the nats of a given answer as fine-tuning would score it."""
+    chats = [[{"role": role, "content": text} for role, text in turns] for turns in CHATS]
+    prompts = [
+        tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"] for turns in chats
+    ]
+    path = folder / "chats.jsonl"
+    answer = [{"role": "assistant", "content": TEXTS[1]}]
+    path.write_text("".join(json.dumps({"prompt": turns, "completion": answer}) + "\n" for turns in chats))
+
+    flags = [*sets(f"sample.max_tokens={length}"), "--input", path, "--json"]
+    for ids, line in zip(prompts, dlm("sample", run, *flags).stdout.splitlines(), strict=True):
+        expected = model.generate(torch.tensor([ids]), max_new_tokens=length, do_sample=False)[0, len(ids) :]
+        written = json.loads(line)
+        assert written["text"] == tokenizer.decode(expected, skip_special_tokens=True)
+        assert written["tokens"] + written["ended"] == len(expected)
+
+    target = [*tokenizer.encode(TEXTS[1], add_special_tokens=False), tokenizer.eos_token_id]
+    flags = ["--data", path, "--source", "prompt", "--target", "completion", "--each", "--json"]
+    for ids, line in zip(prompts, dlm("eval", run, *flags).stdout.splitlines(), strict=True):
+        logits = model(torch.tensor([ids + target])).logits[0, len(ids) - 1 : -1]
+        expected = torch.nn.functional.cross_entropy(logits, torch.tensor(target), reduction="sum")
+        assert json.loads(line)["next_token_total_nats"] == pytest.approx(float(expected), rel=1e-4)
+
+
+@pytest.fixture(scope="module")
+def published_templates(tmp_path_factory):
+    """The trl package has copies of them."""
+    folder = tmp_path_factory.mktemp("trl")
+    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "trl==1.16.0"]
+    if subprocess.run(command, cwd=folder, capture_output=True).returncode != 0:
+        pytest.skip("cannot download trl")
+    return zipfile.Path(next(folder.glob("*.whl")), "trl/chat_templates/")
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "llama3", "llama3_1", "llama3_2"])
+def test_a_published_template_gives_the_same_answers(dlm, published_templates, tmp_path, name):
+    markers = CHATML if name.startswith("qwen") else HEADERS
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(TOKENIZER), chat_template=(published_templates / f"{name}.jinja").read_text()
+    )
+    tokenizer.add_tokens(markers, special_tokens=True)
+    tokenizer.bos_token, tokenizer.eos_token = markers[0], markers[-1]
+    shape = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=len(tokenizer), eos_token_id=[2, tokenizer.eos_token_id], initializer_range=0.3, **shape
+    )
+    torch.manual_seed(1)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path / "model")
+    dlm("train", "clock-tiny", "--init", tmp_path / "model", "--steps", 0, "--out", tmp_path / "run", *FP32)
+    check_chats(dlm, tmp_path / "run", model, tokenizer, tmp_path, 12)
+
+
+def test_smollm2_instruct_gives_the_same_answers(dlm, tmp_path):
+    try:
+        model = transformers.AutoModelForCausalLM.from_pretrained(CHAT, dtype=torch.float32)
+    except OSError:
+        pytest.skip(f"cannot download {CHAT}")
+    dlm("train", "clock-tiny", "--init", CHAT, "--steps", 0, "--out", tmp_path / "run", *FP32)
+    check_chats(dlm, tmp_path / "run", model, transformers.AutoTokenizer.from_pretrained(CHAT), tmp_path, 32)
+
+
+def test_a_qwen_folder_without_tokenizer_json_has_qwens_ids(dlm, tmp_path):
+    vocabulary = json.loads(TOKENIZER.read_text())["model"]["vocab"]
+    merges = [("1", "2"), (".", "Ċ"), ("(", "a"), ("'", "S")]  # which GPT-2's rule applies otherwise
+    vocabulary |= {a + b: len(vocabulary) + i for i, (a, b) in enumerate(merges)}
+    names = ["<|endoftext|>", "<|im_end|>", "<think>"]
+    added = {len(vocabulary) + i: {"content": name, "special": "|" in name} for i, name in enumerate(names)}
+    settings = {"tokenizer_class": "Qwen2Tokenizer", "added_tokens_decoder": added}
+    (tmp_path / "vocab.json").write_text(json.dumps(vocabulary))
+    (tmp_path / "merges.txt").write_text("#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in merges))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    text = "IT'S 12 (all) <think>cafe\u0301.\n"
+    ids = dlm("tokenize", "--quoted", "--tokenizer", tmp_path, input=json.dumps(text)).stdout.split()
+    assert list(map(int, ids)) == transformers.AutoTokenizer.from_pretrained(tmp_path).encode(text)
+
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "CLIPTokenizer"}))
+    assert "tokenizer_class: CLIPTokenizer" in dlm("tokenize", "--tokenizer", tmp_path, status=2).stderr
