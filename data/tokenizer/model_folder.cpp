@@ -203,6 +203,8 @@ Json study_template(const std::string& name, const std::string& source, const Fi
 
 // A base model may come with its chat model's template. It is known by not ending where the template does.
 std::string published_json(const std::string& name, const Tokenizer& tokenizer) {
+  locate(name,
+         "tokenizer_config.json");  // if the hub cannot say, a chat model must not pass for a base model
   Json root{{"config", read_optional(name, "config.json")},
             {"generation_config", read_optional(name, "generation_config.json")},
             {"tokenizer_config", read_optional(name, "tokenizer_config.json")}};
@@ -282,8 +284,12 @@ std::string locate(const std::string& name, const std::string& file) {
     // The client notes the files that a revision lacks, too.
     const fs::path snapshot = snapshots[name],
                    lacking = snapshot / "../../.no_exist" / snapshot.filename() / file;
-    return is_at_hand(name, file) || is_present(lacking) ? (snapshot / file).string()
-                                                         : ask_client(lasting_name(name), file, false);
+    try {
+      if (!is_at_hand(name, file) && !is_present(lacking)) ask_client(lasting_name(name), file, false);
+    } catch (const InputError&) {
+      if (!is_present(lacking)) throw;
+    }
+    return snapshot / file;
   }
   fs::path path;
   try {

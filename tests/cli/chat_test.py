@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.cli.pretrained_test import TOKENIZER, write_model
-from tests.jobs import objects_in, recipe_of, sets
+from tests.jobs import lines_of, objects_in, recipe_of, sets
 from tests.sample_files import chat, columnar, json_lines
 
 ROLES = ["--source", "user", "--target", "assistant"]
@@ -209,6 +209,20 @@ def test_a_long_chat_loses_its_oldest_exchanges(dlm, chatty, write):
     assert cut["text"] == whole["text"] and cut["prompt_tokens_cut"] > 300 > whole["prompt_tokens_cut"] == 0
 
 
+@pytest.mark.parametrize("start", ["published", "scratch"])
+def test_a_row_that_is_too_long_keeps_its_question(dlm, chatty, write, start):
+    run = chatty if start == "published" else TOKENIZER.parents[1] / "format1_chats"
+    old = "one " * 99
+    chats = [
+        chat(("user", first + old), ("assistant", "uno"), ("user", last), ("assistant", "dos"))
+        for first, last in (("", "two"), ("three ", "two"), ("", "one"))
+    ]
+    flags = ["--data", write("t.jsonl", json_lines(chats)), *ROLES, *sets("data.context=24"), "--each"]
+    scores = objects_in(dlm("eval", run, *flags, "--json").stdout)[1::2]
+    same, other_start, other_end = (score["next_token_total_nats"] for score in scores)
+    assert same == other_start != other_end
+
+
 def test_a_published_model_samples_with_ssd_unless_told_otherwise(dlm, chatty):
     assert recipe_of(chatty)["sample"]["sampler"] == "ssd"
     assert answers(dlm, chatty, "--prompt", "a", "--eta", 0.5) == answers(
@@ -281,6 +295,8 @@ def test_a_model_learns_to_answer_from_the_earlier_turns(dlm, write, tmp_path, s
     dlm("train", "ar-tiny", "--data", data, *ROLES, *flags)
     assert answers(dlm, run, "--input", data) == names
     assert answers(dlm, run, command="chat", input="cloud\nwhat\n") == ["ok", "cloud"]
+    dlm("eval", run, "--data", data, "--outputs", tmp_path / "outputs.jsonl")
+    assert [line["text"] for line in lines_of(tmp_path / "outputs.jsonl")][1::2] == names
     dlm("export", run, "--out", tmp_path / "copy")
     assert answers(dlm, tmp_path / "copy", "--input", data) == names
 
@@ -346,6 +362,10 @@ def test_a_hub_model_is_one_revision_and_then_needs_no_request(dlm, tmp_path):
         convert(dlm, "owner/model", tmp_path / "second", env=env)
         hub.shutdown()
     assert not hub.requests
+    # Whether it has a chat template is not guessed.
+    next(tmp_path.glob("**/.no_exist/*/tokenizer_config.json")).unlink()
+    offline = convert(dlm, "owner/model", tmp_path / "third", env=env | {"HF_HUB_OFFLINE": "1"}, status=2)
+    assert "fetching its tokenizer_config.json failed" in offline.stderr
     assert recipe_of(tmp_path / "second")["run"]["pretrained"] == "owner/model@" + "a" * 40
     first, second = (load_file(tmp_path / run / "model.safetensors") for run in ("first", "second"))
     np.testing.assert_equal(first, second)

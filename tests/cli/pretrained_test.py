@@ -130,6 +130,30 @@ def test_every_way_to_the_same_fine_tuning_gives_the_same_bytes(dlm, train, mode
         assert outcome(other) == outcome(direct), other.name
 
 
+def test_other_ways_to_store_a_model_give_the_same_weights(train, model, tmp_path):
+    stored = load_file(model / "model.safetensors")
+    table, head = stored["model.embed_tokens.weight"], stored["model.embed_tokens.weight"][::-1].copy()
+
+    def converted(name, config, tensors):
+        folder = write_model(tmp_path / name, config, tensors)
+        run = train(f"{name}-run", "ar-tiny", "--init", folder, "--steps", 0)
+        return {name: values.tobytes() for name, values in load_file(run / "model.safetensors").items()}
+
+    tied = converted("tied", {}, {})
+    assert converted("head", {}, {"model.embed_tokens.weight": None, "lm_head.weight": table}) == tied
+    assert converted("both", {}, {"lm_head.weight": table}) == tied
+    compiled = dict.fromkeys(stored) | {f"_orig_mod.{name}": values for name, values in stored.items()}
+    assert converted("compiled", {}, compiled) == tied
+    untied = converted("untied", {"tie_word_embeddings": False}, {"lm_head.weight": head})
+    assert converted("own", {}, {"lm_head.weight": head}) == untied != tied
+
+
+def test_a_pickled_model_is_refused_with_the_remedy(train, model):
+    (model / "model.safetensors").rename(model / "pytorch_model.bin")
+    errors = train("run", "ar-tiny", "--init", model, "--steps", 0, status=2)
+    assert "pytorch_model.bin is not read" in errors and "save_pretrained" in errors
+
+
 @pytest.mark.parametrize(
     ("config", "tensors", "message"),
     [
@@ -148,7 +172,6 @@ def test_every_way_to_the_same_fine_tuning_gives_the_same_bytes(dlm, train, mode
         ({"num_attention_heads": 5}, {}, "model.heads must divide model.width"),
         ({"num_key_value_heads": 4}, {}, "k_proj.weight is [16, 32], but config.json and the tokenizer need"),
         ({"tie_word_embeddings": False}, {}, "has no tensor lm_head.weight"),
-        ({}, {"lm_head.weight": np.zeros((400, 32), "f4")}, "lm_head.weight has no place"),
         ({}, {"model.layers.0.mlp.up_proj.bias": np.zeros(24, "f4")}, "up_proj.bias has no place"),
         ({}, {"model.embed_tokens.weight": np.zeros((9, 32), "f4")}, "embed_tokens.weight is [9, 32]"),
         ({}, {NORM: None}, f"has no tensor {NORM}"),

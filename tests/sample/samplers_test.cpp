@@ -216,6 +216,36 @@ TEST_CASE("a sample depends on neither the batch size nor its neighbours") {
   }
 }
 
+TEST_CASE("a kept cache spares the tokens that it holds, and changes no number") {
+  const std::string variant = GENERATE("model.condition=16", "clock.kind=block", "model.shifted=true");
+  const Trained trained(small_recipe({variant, "clock.joint_weight=1", "data.context=24",
+                                      "sample.max_tokens=4", "sample.temperature=0"}),
+                        kChain);
+  const auto confidences = [&](const std::vector<Token>& prompt, KeptCache* kept) {
+    std::vector<float> seen;
+    const auto watch = [&](const Draft& draft) {
+      for (const Guess& guess : draft.guesses) seen.push_back(guess.confidence);
+    };
+    generate(trained.trainer.model(), trained.recipe.sample.resolved(trained.recipe.model, false),
+             {.count = 1,
+              .prompt = [&](int64_t) { return prompt; },
+              .ends = kNoToken,
+              .watch = watch,
+              .kept = kept},
+             [](int64_t, const Sample&) {});
+    return seen;
+  };
+  const std::vector<Token> longer{4, 1, 2, 3, 3, 1, 0, 2}, other{4, 2, 2, 1, 3, 1, 0, 2};
+  KeptCache kept;
+  confidences({4, 1, 2, 3}, &kept);
+  CHECK(confidences(other, &kept) == confidences(other, nullptr));
+  CHECK(confidences(longer, &kept) == confidences(longer, nullptr));
+  // Told that it holds the other prompt, it reads only the last token of that.
+  kept.tokens = other;
+  CHECK(confidences(other, &kept)[0] == confidences(longer, nullptr)[0]);
+  CHECK(confidences(other, nullptr)[0] != confidences(longer, nullptr)[0]);
+}
+
 TEST_CASE("filters and penalties do what they say") {
   const Trained trained(small_recipe({"sample.sampler=ar", "train.steps=60", "train.learning_rate=0.01"}),
                         kChain);
