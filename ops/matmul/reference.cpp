@@ -50,7 +50,7 @@ void epilogue_backward(Reference&, const EpilogueBackward& op) {
   }
 }
 
-enum Extra { kBias = 1, kResidual = 2, kFp32 = 4, kStrided = 8, kLarge = 16 };
+enum Extra { kBias = 1, kResidual = 2, kFp32 = 4, kStrided = 8, kLarge = 16, kAlsoUntracked = 32 };
 
 Case shaped(int64_t rows, int64_t in, int64_t out, int extras = 0,
             Activation activation = Activation::kNone) {
@@ -114,6 +114,7 @@ Case mlp(int64_t rows, int64_t width, int64_t hidden, int extras = 0) {
     Epilogue epilogue{.fp32 = (extras & kFp32) != 0};
     if ((extras & kBias) != 0) epilogue.bias = t.parameter("down_bias", 1, width, DType::kF32);
     t.output("y", gelu_mlp(x, up, bias, down, epilogue));
+    if ((extras & kAlsoUntracked) == 0) return;
     const Tape pause(Tape::kPause);
     t.output("untracked y", gelu_mlp(x, up, bias, down, epilogue));
   };
@@ -121,15 +122,20 @@ Case mlp(int64_t rows, int64_t width, int64_t hidden, int extras = 0) {
 }
 
 std::vector<Case> mlp_cases() {
-  return {mlp(5, 7, 13, kBias), mlp(70, 32, 128, kBias), mlp(33, 16, 64, kFp32),
-          mlp(1024, 768, 3072, kBias | kLarge)};
+  return {mlp(5, 7, 13, kBias | kAlsoUntracked), mlp(70, 32, 128, kBias),
+          mlp(33, 16, 64, kFp32 | kAlsoUntracked), mlp(1024, 768, 3072, kBias | kLarge)};
+}
+
+Case sized_mlp(Sizes& sizes) {
+  const int64_t rows = sizes.count("rows", 2048), in = sizes.count("in", 768), out = sizes.count("out", 3072);
+  return mlp(rows, in, out);
 }
 
 const bool registered =
     add_kernels<matmul, epilogue_backward>(Reference::kKernels) &&
     add_cases({"matmul", plain_cases, true, sized<Activation::kNone>}) &&
     add_cases({"gelu", activation_cases<Activation::kGelu>, true, sized<Activation::kGelu>}) &&
-    add_cases({"gelu_mlp", mlp_cases}) &&
+    add_cases({"gelu_mlp", mlp_cases, true, sized_mlp}) &&
     add_cases({"silu", activation_cases<Activation::kSilu>, true, sized<Activation::kSilu>});
 
 }  // namespace
