@@ -49,10 +49,11 @@ EmbeddingModel::EmbeddingModel(Device& device, const ModelConfig& config, const 
     : SmoothieModel(device, config, text, std::make_unique<EmbeddingProcess>(config.own.of<SmoothieConfig>()),
                     true) {}
 
-// Each of the three factors, once for every column.
+// Each of the three factors, once for every column, and then a γ at which `add_noise` gives ε alone.
 std::vector<float> EmbeddingModel::level_row(const Level& level) const {
   std::vector<float> row;
   for (const float factor : SmoothieModel::level_row(level)) row.insert(row.end(), state_width(), factor);
+  row.push_back(80);
   return row;
 }
 
@@ -63,7 +64,8 @@ Tensor EmbeddingModel::move(const Estimate& clean, const Tensor& levels, const T
   const auto add = [&](MixColumn factor, const Tensor& term) {
     x = add_gated(x, term, levels.col_range(factor * width, width), rows.level.index);
   };
-  add(kMixSpread, standard_normal(width, noise.stream, rows.ids));
+  const Tensor gamma = take_rows(levels.col_range(kMixColumns * width, 1), rows.level);
+  add(kMixSpread, add_noise(x, gamma, noise.stream, rows.ids));
   add(kMixWeight, clean.embeddings);
   if (noise.state) {
     add(kMixKeep, noise.state);

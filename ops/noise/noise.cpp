@@ -42,11 +42,4 @@ Tensor add_noise(const Tensor& e, const Tensor& gamma, const Stream& stream, con
   return z;
 }
 
-Tensor standard_normal(int64_t cols, const Stream& stream, const Tensor& ids) {
-  constexpr float kPureNoise = 80;  // a γ at which α is nil and σ is 1
-  Device& device = ids.device();
-  return add_noise(zeros(device, ids.rows(), cols),
-                   upload(device, std::vector<float>(ids.rows(), kPureNoise)), stream, ids);
-}
-
 }  // namespace dlm

@@ -26,9 +26,6 @@ struct NoiseLevel {
 // Saves e and γ, and draws ε again.
 Tensor add_noise(const Tensor& e, const Tensor& gamma, const Stream& stream, const Tensor& ids);
 
-// ε alone, fp32 [N, cols].
-Tensor standard_normal(int64_t cols, const Stream& stream, const Tensor& ids);
-
 struct NoiseForward {
   static constexpr const char* kName = "noise";
   In e, gamma, ids;

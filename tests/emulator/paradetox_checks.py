@@ -12,12 +12,16 @@ from tests.jobs import sets
 SHORT = "train.batch=2 train.warmup=1 train.eps=1e-3 train.log_every=1 train.valid_rows=0 train.samples=0"
 
 
+def paradetox(real_data):
+    return ["--data", real_data / "paradetox/paradetox.tsv", "--source", "toxic", "--target", "neutral1"]
+
+
 @pytest.mark.parametrize(
     ("recipe", "sampling"),
-    [("clock-tiny", "sample.min_tokens=3 sample.max_tokens=3"), ("smoothie-tiny", "sample.steps=2")],
+    [("clock-tiny", "sample.min_tokens=3 sample.max_tokens=3"), ("smoothie-tiny", "sample.steps=5")],
 )
 def test_training_and_sampling_agree_with_the_cpu(emulate, real_data, tmp_path, recipe, sampling):  # noqa: F811
-    data = ["--data", real_data / "paradetox/paradetox.tsv", "--source", "toxic", "--target", "neutral1"]
+    data = paradetox(real_data)
     texts = {}
     for device in ("cpu", "cuda"):
         flags = ["--device", device, "--threads", 1, *sets("train.precision=fp32")]
@@ -33,3 +37,22 @@ def test_training_and_sampling_agree_with_the_cpu(emulate, real_data, tmp_path, 
     ours, theirs = weights(tmp_path / "cuda"), weights(tmp_path / "cpu")
     assert math.dist(ours, theirs) < 2e-5 * math.hypot(*theirs)
     assert texts["cuda"] == texts["cpu"] != ""
+
+
+def test_smoothie_agrees_with_the_cpu_under_each_variant(emulate, real_data, tmp_path):  # noqa: F811
+    """Variants are for bf16."""
+
+    def train_and_sample(name, *device):
+        flags = ["--device", *device, "--threads", 1]
+        recipe = ["smoothie-tiny", *paradetox(real_data), *sets(f"{SHORT} train.precision=bf16")]
+        emulate("dlm", "train", *recipe, *flags, "--stop-at", 2, "--out", tmp_path / name)
+        prompt = ["--prompt", "this is a damn good idea", "--steps", 5]
+        return emulate("dlm", "sample", tmp_path / name, *prompt, *flags).stdout
+
+    text, theirs = train_and_sample("cpu", "cpu"), weights(tmp_path / "cpu")
+    assert text.strip()
+    for variant in "0123":
+        (tmp_path / "table.json").write_text(json.dumps({"elsewhere": int(variant)}))
+        assert train_and_sample(variant, "cuda", "--tuning", tmp_path / "table.json") == text
+        assert logged(tmp_path / variant) == pytest.approx(logged(tmp_path / "cpu"), rel=1e-2)
+        assert math.dist(weights(tmp_path / variant), theirs) < 1e-3 * math.hypot(*theirs)
