@@ -178,14 +178,17 @@ Tensor Transformer::attend(int layer, const Tensor& h, const Batch& batch, const
   const Tensor qkv = block.qkv(h);
   Tensor q = qkv.col_range(0, q_width), k = qkv.col_range(q_width, k_width);
   const Tensor v = qkv.col_range(q_width + k_width, k_width);
-  if (block.q_gain != nullptr) {
-    const auto eps = static_cast<float>(config_.epsilon());
-    q = rms_norm(q, *block.q_gain, eps, parameters_.compute_type());
-    k = rms_norm(k, *block.k_gain, eps, parameters_.compute_type());
-  }
   const Rotation rotation{batch.positions, batch.angles};
+  const bool has_norms = block.q_gain != nullptr;
+  const auto normed = [&, eps = static_cast<float>(config_.epsilon())](const Tensor& x, const Tensor& gain) {
+    return pass.cache == nullptr ? rotary_norm(x, gain, eps, rotation) : rms_norm(x, gain, eps, x.dtype());
+  };
+  if (has_norms) {
+    q = normed(q, *block.q_gain);
+    k = normed(k, *block.k_gain);
+  }
   const Mask& mask = layer + 1 < config_.layers ? batch.mask : batch.last_mask;
-  if (pass.cache == nullptr) return attention(q, k, v, mask, d, rotation);
+  if (pass.cache == nullptr) return attention(q, k, v, mask, d, rotation, has_norms);
   const Tensor &keys = pass.cache->keys[layer], &values = pass.cache->values[layer];
   rotate_into_cache(q, k, v, rotation, batch.cache_rows, keys, values);
   return attention(q, keys, values, mask, d);

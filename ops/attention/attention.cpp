@@ -106,7 +106,7 @@ Mask::Mask(Parcel& parcel, const MaskRule& rule, const std::vector<Sequence>& li
 }
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask, int64_t head_size,
-                 const Rotation& rotation) {
+                 const Rotation& rotation, bool are_turned) {
   expect(head_size <= kLargestHead && k.cols() % head_size == 0 && q.cols() % k.cols() == 0,
          "attention: q of ", q.cols(), " and k of ", k.cols(), " columns do not divide into heads of ",
          head_size, " (at most ", kLargestHead, ")");
@@ -126,7 +126,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& 
     fill_zero(log_sum);
   }
   const AttentionForward forward{mask.view, head_size, q, k, v, y, log_sum};
-  if (rotation.table) {
+  if (rotation.table && !are_turned) {
     const RotaryAttentionForward rotary{forward, {rotation.positions, rotation.table}, mask.has_gaps};
     // A trace shows the two parts.
     OpWatch::active != nullptr ? rotate_then_attend(device, rotary) : dispatch(device, rotary);

@@ -30,9 +30,9 @@ constexpr int64_t kLargestHead = 128;
 // Saves q, k, v, y and each row's log Σ exp S. 4d FLOPs forward for each visible pair and head, 8d backward.
 //
 // With a rotation, q and k have the same rows and are first turned in place, as by `rope_in_place`. Nothing
-// else may then read them.
+// else may then read them. If they `are_turned` already, only their gradients are turned back.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask, int64_t head_size,
-                 const Rotation& rotation = {});
+                 const Rotation& rotation = {}, bool are_turned = false);
 
 struct AttentionForward {
   static constexpr const char* kName = "attention";

@@ -31,7 +31,7 @@ __device__ __forceinline__ Float8 load_weights(const NormForm& form, const In& g
   return weights;
 }
 
-__global__ void norm_forward(NormForward op, Team team, int64_t runs_in_row) {
+__global__ void norm_forward(RotaryNorm op, Team team, int64_t runs_in_row) {
   const int64_t index = team.index(), width = op.form.width, col = team.sliced_col();
   if (index >= op.moments.rows) return;
   const Run run(index, runs_in_row, width);
@@ -54,6 +54,17 @@ __global__ void norm_forward(NormForward op, Team team, int64_t runs_in_row) {
   Float8 y = load_weights(op.form, op.gain, col);
 #pragma unroll
   for (int i = 0; i < 8; ++i) y[i] *= (x[i] - m) * r;
+  if (op.rotation.table &&
+      col < width) {  // the other halves of its pairs were just read, and are in the cache
+    const int64_t half = width / 2, other = col < half ? col + half : col - half;
+    const float* angles =
+        op.rotation.table.row<float>(op.rotation.positions.integer(run.row)) + min(col, other);
+    const Float8 cosines = load8(angles, 8, 0), sines = load8(angles + half, 8, 0),
+                 partners = run.load(op.x, other), weights = load_weights(op.form, op.gain, other);
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      y[i] = y[i] * cosines[i] + (col < half ? -r : r) * weights[i] * partners[i] * sines[i];
+  }
   run.store(op.y, col, y);
   if (col == 0) {
     op.moments.row<float>(index)[0] = m;
@@ -113,12 +124,15 @@ __global__ void norm_backward(NormBackward op, Team team, int64_t runs_in_row, O
   if (op.dgain) store8(dgain_parts, team.index(), col, dgain);
 }
 
-void forward(Cuda& gpu, const NormForward& op) {
+void rotary(Cuda& gpu, const RotaryNorm& op) {
   const int64_t width = op.form.width;
+  if (op.rotation.table && width % 16 != 0) return norm_then_rotate(gpu, op);
   const Team team(width);
   gpu.launch(norm_forward, team.sliced_blocks(op.moments.rows, width), team.threads(), op, team,
              op.x.cols / width);
 }
+
+void forward(Cuda& gpu, const NormForward& op) { rotary(gpu, {op}); }
 
 void backward(Cuda& gpu, const NormBackward& op) {
   const int64_t width = op.form.width, teams = ceil_div(op.moments.rows, kRunsPerTeam);
@@ -130,7 +144,7 @@ void backward(Cuda& gpu, const NormBackward& op) {
   sum_columns(gpu, dgain_parts, op.dgain);
 }
 
-const bool registered = add_kernels<forward, backward>("cuda");
+const bool registered = add_kernels<forward, rotary, backward>("cuda");
 
 }  // namespace
 }  // namespace dlm

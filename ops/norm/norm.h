@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/tensor.h"
+#include "ops/rope/rope.h"
 
 namespace dlm {
 
@@ -13,6 +13,9 @@ namespace dlm {
 // Saves x, m and r. Memory-bound.
 Tensor layer_norm(const Tensor& x, const Tensor& gain, float eps, DType dtype);  // centred
 Tensor rms_norm(const Tensor& x, const Tensor& gain, float eps, DType dtype);
+// `rms_norm` of each head of q or k, and then RoPE, in one pass. It is for `attention`, which turns the
+// gradient back.
+Tensor rotary_norm(const Tensor& x, const Tensor& gain, float eps, const Rotation& rotation);
 Tensor normalize_rows(const Tensor& x);  // x / |x|: no gain, and scale = 1 / sqrt(C)
 
 struct NormForm {
@@ -28,6 +31,14 @@ struct NormForward {
   Out y;
   Out moments;  // fp32 [runs, 2]: m and r, with a row's runs next to each other
 };
+
+// Composed of NormForward and Rope, for a device that has no kernel for it.
+struct RotaryNorm : NormForward {
+  static constexpr const char* kName = "rotary_norm";
+  RotationTerms<In> rotation;
+};
+
+void norm_then_rotate(Device& device, const RotaryNorm& op);
 
 struct NormBackward {
   static constexpr const char* kName = "norm_backward";

@@ -74,6 +74,23 @@ std::vector<Case> gain_cases() {
           shaped<kNorm>(2048, 768, 1, true)};
 }
 
+// Forward only, since attention does a part of its backward pass.
+Case turned(int64_t rows, int64_t heads, int64_t width) {
+  const auto run = [=](Trial& t) {
+    const Tensor x = t.constant(rows, (heads + 1) * width, t.compute()).col_range(width, heads * width);
+    const Rotation rotation{upload(t.device(), Trial::integers(rows, 0, 99)),
+                            rope_table(t.device(), 100, width, 100)};
+    t.output("y", rotary_norm(x, t.constant(1, width, DType::kF32), 1e-5f, rotation));
+  };
+  return {concat(rows, "x", heads, "x", width, ", turned"), run};
+}
+
+std::vector<Case> rms_cases() {
+  std::vector<Case> cases = gain_cases<rms_norm>();
+  cases.insert(cases.end(), {turned(3, 2, 10), turned(7, 3, 48), turned(21, 2, 128)});
+  return cases;
+}
+
 Case unit_rows(int64_t rows, int64_t cols, bool large = false) {
   const auto run = [=](Trial& t) { t.output("y", normalize_rows(t.input("x", rows, cols, DType::kF32))); };
   return {concat(rows, "x", cols), run, large};
@@ -96,7 +113,7 @@ Case sized_unit_rows(Sizes& sizes) {
 
 const bool registered = add_kernels<forward, backward>(Reference::kKernels) &&
                         add_cases({"layer_norm", gain_cases<layer_norm>, true, sized<layer_norm>}) &&
-                        add_cases({"rms_norm", gain_cases<rms_norm>, true, sized<rms_norm>}) &&
+                        add_cases({"rms_norm", rms_cases, true, sized<rms_norm>}) &&
                         add_cases({"normalize_rows", unit_cases, false, sized_unit_rows});
 
 }  // namespace

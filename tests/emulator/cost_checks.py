@@ -52,6 +52,32 @@ def test_the_full_size_step_and_call_are_lean(emulate):
     assert (call["uploads"], call["blocking_reads"], call["graph_replays"]) == (1, 1, 1)
 
 
+LLAMA = "model.network=llama model.heads=32 model.kv_heads=8 model.dropout=0 model.logit_cap=0 clock.soft_input=true"
+LLAMA_ROWS = ["--shape", "prompt=1,target=1023,vocabulary=128256", "--device", "cuda"]
+
+
+@pytest.mark.parametrize("recipe", ["clock-tiny", "clock-openwebtext"])
+def test_a_step_of_a_converted_1b_model_is_lean(emulate, recipe):
+    shape = "model.layers=16 model.width=2048 model.hidden=8192 model.tied=true model.shifted=true"
+    step = "data.context=1024 train.batch=64 train.micro_batch=8 train.muon=0 clock.guess_weight=1"
+    counted = dry_run(emulate, recipe, *sets(f"{LLAMA} {shape} {step}"), *LLAMA_ROWS)
+    assert counted["launches"] <= 9000 and counted["estimated_seconds"] <= 2.15
+
+
+def test_an_8b_model_samples_on_a_card_of_24_gb_whatever_its_context(emulate):
+    shape = "model.layers=32 model.width=4096 model.hidden=14336 model.tied=false data.context=131072"
+    flags = sets(f"{LLAMA} {shape} sample.max_tokens=64")
+    assert dry_run(emulate, "clock-tiny", *flags, *LLAMA_ROWS, "--sample")["peak_bytes"] < 16 << 30
+
+
+@pytest.mark.parametrize(
+    ("recipe", "vocabulary", "launches"), [("clock-cnndm", 151669, 12000), ("clock-gsm8k", 49152, 12000)]
+)
+def test_the_other_recipes_fill_a_card_of_24_gb(emulate, recipe, vocabulary, launches):
+    step = dry_run(emulate, recipe, "--shape", f"vocabulary={vocabulary}", "--device", "cuda")
+    assert step["launches"] <= launches and 11 << 30 < step["peak_bytes"] < 22 << 30
+
+
 def test_a_dry_run_says_what_it_is(emulate):
     text = emulate("dlm", "profile", "ar-tiny", *SMALL, *ROWS, "--dry-run").stdout
     assert "nothing was run or timed" in text and text.splitlines()[-1].startswith("estimate ")
