@@ -4,8 +4,10 @@
 
 import json
 
+import numpy as np
 import pytest
 
+from tests.cli.pretrained_test import write_model
 from tests.emulator.checks import COUNTED, counts_in, emulate  # noqa: F401
 from tests.jobs import sets
 
@@ -52,7 +54,7 @@ def test_the_full_size_step_and_call_are_lean(emulate):
     assert (call["uploads"], call["blocking_reads"], call["graph_replays"]) == (1, 1, 1)
 
 
-LLAMA = "model.network=llama model.heads=32 model.kv_heads=8 model.dropout=0 model.logit_cap=0 clock.soft_input=true"
+LLAMA = "model.network=llama model.heads=32 model.kv_heads=8 model.dropout=0 clock.soft_input=true"
 LLAMA_ROWS = ["--shape", "prompt=1,target=1023,vocabulary=128256", "--device", "cuda"]
 
 
@@ -60,7 +62,7 @@ LLAMA_ROWS = ["--shape", "prompt=1,target=1023,vocabulary=128256", "--device", "
 def test_a_step_of_a_converted_1b_model_is_lean(emulate, recipe):
     shape = "model.layers=16 model.width=2048 model.hidden=8192 model.tied=true model.shifted=true"
     step = "data.context=1024 train.batch=64 train.micro_batch=8 train.muon=0 clock.guess_weight=1"
-    counted = dry_run(emulate, recipe, *sets(f"{LLAMA} {shape} {step}"), *LLAMA_ROWS)
+    counted = dry_run(emulate, recipe, *sets(f"{LLAMA} {shape} {step} model.logit_cap=0"), *LLAMA_ROWS)
     assert counted["launches"] <= 9000 and counted["estimated_seconds"] <= 2.15
 
 
@@ -76,6 +78,24 @@ def test_an_8b_model_samples_on_a_card_of_24_gb_whatever_its_context(emulate):
 def test_the_other_recipes_fill_a_card_of_24_gb(emulate, recipe, vocabulary, launches):
     step = dry_run(emulate, recipe, "--shape", f"vocabulary={vocabulary}", "--device", "cuda")
     assert step["launches"] <= launches and 11 << 30 < step["peak_bytes"] < 22 << 30
+
+
+def test_a_converted_model_gets_the_largest_micro_batch_that_fits(emulate, tmp_path):
+    shapes = {"gate": (8192, 32), "up": (8192, 32), "down": (32, 8192)}
+    wide = {f"model.layers.0.mlp.{name}_proj.weight": np.ones(shape, "f4") for name, shape in shapes.items()}
+    model, text = write_model(tmp_path / "model", {"intermediate_size": 8192}, wide), tmp_path / "text.txt"
+    text.write_text("".join(f"line {i}\n" for i in range(9000)))
+
+    def peak(device, gibibytes, keys=""):
+        flags = ["--init", model, "--data", text, "--steps", 1, "--device", device, "--dry-run", "--json"]
+        flags += sets(f"data.context=1024 data.pack=true train.batch=24 train.precision=fp32 {keys}")
+        machine = {"DLM_EMULATE_MEMORY_MIB": str(gibibytes << 10)}
+        return json.loads(emulate("dlm", "train", "clock-tiny", *flags, machine=machine).stdout)["peak_bytes"]
+
+    assert peak("cpu", 8) == peak("cpu", 8, "train.micro_batch=1")
+    assert peak("cuda", 8) == peak("cuda", 8, "train.micro_batch=8")
+    assert peak("cuda", 2) == peak("cuda", 2, "train.micro_batch=4") < 0.9 * (2 << 30)
+    assert peak("cuda", 2, "train.micro_batch=5") > 0.9 * (2 << 30)
 
 
 def test_a_dry_run_says_what_it_is(emulate):

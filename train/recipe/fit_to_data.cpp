@@ -51,13 +51,6 @@ void fit_to_pairs(Recipe& recipe, const Tokenised& data, const Notice& notice) {
   }
 }
 
-// A token takes a pretrained network megabytes of activations, so a micro-batch has few.
-void fit_micro_batch(TrainConfig& config, const Corpus& corpus) {
-  constexpr double kTokens = 512;
-  const auto parts = static_cast<int64_t>(std::ceil(config.batch * mean_tokens(corpus) / kTokens));
-  config.micro_batch = static_cast<int>(ceil_div(config.batch, parts));
-}
-
 // A recipe's own keys give way to a table that is narrower, or that dlm has mixed already.
 void fit_to_table(Recipe& recipe, const EmbeddingTable& table) {
   EmbeddingOptions& options = recipe.embeddings;
@@ -124,8 +117,6 @@ TrainingData fit_to_data(Recipe& recipe, const RunFolder* parent, const Notice& 
     const bool repeats = fingerprint_of(data, options) == recipe.run.data_fingerprint;
     if (recipe.run.conditional && !repeats) fit_to_pairs(recipe, data, notice);
     dataset = cut_into_rows(data, options, notice);
-    if (!recipe.run.pretrained.empty() && !repeats && !recipe.chose(&recipe.train.micro_batch))
-      fit_micro_batch(recipe.train, *dataset.train);
   }
 
   const EmbeddingTable* fixed = table ? &table->table : nullptr;

@@ -82,8 +82,12 @@ Resolved resolve(const RunOrigin& origin, const Venue& venue, const Notice& noti
   // The data. It decides a pretrained model's micro-batch, so only then is it known how many ranks have work.
   if (recipe.run.pretrained.empty()) expect_work_for(venue.ranks.count(), recipe.train);
   if (!reads_data && !made.parent) return made;
+  const std::string stored_rows = recipe.run.data_fingerprint;  // a recipe that repeats a run keeps its sizes
   const Dataset& dataset =
       made.data.emplace(fit_to_data(recipe, made.parent ? made.parent->folder() : nullptr, notice)).dataset;
+  if (!recipe.run.pretrained.empty() && reads_data && dataset.fingerprint != stored_rows &&
+      !recipe.chose(&recipe.train.micro_batch))
+    fit_micro_batch(recipe, dataset, venue.device);
   expect_work_for(venue.ranks.count(), recipe.train);
   if (made.parent) {
     const std::unique_ptr<Device> shapes = venue.device.open(recipe.train.precision, true);
