@@ -104,6 +104,7 @@ TEST_CASE("the guess loss gives the schedule no gradient, and the bound still do
     write<float>(parameters.values(), read<float>(trained.trainer.model().parameters().values()));
     constexpr int kExamples = 100;
     std::vector<NumberedExample> examples;
+    examples.reserve(kExamples);
     for (int32_t i = 0; i < kExamples; ++i) examples.push_back({chain.at(i), i});
     Tape tape;
     model->add_losses(examples, {0, 0, kExamples, kExamples * Chain::kLength}, zeros(*trained.device, 1, 5));
