@@ -32,9 +32,8 @@ ROUNDS, TIMED_MICRO_BATCHES = 2, 3
 
 
 def recipe_of(workload: Workload, options: Options) -> dict[str, Any]:
-    recipe = tomllib.loads(output_of(options.dlm, "recipes", workload.recipe)) | {
-        "run": {"conditional": False}
-    }
+    recipe = tomllib.loads(output_of(options.dlm, "recipes", workload.recipe))
+    recipe["run"] = {"conditional": False}
     for setting in workload.settings.split():
         table, key, value = setting.replace(".", "=", 1).split("=")
         recipe[table][key] = value if isinstance(recipe[table][key], str) else json.loads(value)

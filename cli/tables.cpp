@@ -180,11 +180,14 @@ std::string forecast_text(const Forecast& forecast, const MemoryPlan& plan, cons
   text += fmt::format("disk         {}, and {} more while a checkpoint is replaced",
                       memory(forecast.disk_bytes), memory(forecast.checkpoint_bytes));
   if (!std::isfinite(forecast.seconds())) return text;
-  return text +
-         fmt::format(
-             "\nestimate     {} on {} × {} ({:.1f} GPU-hours; {} a step), by the cost model and not measured",
-             duration(forecast.seconds()), forecast.ranks, Rates().name,
-             forecast.ranks * forecast.seconds() / 3600, duration(forecast.step_seconds));
+  return text + fmt::format(
+                    "\nestimate     {} on {} × {} ({:.1f} GPU-hours; {} a step{}), by the cost model and not "
+                    "measured",
+                    duration(forecast.seconds()), forecast.ranks, Rates().name,
+                    forecast.ranks * forecast.seconds() / 3600, duration(forecast.step_seconds),
+                    forecast.ranks > 1
+                        ? concat(", of which the gradients' sum adds ", duration(forecast.sum_seconds))
+                        : "");
 }
 
 std::string forecast_json(const Forecast& forecast, const MemoryPlan& plan) {

@@ -53,7 +53,7 @@ def test_only_kernels_name_a_device():
 def test_training_and_the_command_line_name_no_method():
     """Nor its table, class or header. Help may name a recipe, and "embedding" has other uses too."""
     records = "".join(path.read_text() for path in sources("sample/methods"))
-    names = set(re.findall(r'(?:\.name = |record<\S+>\()"(\w+)"', records))
+    names = set(re.findall(r'(?:\.name = |record(?:<\S+>)?\()"(\w+)"', records))
     assert names >= {"ar", "bd3lm", "clock", "embedding", "mdlm", "setdlm", "simplex", "smoothie"}
     words = "|".join(names - {"ar", "clock", "embedding"} | {"masked", "autoregressive", "replaid"})
     spelt = rf'(?i:{words})|"({"|".join(names)})[".]|\bClock|models/clock|dynamic_cast<[^>]*Model'

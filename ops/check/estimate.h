@@ -18,6 +18,8 @@ struct Rates {
   double gap = 2e-6;  // on the device, for each launch
   double host_launch = 4e-6, host_library_call = 6e-6, host_upload = 4e-6, host_read = 10e-6,
          host_replay = 10e-6;
+  int gpus_in_node = 8;
+  double within_node = 400e9, between_nodes = 200e9;  // bytes a second, round a ring of GPUs
 };
 
 struct Estimate {

@@ -37,6 +37,23 @@ def test_the_forecast_of_a_full_size_run_needs_no_gpu(dlm, run):
     assert "goes with --dry-run" in dlm("train", "ar-tiny", "--ranks", 2, status=2).stderr
 
 
+def test_the_forecast_counts_the_sum_of_gradients(dlm, run):
+    def step_seconds(ranks, keys=""):
+        keys += (
+            f" data.tokenizer={run} data.context=32 train.batch={ranks} train.micro_batch=1 model.width=1536"
+        )
+        flags = ["--steps", 1, "--dry-run", "--device", "cuda", "--gpus", ranks, "--json"]
+        plan = json.loads(dlm("train", "clock-openwebtext", *sets(keys), *flags).stdout)
+        assert plan["ranks"] == ranks
+        return plan["estimated_seconds"], plan["parameters"]
+
+    # Each rank has one short row whatever their number, so only the sum can differ.
+    (alone, parameters), (eight, _), (sixteen, _) = (step_seconds(ranks) for ranks in (1, 8, 16))
+    ring = 2 * 7 / 8 * 8 * parameters / 400e9
+    assert ring / 4 <= 1.001 * (eight - alone) <= ring and sixteen - eight > ring / 4
+    assert alone < step_seconds(8, "train.exact_sum=false")[0] < eight
+
+
 @pytest.mark.parametrize("recipe", ["clock-tiny", "smoothie-tiny"])
 def test_the_forecast_knows_the_folders_size(dlm, pairs_file, tmp_path, recipe):
     command = [

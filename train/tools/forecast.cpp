@@ -71,7 +71,19 @@ StepCost step_cost(const Workload& workload, int batch, const ForecastOptions& o
   for (int64_t step = 1; step <= steps; ++step) trainer->step(step);
   const Estimate cost =
       estimate(options.stands_in ? formulas.counts : counting.take(), counting.get().options().tf32);
-  return {formulas.flops / steps, cost.kernels > 0 ? cost.seconds() / steps : NAN};
+  // The formulas lack the kernels' further launches and passes over memory. At full size the real counts take
+  // 1.15 to 1.22 times as long.
+  const double seconds = cost.seconds() * (options.stands_in ? 1.2 : 1);
+  return {formulas.flops / steps, cost.kernels > 0 ? seconds / steps : NAN};
+}
+
+// What the gradients' sum adds to a step. Round a ring, each rank sends 2(n - 1)/n of the buffer. The blocks'
+// three quarters of it can leave during the last backward pass, which is two thirds of a micro-batch.
+double seconds_of_sum(int64_t bytes, int ranks, double micro_batch_seconds) {
+  const Rates rates;
+  const double rate = ranks <= rates.gpus_in_node ? rates.within_node : rates.between_nodes;
+  const double seconds = 2.0 * (ranks - 1) / ranks * bytes / rate;
+  return seconds - std::min(0.75 * seconds, micro_batch_seconds * 2 / 3);
 }
 
 }  // namespace
@@ -84,6 +96,9 @@ Forecast forecast(const Workload& workload, const MemoryPlan& plan, const Foreca
   const auto busiest = static_cast<int>(result.micro_batches * config.rows_per_micro_batch());
   result.step_seconds =
       busiest < config.batch ? step_cost(workload, busiest, options).seconds : whole.seconds;
+  result.sum_seconds = seconds_of_sum(plan.parameters * size_of(config.exact_sum ? DType::kI64 : DType::kF32),
+                                      options.ranks, result.step_seconds / result.micro_batches);
+  result.step_seconds += result.sum_seconds;
   result.steps = options.minutes ? std::ceil(60 * *options.minutes / result.step_seconds) : config.steps;
   const double length = mean_tokens(*workload.rows);
   result.tokens = std::round(result.steps * config.batch * length);

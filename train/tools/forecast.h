@@ -13,6 +13,7 @@ struct Forecast {
   int64_t ranks = 1, micro_batches = 1;  // the latter of the busiest rank, in one step
   double steps = NAN, tokens = NAN, flops = NAN;
   double step_seconds = NAN;  // by the cost model, which knows only GPUs
+  double sum_seconds = 0;     // of those, spent waiting for the ranks' sum of gradients
   int64_t disk_bytes = 0;     // of the finished folder
   int64_t checkpoint_bytes = 0;
 
