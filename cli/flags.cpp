@@ -5,6 +5,7 @@
 #include <chrono>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "cli/terminal.h"
 #include "engine/ranks/launch.h"
@@ -54,6 +55,11 @@ void Job::declare(Flags& flags) {
   porting_flags_.declare(flags);
 }
 
+std::optional<int64_t> Job::only_plan() {
+  plans_gpus_ = gpus_ > 0;
+  return plans_gpus_ ? std::optional(std::exchange(gpus_, 0)) : std::nullopt;
+}
+
 int Job::run(const std::function<int()>& body) {
   ranks_ = &launched_ranks();
   if (gpus_ > 0 && ranks_->count() == 1) {
@@ -82,6 +88,7 @@ void Job::start() {
   ranks_->join(static_cast<int>(timeout_));
   share_cores(*ranks_);
   device_ = device_flags_.choice();
+  if (plans_gpus_ && device_.name == "auto") device_.name = "cuda";
   device_.name = device_for_rank(device_.name, *ranks_, gpus_ > 0);
 }
 

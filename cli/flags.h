@@ -52,6 +52,9 @@ class Job {
   // Runs `body` on every rank and returns its exit status. Only rank 0 prints, unless another fails alone.
   int run(const std::function<int()>& body);
 
+  // Before `run`, for a command that only plans: starts no ranks for --gpus, and returns its number.
+  std::optional<int64_t> only_plan();
+
   // Inside `run`.
   Ranks& ranks() const { return *ranks_; }
   const DeviceChoice& device() const { return device_; }
@@ -63,6 +66,7 @@ class Job {
   DeviceFlags device_flags_;
   PortingFlags porting_flags_;
   int64_t gpus_ = 0, timeout_ = 600;
+  bool plans_gpus_ = false;
   Ranks* ranks_ = nullptr;
   DeviceChoice device_;
 };

@@ -131,7 +131,7 @@ int main(int argc, char** argv) try {
   std::ifstream file(argv[1], std::ios::binary);
   const std::string text(std::istreambuf_iterator<char>(file), {});
   expect(text.size() >= kLength, argv[1], ": give a text file of at least ", kLength, " bytes");
-  const int steps = argc >= 3 ? std::atoi(argv[2]) : 2000;
+  const int steps = argc >= 3 ? std::atoi(argv[2]) : 4000;
   expect(steps > 0, "STEPS must be a positive number");
 
   const std::unique_ptr<Device> device = open_device(argc >= 4 ? argv[3] : "auto");

@@ -145,6 +145,10 @@ class TrainCommand : public Command {
 
   int run() override {
     if (!dry_run_) refuse({"--ranks"}, "goes with --dry-run; to train on several, give --gpus or use mpirun");
+    if (const auto gpus = dry_run_ ? job_.only_plan() : std::nullopt) {
+      refuse({"--ranks"}, "and --gpus say the same; give one");
+      ranks_ = gpus;
+    }
     return job_.run([this] {
       Run run({.folder = folder(),
                .origin = origin(),

@@ -43,8 +43,10 @@ def tuned(runner: Runner) -> list[object]:
     return ["--device", "cuda", *["--tuning", table] * table.exists()]
 
 
-def profile(runner: Runner, workload: Workload, *flags: object) -> list[dict[str, Any]]:
-    return objects_in(runner.ours("profile", *workload.arguments, *tuned(runner), *flags, "--json"))
+def dry_run(runner: Runner, workload: Workload, *flags: object) -> list[dict[str, Any]]:
+    return objects_in(
+        runner.ours("profile", *workload.arguments, "--device", "cuda", "--dry-run", *flags, "--json")
+    )
 
 
 def train_key(runner: Runner, workload: Workload, key: str) -> int:
@@ -59,7 +61,7 @@ def two_micro_batches(runner: Runner, workload: Workload) -> Workload:
         rows = train_key(runner, whole, "micro_batch")
         while rows > 0:
             step = whole.changed(f"train.micro_batch={rows} train.batch={2 * rows}")
-            if profile(runner, step, "--dry-run")[-1]["peak_bytes"] < room:
+            if dry_run(runner, step)[-1]["peak_bytes"] < room:
                 break
             rows //= 2
         else:
@@ -82,10 +84,9 @@ def beside_estimate(
 ) -> tuple[str, float]:
     """The table, and the tokens a second. Each op's time at each of its shapes goes to times.jsonl.
     The times are for one of `calls` calls, which without it are counted by the head's."""
-    *predicted, estimate = profile(runner, workload, "--dry-run", *flags)
-    lines = profile(
-        runner, workload, "--repeats", 1 if runner.rehearsal else repeats, "--no-peaks", "--by-shape", *flags
-    )
+    *predicted, estimate = dry_run(runner, workload, *flags)
+    timing = ["--repeats", 1 if runner.rehearsal else repeats, "--no-peaks", "--by-shape", "--json"]
+    lines = objects_in(runner.ours("profile", *workload.arguments, *tuned(runner), *timing, *flags))
     with (runner.files / "times.jsonl").open("a") as file:
         file.writelines(json.dumps({"of": shlex.join(workload.arguments), **line}) + "\n" for line in lines)
     summary, ops = lines[0], [line for line in lines if line["kind"] == "op"]

@@ -42,7 +42,7 @@ def test_the_forecast_counts_the_sum_of_gradients(dlm, run):
         keys += (
             f" data.tokenizer={run} data.context=32 train.batch={ranks} train.micro_batch=1 model.width=1536"
         )
-        flags = ["--steps", 1, "--dry-run", "--device", "cuda", "--gpus", ranks, "--json"]
+        flags = ["--steps", 1, "--dry-run", "--gpus", ranks, "--json"]
         plan = json.loads(dlm("train", "clock-openwebtext", *sets(keys), *flags).stdout)
         assert plan["ranks"] == ranks
         return plan["estimated_seconds"], plan["parameters"]

@@ -1,5 +1,6 @@
 """The NCCL code on several emulated GPUs. `make test-emulated` runs these."""
 
+import json
 import os
 import re
 import signal
@@ -150,3 +151,15 @@ def test_only_several_gpus_need_nccl(training, alone, tmp_path):
     assert "libnccl.so.2 did not load" in run(*training(tmp_path, 2), status=2, **lacking)[1]
     run(*training(tmp_path), **lacking)
     assert outcome(tmp_path) == outcome(alone["ar-tiny"])
+
+
+@pytest.mark.parametrize("recipe", ["clock-openwebtext", "smoothie-openwebtext"])
+def test_a_build_with_no_cuda_forecasts_nearly_the_same_time(build, program, recipe):
+    if not (build / "dlm").exists():
+        pytest.skip("only the emulator's program is built")
+    keys = "data.tokenizer= data.vocabulary=30000 " + (
+        "embeddings.table=" if "smoothie" in recipe else "train.batch=64"
+    )
+    plan = ["train", recipe, *sets(keys), "--steps", 1, "--dry-run", "--gpus", 2, "--json"]
+    rough, counted = (json.loads(run(one, *plan)[0])["estimated_seconds"] for one in (build / "dlm", program))
+    assert rough == pytest.approx(counted, rel=0.1)
