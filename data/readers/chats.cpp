@@ -110,8 +110,7 @@ void Chats::divide(Flat record, const std::function<void(Flat)>& take) {
   Flat row = shared;
   for (const StoredTurn& turn : chat) {
     if (is_learned(turn, record.line)) row.values.push_back({turn.column, turn.text});
-    // Without a source, a row is an exchange: the chosen turns up to the next that neither asks nor
-    // instructs.
+    // Without a source, a row holds the chosen turns of one exchange.
     const std::string role = has_source ? role_of(turn) : usual_role(turn.role);
     if (row.values.size() > shared.values.size() &&
         ((role != "user" && role != "system") || &turn == &chat.back())) {
@@ -171,7 +170,9 @@ Chats::Chat Chats::chosen_chat(const Flat& record, Chat turns, bool& has_source)
     chat.pop_back();
   bool has_begun = !has_source;  // a source stands for whatever comes before the first answer of another list
   for (const StoredTurn& turn : turns) {
-    if (turn.list == answering && (has_begun |= !turn.column.empty())) chat.push_back(turn);
+    if (turn.list != answering) continue;
+    has_begun |= !turn.column.empty();
+    if (has_begun) chat.push_back(turn);
   }
   return chat;
 }

@@ -66,16 +66,18 @@ def joints_of(roles: Sequence[str], asks: bool = True) -> dict[str, str]:
     return dict(zip(joint_names(roles), parts[::2], strict=True))
 
 
+# A plain chat comes first. Every other order of roles adds its joints, if it agrees on those that are known.
 joints = joints_of(LONG_CHAT[:3])
 for length in range(1, 5):
-    for roles in itertools.product(ROLES, repeat=length):
+    for short_chat in itertools.product(ROLES, repeat=length):
         try:
-            found = joints_of(roles)
+            found = joints_of(short_chat)
         except TemplateError:
             continue  # the template has no place for these turns
         if all(joints.get(name, text) == text for name, text in found.items()):
             joints |= found
 
+# What it does to a text: whether it trims it, and whether it drops an earlier answer's thought.
 system = ["system"] if {"start system", "system user"} <= joints.keys() else []
 padded = render([*system, *LONG_CHAT[:3]], [f" {role}! " for role in [*system, *LONG_CHAT[:3]]])
 trims = [role for role in ROLES if f"{role}!" in padded and f" {role}! " not in padded]
@@ -85,6 +87,7 @@ after_thought = (
     None if THOUGHT in thinking else "" if joints["user assistant"] + "\n\nSo." in thinking else "\n"
 )
 
+# The pieces must add up to longer chats.
 for roles in (LONG_CHAT, [*system, *LONG_CHAT], LONG_CHAT[:1]):
     texts = [f" Text {number}.\n" for number in range(len(roles))]
     kept = [text.strip() if role in trims else text for role, text in zip(roles, texts, strict=True)]
