@@ -54,6 +54,25 @@ def test_the_full_size_step_and_call_are_lean(emulate):
     assert (call["uploads"], call["blocking_reads"], call["graph_replays"]) == (1, 1, 1)
 
 
+BERT_ROWS = ["--shape", "vocabulary=28996", "--device", "cuda"]
+
+
+@pytest.mark.parametrize(
+    ("task", "seconds", "launches"),
+    [("rocstories", 0.054, 2000), ("qqp", 0.057, 2000), ("xsum", 0.19, 3200), ("openwebtext", 0.39, 4800)],
+)
+def test_a_step_of_smoothie_is_lean_and_fills_a_card_of_24_gb(emulate, task, seconds, launches):
+    step = dry_run(emulate, f"smoothie-{task}", *BERT_ROWS)
+    assert step["estimated_seconds"] <= seconds and step["launches"] <= launches
+    assert 8 << 30 < step["peak_bytes"] < 22 << 30
+
+
+@pytest.mark.parametrize("recipe", ["smoothie-qqp", "smoothie-tiny", "embedding-tiny", "simplex-tiny"])
+def test_a_step_of_a_solver_is_one_upload_and_one_graph(emulate, recipe):
+    call = dry_run(emulate, recipe, *BERT_ROWS, "--sample")
+    assert (call["uploads"], call["blocking_reads"], call["graph_replays"]) == (1, 0, 1)
+
+
 LLAMA = "model.network=llama model.heads=32 model.kv_heads=8 model.dropout=0 clock.soft_input=true"
 LLAMA_ROWS = ["--shape", "prompt=1,target=1023,vocabulary=128256", "--device", "cuda"]
 
