@@ -38,41 +38,53 @@ DLM_INLINE void add_branch(const ResidualNormForward& op, int64_t n, int32_t j, 
   });
 }
 
-// With post-norm the sum is made where y will be, and normalised in place.
-template <ResidualForm kForm>
-void forward_rows(Cpu& cpu, const ResidualNormForward& op) {
+DLM_INLINE void find_moments(const ResidualNormForward& op, int64_t n, const float* x) {
   const int64_t cols = op.x.cols;
   const float share = 1.f / cols;
-  const Out& stream = kForm == kPostNorm ? op.wide_y : op.sum;
-  cpu.for_rows(op.x.rows, 2 * cols, [&](int64_t n) {
-    const int32_t j = kForm == kAdaLn ? op.which.integer(n) : 0;
-    if (stream) add_branch<kForm == kAdaLn>(op, n, j, stream);
-    float* x = (stream ? stream : op.x).template row<float>(n);
-    const Row y(op.y, n), next_y = row_after(op.y, n), saved(op.sum, n), bias(op.shift.bias, 0);
-    if (!op.gain)
-      return for_lanes(y ? cols : 0, [&](int64_t c, int count) { y.store(c, count, load(x + c, count)); });
-    const float* gain = op.gain.row<float>(0);
-    const auto add = [&](int64_t c, int count, Floats total) { return total + load(x + c, count); };
-    const float mean = op.centred ? sum_lanes(cols, add) * share : 0;
-    const float squares = sum_lanes(cols, [&](int64_t c, int count, Floats total) {
-      const Floats centred = first_lanes(load(x + c, count) - mean, count);
-      return fma(centred, centred, total);
-    });
-    const float r = 1 / std::sqrt(squares * share + op.eps);
-    const ConditionedRow scale(op.scale, j), shift(op.shift, j);
-    for_lanes(cols, [&](int64_t c, int count) {
-      const Floats sum = load(x + c, count), normed = (sum - mean) * r * load(gain + c, count);
-      const Floats shifted = kForm == kAdaLn ? fma(normed, 1 + scale.at(c, count), shift.at(c, count))
-                             : bias          ? normed + bias.load(c, count)
+  const auto add = [&](int64_t c, int count, Floats total) { return total + load(x + c, count); };
+  const float mean = op.centred ? sum_lanes(cols, add) * share : 0;
+  const float squares = sum_lanes(cols, [&](int64_t c, int count, Floats total) {
+    const Floats centred = first_lanes(load(x + c, count) - mean, count);
+    return fma(centred, centred, total);
+  });
+  op.moments.row<float>(n)[0] = mean;
+  op.moments.row<float>(n)[1] = 1 / std::sqrt(squares * share + op.eps);
+}
+
+// With post-norm the sum was made where y will be, and is normalised in place.
+template <ResidualForm kForm>
+DLM_INLINE void write_y(const ResidualNormForward& op, int64_t n, int32_t j, float* x) {
+  const Row y(op.y, n), next_y = row_after(op.y, n), saved(op.sum, n);
+  if (!op.gain)
+    return for_lanes(op.y.cols, [&](int64_t c, int count) { y.store(c, count, load(x + c, count)); });
+  const float *gain = op.gain.row<float>(0), *bias = op.shift.bias.row<float>(0);
+  const float mean = op.moments.row<float>(n)[0], r = op.moments.row<float>(n)[1];
+  const ConditionedRow scale(op.scale, j), shift(op.shift, j);
+  for_lanes(op.x.cols, [&](int64_t c, int count) {
+    const Floats sum = load(x + c, count), normed = (sum - mean) * r * load(gain + c, count);
+    const Floats shifted = kForm == kAdaLn   ? fma(normed, 1 + scale.at(c, count), shift.at(c, count))
+                           : bias != nullptr ? normed + load(bias + c, count)
                                              : normed;
-      next_y.prefetch(c);
-      y.store(c, count, shifted);
-      if (kForm != kPostNorm) return;
-      saved.store(c, count, sum);
-      store_lanes(x + c, count, shifted);
-    });
-    op.moments.row<float>(n)[0] = mean;
-    op.moments.row<float>(n)[1] = r;
+    next_y.prefetch(c);
+    y.store(c, count, shifted);
+    if (kForm != kPostNorm) return;
+    saved.store(c, count, sum);
+    store_lanes(x + c, count, shifted);
+  });
+}
+
+// A few rows take each stage together, so that one row's sums and square root are not waited for.
+template <ResidualForm kForm>
+void forward_rows(Cpu& cpu, const ResidualNormForward& op) {
+  constexpr int64_t kTogether = 4;
+  const Out& stream = kForm == kPostNorm ? op.wide_y : op.sum;
+  const View& sums = stream ? stream : op.x;
+  const auto j = [&](int64_t n) { return kForm == kAdaLn ? op.which.integer(n) : 0; };
+  cpu.for_rows(ceil_div(op.x.rows, kTogether), 2 * kTogether * op.x.cols, [&](int64_t group) {
+    const int64_t first = group * kTogether, end = std::min(op.x.rows, first + kTogether);
+    for (int64_t n = first; stream && n < end; ++n) add_branch<kForm == kAdaLn>(op, n, j(n), stream);
+    for (int64_t n = first; op.gain && n < end; ++n) find_moments(op, n, sums.row<float>(n));
+    for (int64_t n = first; n < end; ++n) write_y<kForm>(op, n, j(n), sums.row<float>(n));
   });
 }
 
