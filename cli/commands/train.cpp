@@ -152,7 +152,7 @@ class TrainCommand : public Command {
     return job_.run([this] {
       Run run({.folder = folder(),
                .origin = origin(),
-               .device = lacks_gpu_code() ? DeviceChoice{"cpu"} : job_.device(),
+               .device = dry_run_ ? job_.device().for_planning() : job_.device(),
                .is_dry = dry_run_,
                .minutes = minutes_,
                .stop_at = stop_at_},
@@ -199,23 +199,15 @@ class TrainCommand : public Command {
     }
     if (steps_) recipe.set(concat("train.steps=", *steps_), "--steps");
     if (seed_) recipe.train.seed = *seed_;
-    if (lacks_gpu_code() && recipe.train.precision == "auto") recipe.train.precision = "bf16";
-  }
-
-  // A laptop's build has no CUDA, and must still be able to plan for it.
-  bool lacks_gpu_code() const {
-    const auto is_gpu = [](const DeviceListing& device) { return device.name.starts_with("cuda"); };
-    return dry_run_ && job_.device().name == "cuda" && std::ranges::none_of(list_devices(), is_gpu);
   }
 
   int print_forecast(const Run& run) const {
     const Workload workload = run.workload();
-    const bool stands_in = lacks_gpu_code();
-    const Forecast whole =
-        forecast(workload, run.plan(),
-                 {stands_in ? "cpu" : job_.device().name,
-                  static_cast<int>(ranks_.value_or(job_.ranks().count())), minutes_, stands_in});
-    if (stands_in)
+    const DeviceChoice device = job_.device().for_planning();
+    const Forecast whole = forecast(
+        workload, run.plan(),
+        {device.name, static_cast<int>(ranks_.value_or(job_.ranks().count())), minutes_, device.stands_in});
+    if (device.stands_in)
       print_notice(
           "this build has no CUDA, so the time and the memory are rougher than those of `make emulate`");
     print_result(json_ ? forecast_json(whole, run.plan()) : forecast_text(whole, run.plan(), workload));

@@ -76,6 +76,7 @@ Resolved resolve(const RunOrigin& origin, const Venue& venue, const Notice& noti
   expect_sound(recipe, reads_data, venue);
 
   // The device.
+  if (venue.device.stands_in && recipe.train.precision == "auto") recipe.train.precision = "bf16";
   made.device = venue.device.open(recipe.train.precision, venue.is_dry);
   recipe.train.precision = resolved_precision(recipe.train.precision, *made.device);
 

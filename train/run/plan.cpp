@@ -68,6 +68,12 @@ std::string advice_on_memory(const MemoryPlan& plan, const Recipe& recipe) {
 
 }  // namespace
 
+DeviceChoice DeviceChoice::for_planning() const {
+  const auto is_gpu = [](const DeviceListing& device) { return device.name.starts_with("cuda"); };
+  if (name != "cuda" || std::ranges::any_of(list_devices(), is_gpu)) return *this;
+  return {.name = "cpu", .stands_in = true};
+}
+
 MemoryPlan plan_memory(const Recipe& recipe, const Dataset& dataset, const DeviceChoice& choice) {
   return plan_for(recipe, recipe.text_shape(dataset.tokenizer, dataset.embeddings), dataset, choice);
 }

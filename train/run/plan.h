@@ -14,7 +14,10 @@ struct DeviceChoice {
   std::string name = "auto";
   int threads = 0;
   TableChoice tuning;
+  bool stands_in = false;  // for a GPU
 
+  // A laptop's build has no CUDA and must still plan for it, so the CPU then stands in.
+  DeviceChoice for_planning() const;
   std::unique_ptr<Device> open(const std::string& precision, bool shape_only = false) const {
     std::unique_ptr<Device> device = open_device(name, {threads, shape_only, precision == "tf32"});
     apply_table(*device, tuning);
