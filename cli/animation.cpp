@@ -207,20 +207,24 @@ void Animation::log(const std::vector<Span>& news) const {
 void Detokenizer::start_after(std::span<const Token> prompt) {
   const std::span<const Token> lead = continued(prompt, tokenizer_);
   recent_.assign(lead.begin(), lead.end());
-  given_ = tokenizer_.decode(recent_).size();
+  given_ = tokenizer_.decode(recent_);
 }
 
-// A character that lacks its last bytes decodes as one U+FFFD, so a final U+FFFD waits for the next token.
+std::string Detokenizer::rest() const { return text_after(given_, tokenizer_.decode(recent_)); }
+
+// An ending waits if the next token may change it: the U+FFFD of a character that lacks its last bytes, or a
+// space that an apostrophe may remove.
 std::string Detokenizer::next(Token token) {
-  constexpr std::string_view kReplacement = "\xef\xbf\xbd";
+  static constexpr std::string_view kUnsettled[] = {"\xef\xbf\xbd", " n '", " n'", " n", " 'v", " 'r", " '"};
   recent_.push_back(token);
   std::string piece = rest();
-  if (piece.ends_with(kReplacement)) {
-    piece.resize(piece.size() - kReplacement.size());
-    given_ += piece.size();
+  const auto* ending = std::ranges::find_if(kUnsettled, [&](auto one) { return piece.ends_with(one); });
+  if (ending != std::end(kUnsettled)) {
+    piece.resize(piece.size() - ending->size());
+    given_ += piece;
   } else if (!piece.empty()) {
     recent_ = {token};  // it stays, because the first token of a text is spelt differently
-    given_ = tokenizer_.decode(recent_).size();
+    given_ = tokenizer_.decode(recent_);
   }
   return piece;
 }

@@ -16,12 +16,12 @@ class Detokenizer {
   // What follows goes on from this prompt, whose own text is not given.
   void start_after(std::span<const Token> prompt);
   std::string next(Token token);
-  std::string rest() const { return tokenizer_.decode(recent_).substr(given_); }
+  std::string rest() const;
 
  private:
   Tokenizer tokenizer_;
   std::vector<Token> recent_;  // from the last token that completed a character
-  size_t given_ = 0;           // bytes of their text
+  std::string given_;          // of their text
 };
 
 // What one call did to a text, in words: the stream, the animation and the report's replay all read these.

@@ -20,6 +20,8 @@ void TrainedRun::declare(Flags& flags) {
   flags.add("--delta", delta_, "δ̃, a solver's noise");
   flags.add("--eta", eta_,
             "η, the top probability at which the confidence sampler commits; it makes that the default");
+  flags.add_count("--best-of", best_of_, 1, 1024,
+                  "Draw so many texts for each sample, and keep the one that agrees most with the others");
   flags.add_count("--seed", seed, 0, INT64_MAX, "Decides every random number (default: 0)");
   flags.add_count("--batch", batch, 1, 65536, "Texts in one forward pass (default: 32)");
   flags.add_repeated("--set", assignments_, "key=value, for a sample.* or data.* key or train.precision");
@@ -40,6 +42,7 @@ void TrainedRun::open(const Use& use, const std::vector<std::string>& sweeps, co
   if (steps_) recipe.set(concat(recipe.method().sampling.steps_key, "=", *steps_), "--steps");
   if (delta_) recipe.set(fmt::format("sample.delta={}", *delta_), "--delta");
   if (eta_) recipe.set(fmt::format("sample.threshold={}", *eta_), "--eta");
+  if (best_of_) recipe.set(concat("sample.best_of=", *best_of_), "--best-of");
   if (data.has_files()) data.apply(recipe);
   choose_samplings(use, sweeps);
   load(folder, recipe, job.device(), weights_);

@@ -25,11 +25,6 @@ class TrainedRun : public LoadedRun {
   // One for each source. `earlier` prompts came before these, which messages count.
   std::vector<Prompt> prompts_of(std::span<const Record> asked, int64_t earlier = 0,
                                  bool are_raw = false) const;
-  std::vector<Prompt> prompts_of(const std::vector<std::string>& texts) const {
-    std::vector<Record> asked(texts.size());
-    for (size_t i = 0; i < texts.size(); ++i) asked[i].source = texts[i];
-    return prompts_of(asked);
-  }
   // Writes `repeats` texts for each prompt, and hands them over in order, on every rank. A prompt that has
   // been written for since `start_again` gets other texts.
   using Take = std::function<void(const Prompt& prompt, const std::string& text, const Sample& sample)>;
@@ -53,7 +48,7 @@ class TrainedRun : public LoadedRun {
 
   std::string path_, weights_ = "ema", sampler_;
   std::vector<std::string> assignments_;
-  std::optional<int64_t> steps_;
+  std::optional<int64_t> steps_, best_of_;
   std::optional<double> delta_, eta_;
   NoiseNumbers numbers_;
   bool has_explained_stop_ = false;

@@ -216,6 +216,20 @@ void Provenance::place(Score& score, bool is_of_sources) const {
   if (score.basis.empty()) return;
   score.basis +=
       concat(", ", is_of_sources && sources > 0 ? concat(sources, " sources of ") : "", "data ", data_hash);
+  if (is_of_sources && !references.empty()) score.basis += ", decoded references " + references;
+}
+
+std::string decode_references(std::vector<Record>& pairs, const Tokenizer& tokenizer, size_t most_tokens) {
+  uint64_t hash = 0;
+  for (Record& pair : pairs) {
+    for (std::string& target : pair.targets) {
+      std::vector<Token> tokens = tokenizer.encode(target);
+      if (most_tokens > 0 && tokens.size() > most_tokens) tokens.resize(most_tokens);
+      target = tokenizer.decode(tokens);
+      hash = scramble(hash + stable_hash(target));
+    }
+  }
+  return fmt::format("{:016x}", hash);
 }
 
 std::string file_hash(const std::string& path) {

@@ -15,6 +15,7 @@ struct Provenance {
   std::string weights, weights_hash, precision;
   int64_t step = 0, seed = 0;
   std::string data, data_hash;  // a name for a reader, and the hash of its text
+  std::string references;       // their hash, if they were decoded
   Cuts cuts;                    // of all the data
 
   // Of what was scored: rows by their likelihood, and sources by what was written for them.
@@ -29,6 +30,9 @@ struct Provenance {
   // Completes a score's basis with the data.
   void place(Score& score, bool is_of_sources) const;
 };
+
+// Replaces each target by what a perfect model would write, as Smoothie's authors do. Returns a hash of them.
+std::string decode_references(std::vector<Record>& pairs, const Tokenizer& tokenizer, size_t most_tokens);
 
 // Of a file's bytes.
 std::string file_hash(const std::string& path);

@@ -48,6 +48,7 @@ struct TextShape {
   int source_length = 0, target_length = 0;  // as in the recipe's [data] table
   bool conditional = false;
   std::shared_ptr<const EmbeddingTable> embeddings;  // if the method reads a fixed table
+  Token pad = kNoToken;                              // BERT's [PAD], if the tokenizer has it
 };
 
 // A method: its network, its training loss and its likelihood.
@@ -61,6 +62,9 @@ class Model {
   virtual void add_losses(Examples examples, const Step& step, const Tensor& totals) const = 0;
   virtual std::vector<std::string> loss_terms() const = 0;
   virtual std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const = 0;
+
+  // Before each update, which has this learning rate for the noise schedule.
+  virtual void decay_schedule(double /*rate*/) const {}
 
   virtual Measure measure() const = 0;
   // About how many rows of the network an example takes in training.

@@ -34,7 +34,8 @@ Filters filters_for(const SamplerSetup& setup, std::span<const Site> sites, Parc
                   {static_cast<int32_t>(seen.size() - distinct.size()), static_cast<int32_t>(seen.size())});
     const int written = site.position - site.prompt;
     const double power = std::pow(config.length_penalty, std::max(0, written - config.length_penalty_start));
-    growth.push_back(written < config.min_tokens ? kForbidEnd : std::min(power - 1, kLargestGrowth));
+    growth.push_back(written < config.min_tokens || site.is_gap ? kForbidEnd
+                                                                : std::min(power - 1, kLargestGrowth));
   }
   seen.resize(std::bit_ceil(seen.size()));  // so that its shape seldom changes
   return {inputs.add(seen),
@@ -52,7 +53,8 @@ Chooser::Chooser(const SamplerSetup& setup, Calls& calls, std::span<const Site> 
     : results_(calls.results),
       draw_{static_cast<float>(setup.config.temperature), random_stream(setup.seed, Purpose::kTokenDraw)} {
   if (sites.empty()) return;
-  if (has_filters(setup.config)) filters_ = filters_for(setup, sites, calls.inputs);
+  if (has_filters(setup.config) || std::ranges::any_of(sites, &Site::is_gap))
+    filters_ = filters_for(setup, sites, calls.inputs);
   const int64_t rows = std::ssize(sites);
   choice_ = {calls.results.reserve(rows, 1, DType::kI32), calls.results.reserve(rows, filters_ ? 1 : 2),
              latent > 0 ? calls.results.reserve(rows, latent) : Tensor()};

@@ -31,6 +31,7 @@ class Calls {
 struct Site {
   std::span<const Token> known;
   int prompt, position;
+  bool is_gap = false;  // which no end token may fill
 };
 
 struct Chosen {

@@ -24,6 +24,8 @@ enum KeyFact : unsigned {
   kWithTokenizer = 1 << 8,    // it made the parent's tokenizer or table
   kTunesPretrained = 1 << 9,  // a recipe's value is meant for random weights, and would wreck pretrained ones
   kFadesIn = 1 << 10,         // steps over which something fades in, which trained weights expect in full
+  kFollowsPretrained =
+      1 << 11,  // by default it is a pretrained parent's, unless that predicts the next token
 };
 
 // One key of a recipe, tied to its field.

@@ -74,6 +74,11 @@ struct Method {
     std::string steps_key = "sample.updates";  // what --steps sets
     bool streams = true;                       // tokens are committed before the last call
     std::string sweep;                         // flags of dlm eval that trade calls for quality
+    // Makes the draws of --best-of differ, in a model that would otherwise give its likeliest answer.
+    std::string varied = "sample.temperature=0.7";
+    // Whether it denoises a whole canvas, and honours a draft's pattern.
+    bool (*fills_gaps)(const ModelConfig&, const SampleConfig& resolved) =
+        [](const ModelConfig&, const SampleConfig&) { return false; };
   } sampling;
 
   // For dlm report. The model has no weights yet.
@@ -90,6 +95,8 @@ struct Method {
     void (*when_pretrained)(ModelConfig&) = [](ModelConfig&) {};
     // The sampler that writes what the published model would.
     const char* (*faithful_sampler)(const ModelConfig&) = [](const ModelConfig&) { return "auto"; };
+    // Makes it the model that its authors release, whose `model_type` is the method's name.
+    void (*as_released)(ModelConfig&, int block) = nullptr;
     bool is_next_token = false;
   } start;
 };

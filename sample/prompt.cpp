@@ -63,11 +63,30 @@ Prompt raw_prompt(std::string text, bool conditional, const DataOptions& options
   return {.text = std::move(text), .tokens = std::move(tokens), .is_answered = conditional};
 }
 
+Prompt prompt_with_gaps(std::string text, const std::string& marker, const Tokenizer& tokenizer) {
+  if (text.find(marker) == std::string::npos) throw InputError(concat("--gap: a prompt has no ", marker));
+  std::vector<Token> tokens{tokenizer.special().begin};
+  for (size_t start = 0, gap = 0; gap != std::string::npos; start = gap + marker.size()) {
+    gap = text.find(marker, start);
+    std::string_view known = std::string_view(text).substr(start, gap - start);
+    if (gap != std::string::npos && known.ends_with(' ')) known.remove_suffix(1);
+    std::ranges::copy(tokenizer.encode(known), std::back_inserter(tokens));
+    if (gap != std::string::npos) tokens.push_back(kNoToken);
+  }
+  return {.text = std::move(text), .tokens = std::move(tokens), .is_answered = true};
+}
+
 // Half a character decodes as U+FFFD, which a sample that completed it would take back.
 std::span<const Token> continued(std::span<const Token> prompt, const Tokenizer& tokenizer) {
-  const bool starts_anew =
-      prompt.back() == tokenizer.special().separator || tokenizer.decode(prompt).ends_with("\xef\xbf\xbd");
+  const bool starts_anew = prompt.back() == tokenizer.special().separator ||
+                           std::ranges::count(prompt, kNoToken) > 0 ||
+                           tokenizer.decode(prompt).ends_with("\xef\xbf\xbd");
   return starts_anew ? std::span<const Token>() : prompt;
+}
+
+std::string text_after(std::string_view lead, std::string_view whole) {
+  for (const char byte : lead) whole.remove_prefix(whole.starts_with(byte) ? 1 : 0);
+  return std::string(whole);
 }
 
 std::string decode_after(std::span<const Token> prompt, std::span<const Token> sample,
@@ -75,7 +94,7 @@ std::string decode_after(std::span<const Token> prompt, std::span<const Token> s
   const std::span<const Token> lead = continued(prompt, tokenizer);
   std::vector<Token> whole(lead.begin(), lead.end());
   whole.insert(whole.end(), sample.begin(), sample.end());
-  return tokenizer.decode(whole).substr(tokenizer.decode(lead).size());
+  return text_after(tokenizer.decode(lead), tokenizer.decode(whole));
 }
 
 }  // namespace dlm

@@ -23,8 +23,14 @@ Prompt make_prompt(Record asked, bool conditional, const DataOptions& options, c
 // Exactly the tokens that the text spells, special ones included.
 Prompt raw_prompt(std::string text, bool conditional, const DataOptions& options, const Tokenizer& tokenizer);
 
-// The tokens of a prompt that a sample goes on from: none after a separator, or after half a character.
+// Each `marker` in the text is a gap, which takes the space before it.
+Prompt prompt_with_gaps(std::string text, const std::string& marker, const Tokenizer& tokenizer);
+
+// The tokens of a prompt that a sample goes on from: none after a separator, a gap or half a character.
 std::span<const Token> continued(std::span<const Token> prompt, const Tokenizer& tokenizer);
+
+// What `whole` adds to `lead`, which may have lost spaces to it.
+std::string text_after(std::string_view lead, std::string_view whole);
 
 // A sample's text, as it is spelt after its prompt's tokens.
 std::string decode_after(std::span<const Token> prompt, std::span<const Token> sample,

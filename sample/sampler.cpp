@@ -4,10 +4,12 @@
 #include <bit>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "data/io/stable_hash.h"
 #include "engine/tools/profiler.h"
 #include "models/decoder/decoder.h"
+#include "sample/best_of.h"
 #include "sample/method.h"
 
 namespace dlm {
@@ -36,9 +38,9 @@ std::optional<Sample> if_finished(const Draft& draft, Token end) {
   const int limit = draft.limit;
   const auto first = draft.tokens.begin() + draft.prompt,
              last = first + std::min(limit, draft.length() - draft.prompt);
-  const auto stop = std::find(first, last, end);
+  const auto stop = draft.pattern.empty() ? std::find(first, last, end) : last;
   if (stop == last && last - first < limit) return std::nullopt;
-  return Sample{{first, stop}, draft.calls, stop != last};
+  return Sample{{first, stop}, draft.calls, stop != last || !draft.pattern.empty()};
 }
 
 void generate_share(const Model& model, const SampleConfig& config, const SampleRequest& request,
@@ -65,9 +67,14 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   const auto fresh = [&](int32_t slot) {
     Draft draft{.slot = slot, .tokens = request.prompt(started), .place = started};
     draft.number = numbers.next(draft.tokens);
+    if (std::ranges::count(draft.tokens, kNoToken) > 0) {
+      draft.pattern.assign(draft.tokens.begin() + 1, draft.tokens.end());
+      draft.tokens.resize(1);
+    }
     draft.prompt = draft.length();
     expect(draft.prompt > 0 && draft.prompt < context, "a prompt must leave room in the context");
-    draft.limit = std::min(context - draft.prompt, config.max_tokens > 0 ? config.max_tokens : context);
+    draft.limit = draft.pattern.empty() ? context : static_cast<int>(draft.pattern.size());
+    draft.limit_to(std::min(context - draft.prompt, config.max_tokens > 0 ? config.max_tokens : context));
     draft.cached = reusable(model, kept, draft.tokens);
     stopwatches[slot] = {now()};
     ++started;
@@ -83,13 +90,14 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
     for (Draft& draft : drafts) {
       Stopwatch& stopwatch = stopwatches[draft.slot];
       if (stopwatch.first_token == 0 && draft.length() > draft.prompt) stopwatch.first_token = now();
-      unify_ends(draft, ends, config.min_tokens);
+      if (draft.pattern.empty()) unify_ends(draft, ends, config.min_tokens);
       if (request.watch) request.watch(draft);
       std::optional<Sample> sample = if_finished(draft, ends.front());
       if (!sample) {
         going_on.push_back(std::move(draft));
         continue;
       }
+      if (config.best_of > 1) stopwatch.first_token = now();  // none is certain before the choice
       sample->first_token_seconds = static_cast<float>(stopwatch.first_token - stopwatch.start);
       if (request.kept != nullptr) {
         draft.tokens.resize(std::min<size_t>(draft.cached, draft.prompt + sample->tokens.size()));
@@ -103,28 +111,8 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   }
 }
 
-}  // namespace
-
-Segment Draft::take_uncached(bool shifted) {
-  if (shifted) cached = std::min(cached, length() - 1);
-  const Segment segment{.example = number,
-                        .clean = std::span(tokens).subspan(cached),
-                        .cached = cached,
-                        .slot = slot,
-                        .prompt = prompt};
-  cached = length();
-  ++calls;
-  return segment;
-}
-
-int32_t NoiseNumbers::next(std::span<const Token> prompt) {
-  const uint64_t hash = stable_hash(format_tokens(prompt));
-  return static_cast<int32_t>((hash + earlier_[hash]++) & INT32_MAX);
-}
-
-void generate(const Model& model, const SampleConfig& config, const SampleRequest& request, const Take& take,
-              Ranks& ranks) {
-  expect(config.method != nullptr, "the sample settings are not resolved");
+void generate_all(const Model& model, const SampleConfig& config, const SampleRequest& request,
+                  const Take& take, Ranks& ranks) {
   NoiseNumbers own;
   NoiseNumbers& numbers = request.numbers != nullptr ? *request.numbers : own;
   if (ranks.count() == 1) return generate_share(model, config, request, {0, request.count}, numbers, take);
@@ -152,6 +140,48 @@ void generate(const Model& model, const SampleConfig& config, const SampleReques
       }
     }
   }
+}
+
+}  // namespace
+
+void Draft::limit_to(int room) {
+  if (room < std::ssize(pattern))
+    throw InputError(concat("a prompt with gaps has ", pattern.size(), " tokens, and only ", room, " fit"));
+  limit = std::min(limit, room);
+}
+
+Segment Draft::take_uncached(bool shifted) {
+  if (shifted) cached = std::min(cached, length() - 1);
+  const Segment segment{.example = number,
+                        .clean = std::span(tokens).subspan(cached),
+                        .cached = cached,
+                        .slot = slot,
+                        .prompt = prompt};
+  cached = length();
+  ++calls;
+  return segment;
+}
+
+int32_t NoiseNumbers::next(std::span<const Token> prompt) {
+  const uint64_t hash = stable_hash(format_tokens(prompt));
+  return static_cast<int32_t>((hash + earlier_[hash]++) & INT32_MAX);
+}
+
+void generate(const Model& model, const SampleConfig& config, const SampleRequest& request, const Take& take,
+              Ranks& ranks) {
+  expect(config.method != nullptr, "the sample settings are not resolved");
+  if (config.best_of == 1) return generate_all(model, config, request, take, ranks);
+  SampleRequest more = request;
+  more.count *= config.best_of;
+  more.prompt = [&](int64_t i) { return request.prompt(i / config.best_of); };
+  more.watch = nullptr;
+  more.kept = nullptr;
+  std::vector<Sample> draws;
+  const auto choose = [&](int64_t i, const Sample& draw) {
+    draws.push_back(draw);
+    if (std::ssize(draws) == config.best_of) take(i / config.best_of, most_agreed(std::exchange(draws, {})));
+  };
+  generate_all(model, config, more, choose, ranks);
 }
 
 }  // namespace dlm

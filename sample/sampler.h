@@ -24,6 +24,7 @@ struct SampleConfig {
   // Ours, not the papers'.
   double greedy_noise = 1;
   bool stagger = true;
+  int best_of = 1;
 
   OwnSettings own;                 // the keys that methods add
   const Method* method = nullptr;  // once resolved
@@ -46,6 +47,8 @@ struct Draft {
   int prompt = 0, cached = 0;
   int calls = 0;  // forward passes
   int limit = 0;  // the most tokens after the prompt. A sampler with a shorter canvas lowers it
+  // If the prompt had gaps: all of it but its first token, which is then `prompt`. A gap is kNoToken.
+  std::vector<Token> pattern;
 
   // For a watcher. The guesses are for the positions after `tokens`.
   int64_t place = 0;  // in its request
@@ -54,6 +57,10 @@ struct Draft {
   Token rejected = kNoToken;  // and the one that the last committed token replaced
 
   int length() const { return static_cast<int>(tokens.size()); }
+  Token known_at(int position) const { return in_pattern(position) ? pattern[position - prompt] : kNoToken; }
+  bool is_gap(int position) const { return in_pattern(position) && pattern[position - prompt] == kNoToken; }
+  bool in_pattern(int position) const { return position - prompt < std::ssize(pattern); }
+  void limit_to(int room);  // throws if the pattern needs more
   // The tokens that the cache lacks, as the start of this draft's part of a forward pass. A `shifted`
   // network reads the last token in every pass.
   Segment take_uncached(bool shifted = false);
@@ -106,6 +113,7 @@ struct KeptCache {
 
 struct SampleRequest {
   int64_t count = 0;
+  // A prompt may have gaps (kNoToken) if the method fills them. Its sample is then the whole text.
   std::function<std::vector<Token>(int64_t)> prompt;
   EndTokens ends;
   uint64_t seed = 0;
@@ -119,7 +127,7 @@ struct SampleRequest {
 
 // Hands over the samples in order. A finished draft's slot is refilled at once; on the CPU a sample depends
 // only on its prompt, which repeat of that prompt it is, and the seed. The ranks share the work, and each is
-// handed all the samples. `config` must be resolved.
+// handed all the samples. `config` must be resolved. Under its `best_of`, nothing is watched or kept.
 void generate(const Model& model, const SampleConfig& config, const SampleRequest& request,
               const std::function<void(int64_t, const Sample&)>& take, Ranks& ranks = Ranks::alone());
 

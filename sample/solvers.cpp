@@ -8,9 +8,15 @@
 namespace dlm {
 namespace {
 
+SolverConfig never_ending(SolverConfig config) {
+  config.end_threshold = 1e3;
+  config.end_probability = 1;
+  return config;
+}
+
 // Smoothie's Algorithm 2. Each call moves every draft's state one step down in time, and predicts its whole
 // canvas from that. The last step commits the nearest tokens, so drafts always start and end together. An
-// unconditional model's prompt replaces its part of each prediction.
+// unconditional model's prompt replaces its part of each prediction, but for its gaps.
 class SolverSampler : public Sampler {
  public:
   SolverSampler(const SmoothieModel& model, const SamplerSetup& setup)
@@ -18,7 +24,8 @@ class SolverSampler : public Sampler {
         device_(model.device()),
         setup_(setup),
         config_(setup.config.own.of<SolverConfig>()),
-        estimate_(adjusted_estimator(model, config_, setup.end)),
+        estimate_(adjusted_estimator(model, config_, model.padding())),
+        gap_estimate_(adjusted_estimator(model, never_ending(config_), model.padding())),
         inputs_(device_) {
     if (int64_t{setup.slots} * model.text().context > INT32_MAX)
       throw InputError(concat("a batch of ", setup.slots, " is too large for this context"));
@@ -47,8 +54,13 @@ class SolverSampler : public Sampler {
       const bool rounds = setup_.config.estimate == "token";
       const SmoothieModel::Estimate estimate = estimate_(output, is_read || rounds);
       if (setup_.watched) confidences = model_.confidences(output, estimate);
-      aim_at(rounds ? model_.estimate_of(estimate.entries) : estimate, all_rows_);
-      if (prefixes_.entries) aim_at(prefixes_, prefix_rows_);
+      const auto goal_of = [&](const auto& guess) {
+        return rounds ? model_.estimate_of(guess.entries) : guess;
+      };
+      aim_at(goal_of(estimate), all_rows_);
+      if (gap_rows_.index)
+        aim_at(goal_of(gap_estimate_(take_rows(output, gap_rows_), is_read || rounds)), gap_rows_);
+      if (known_.entries) aim_at(known_, known_rows_);
     };
     is_read ? work() : replays_->run(inputs_.layout(), work);
 
@@ -76,7 +88,7 @@ class SolverSampler : public Sampler {
   // Puts the drafts' canvases end to end, with a prediction of zeros, and encodes their sources.
   void lay_out(std::vector<Draft>& drafts) {
     std::vector<std::span<const Token>> prompts;
-    std::vector<int32_t> numbers, lengths, prefix_rows, prefix_entries;
+    std::vector<int32_t> numbers, lengths, known_rows, known_entries, gap_rows;
     int32_t count = 0;
     for (Draft& draft : drafts) {
       const int longest = model_.canvases().longest(draft.prompt);
@@ -84,10 +96,12 @@ class SolverSampler : public Sampler {
       if (prefix(draft) >= canvas)
         throw InputError(
             concat("a prompt of ", prefix(draft), " tokens fills this model's canvas of ", canvas));
-      draft.limit = std::min(draft.limit, longest - prefix(draft));
-      for (int32_t place = 0; place < prefix(draft); ++place) {
-        prefix_rows.push_back(count + place);
-        prefix_entries.push_back(model_.entry_of(draft.tokens[1 + place]));
+      draft.limit_to(longest - prefix(draft));
+      std::vector<Token> given = draft.pattern;
+      given.insert(given.begin(), draft.tokens.end() - prefix(draft), draft.tokens.end());
+      for (int32_t place = 0; place < std::ssize(given); ++place) {
+        (given[place] == kNoToken ? gap_rows : known_rows).push_back(count + place);
+        if (given[place] != kNoToken) known_entries.push_back(model_.entry_of(given[place]));
       }
       prompts.emplace_back(draft.tokens);
       numbers.push_back(draft.number);
@@ -102,9 +116,10 @@ class SolverSampler : public Sampler {
     std::vector<int32_t> all(count);
     std::iota(all.begin(), all.end(), 0);
     all_rows_ = RowIndex(device_, all);
-    prefix_rows_ = RowIndex(device_, prefix_rows);
-    prefixes_ =
-        prefix_rows.empty() ? SmoothieModel::Estimate() : model_.estimate_of(upload(device_, prefix_entries));
+    known_rows_ = RowIndex(device_, known_rows);
+    gap_rows_ = gap_rows.empty() ? RowIndex() : RowIndex(device_, gap_rows);
+    known_ =
+        known_rows.empty() ? SmoothieModel::Estimate() : model_.estimate_of(upload(device_, known_entries));
     goal_ = {zeros(device_, count, model_.text().embeddings->width), zeros(device_, count, 1, DType::kI32)};
     if (setup_.config.sampler != "rebuild") state_ = zeros(device_, count, model_.state_width());
   }
@@ -137,10 +152,14 @@ class SolverSampler : public Sampler {
     draft.guesses.clear();
     std::vector<Token> tokens;
     for (int32_t row = canvas.first + prefix(draft); row < canvas.first + canvas.count; ++row) {
-      tokens.push_back(model_.token_of(entries[row]));
+      const Token known = draft.known_at(draft.prompt + static_cast<int>(tokens.size()));
+      tokens.push_back(known != kNoToken ? known : model_.token_of(entries[row]));
       if (!is_done)
         draft.guesses.push_back({tokens.back(), static_cast<float>(time(step_)), confidences[row]});
     }
+    // As the authors read a canvas: words after a padding token still count.
+    if (model_.padding() != setup_.end && draft.pattern.empty() && std::erase(tokens, model_.padding()) > 0)
+      tokens.push_back(setup_.end);
     const bool is_longest = canvas.count == model_.canvases().longest(draft.prompt);
     if (is_done && (is_longest || std::ranges::count(tokens, setup_.end) > 0))
       draft.tokens.insert(draft.tokens.end(), tokens.begin(), tokens.end());
@@ -150,7 +169,7 @@ class SolverSampler : public Sampler {
   Device& device_;
   SamplerSetup setup_;
   SolverConfig config_;
-  Estimator estimate_;
+  Estimator estimate_, gap_estimate_;
   // With a row for each step.
   Tensor levels_;
   Modulations times_;
@@ -160,9 +179,9 @@ class SolverSampler : public Sampler {
   std::optional<Replays> replays_;
   std::optional<TextRows> rows_;
   SourceKeys sources_;
-  RowIndex all_rows_, prefix_rows_;
-  SmoothieModel::Estimate goal_, prefixes_;  // the last prediction, and the prompts' part of it
-  Tensor state_;                             // what DDPM and DDIM keep
+  RowIndex all_rows_, known_rows_, gap_rows_;
+  SmoothieModel::Estimate goal_, known_;  // the last prediction, and the prompts' part of it
+  Tensor state_;                          // what DDPM and DDIM keep
 };
 
 }  // namespace

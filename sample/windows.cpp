@@ -27,8 +27,8 @@ Windows::Windows(const ClockModel& model, const SamplerSetup& setup, bool looks_
       width_(model.config().latent),
       table_(model.table()),
       soft_input_(model.soft_input(table_)),
+      rounds_(setup_.config.estimate == "token"),
       windows_(setup.slots) {
-  if (setup_.config.estimate == "token") host_table_ = read<float>(table_);
   if (soft_input_ && noise_scale_ == 0)
     blank_input_ = (*soft_input_)(zeros(model.device(), 1, width_), zeros(model.device(), 1, 1));
   const ScheduleCurve curve = model.curve();
@@ -52,7 +52,7 @@ void Windows::open(Draft& draft, Segment& segment) {
   Window& window = windows_[draft.slot];
   if (draft.calls == 1) {
     clear(draft);
-    draft.limit = std::min(draft.limit, clock.room(draft.prompt));
+    draft.limit_to(clock.room(draft.prompt));
   }
   // Early commits skip the calls in which nothing would move.
   window.call = std::max(window.call, clock.first_call(committed, setup_.config.updates));
@@ -83,7 +83,7 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
       gamma.push_back(static_cast<float>(gammas_[age]));
       conditions[i].push_back(1 + age);
       previous.insert(previous.end(), latent.estimate.begin(), latent.estimate.end());
-      noisy.push_back({draft.tokens, draft.prompt, draft.length() + j});
+      noisy.push_back({draft.tokens, draft.prompt, draft.length() + j, draft.is_gap(draft.length() + j)});
     }
     segments[i].conditions = conditions[i];
   }
@@ -104,7 +104,7 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
   const RowIndex priors = predictions > 0 ? RowIndex(inputs, latent_of, false) : RowIndex();
   // A blank latent's prior is zero too, so unless an estimate is wanted the head needs no table.
   const bool feeds_back = model_.config().self_conditioning > 0,
-             reads_table = !noisy.empty() && (!are_blank || feeds_back || host_table_.empty());
+             reads_table = !noisy.empty() && (!are_blank || feeds_back || !rounds_);
   const Chooser chooser(setup_, calls_, sites, reads_table ? width_ : 0);
   calls_.run(batch, [&] {
     if (soft_input_ && latents.z)
@@ -129,10 +129,13 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
     draft.guesses.clear();
     for (Latent& latent : window.latents) {
       const float* estimate = reads_table ? &chosen.estimates[n * width_] : nullptr;
-      if (has_started(draft, sites[n].position)) {
-        update(latent, draft.number, sites[n].position,
-               host_table_.empty() ? estimate : &host_table_[int64_t{chosen.tokens[n]} * width_]);
+      if (const Token known = draft.known_at(sites[n].position); known != kNoToken) {
+        chosen.tokens[n] = known;
+        chosen.confidences[n] = 1;
+        estimate = embedding_of(known);
       }
+      if (has_started(draft, sites[n].position))
+        update(latent, draft.number, sites[n].position, rounds_ ? embedding_of(chosen.tokens[n]) : estimate);
       if (feeds_back) latent.estimate.assign(estimate, estimate + width_);
       const float time = std::max(0.f, 1 - static_cast<float>(latent.age) / setup_.config.updates);
       draft.guesses.push_back({chosen.tokens[n], time, chosen.confidences[n]});
@@ -142,6 +145,11 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
   }
   chosen.tokens.resize(predictions);
   return chosen.tokens;
+}
+
+const float* Windows::embedding_of(Token token) {
+  if (host_table_.empty()) host_table_ = read<float>(table_);
+  return &host_table_[int64_t{token} * width_];
 }
 
 void Windows::update(Latent& latent, int32_t example, int position, const float* goal) const {

@@ -46,6 +46,7 @@ class Windows {
   };
 
   bool has_started(const Draft& draft, int position) const;
+  const float* embedding_of(Token token);
   void update(Latent& latent, int32_t example, int position, const float* goal) const;
 
   const ClockModel& model_;
@@ -58,6 +59,7 @@ class Windows {
   Tensor table_;
   std::optional<SoftInput> soft_input_;
   Tensor blank_input_;  // its value at z = 0, if latents start there
+  bool rounds_;         // latents move towards their top token's embedding
   std::vector<float> host_table_;
   std::vector<double> gammas_;  // these three by age
   std::vector<Stream> noise_;

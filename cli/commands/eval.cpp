@@ -78,6 +78,8 @@ class EvalCommand : public Command {
     flags.add("--programs", programs_,
               "Run the outputs as Python, and grade them against the targets' numbers");
     declare_metric_flags(flags, metric_options_);
+    flags.add("--decode-references", decodes_references_,
+              "Score against the references as the model could write them: tokenised, cut and decoded");
     declare_program_flags(flags, program_options_);
     flags.add_repeated(
         "--sweep", sweeps_,
@@ -120,6 +122,7 @@ class EvalCommand : public Command {
              "does not go with --each");
       refuse(kMetricFlags, "does not go with --each");
     }
+    if (each_ || programs_ || !has_pairs) refuse({"--decode-references"}, "goes with BLEU and ROUGE");
     if (!has_pairs) {
       refuse({"--programs", "--copy"}, "needs a model that was trained on pairs");
       refuse(kMetricFlags, "needs a model that was trained on pairs");
@@ -144,6 +147,10 @@ class EvalCommand : public Command {
     Provenance provenance =
         provenance_of(folder, run.recipe, *run.device, run.weights(), data_flags_.has_files());
     provenance.step = run.step;
+    if (decodes_references_ && run.recipe.data.is_built_in())
+      throw InputError("--decode-references has no effect on programs");
+    if (decodes_references_)
+      provenance.references = decode_references(split.pairs, run_.tokenizer, run_.recipe.data.target_length);
     const LikelihoodOptions options{static_cast<uint64_t>(run.seed), static_cast<int>(run.batch), error_,
                                     ranks_answers && !error_};
     return Evaluation(*run.model, run.tokenizer, std::move(split), trained_texts(folder), provenance,
@@ -171,7 +178,9 @@ class EvalCommand : public Command {
     if (grader.kind() != Grader::kText) refuse(kMetricFlags, "has no effect on programs");
     const auto measure = [&](Evaluation& one, TrainedRun& run) {
       if (!programs_ && !copy_) one.measure_likelihood();
-      if (samples) one.write(run.prompts_of(one.sources()), writers_of(run), limit_.value_or(kSweptSamples));
+      const Record none;
+      const std::span<const Record> asked = one.pairs().empty() ? std::span(&none, 1) : one.pairs();
+      if (samples) one.write(run.prompts_of(asked), writers_of(run), limit_.value_or(kSweptSamples));
     };
     measure(ours, run_);
     if (theirs) measure(*theirs, *other_run_);
@@ -236,7 +245,8 @@ class EvalCommand : public Command {
   std::optional<int64_t> limit_;
   std::optional<double> error_;
   int64_t examples_ = 0;
-  bool each_ = false, programs_ = false, copy_ = false, save_ = false, json_ = false;
+  bool each_ = false, programs_ = false, copy_ = false, save_ = false, json_ = false,
+       decodes_references_ = false;
   std::vector<std::string> sweeps_;
   std::optional<std::string> outputs_path_, baseline_path_;
   std::optional<OutputFile> outputs_, verdicts_;

@@ -21,6 +21,8 @@ class SampleCommand : public Command {
               "A user's turn, a conditional model's input, or the start of a text to continue");
     flags.add("--raw", raw_,
               "A prompt is exactly its tokens: special ones are read, and no template is applied");
+    flags.add("--gap", gap_,
+              "A marker: each one in a prompt stands for a token to write, and the whole is printed");
     flags.add("--input", input_,
               "A prompt on each line or in a table's source column, or chats, or - for standard input; "
               "prints a line "
@@ -42,6 +44,7 @@ class SampleCommand : public Command {
       open();
       if (raw_ && run_.recipe.method().reads_table)
         refuse({"--raw"}, "needs a model that reads its prompt as the text's start");
+      if (gap_) check_gaps();
       for (const char* key : {"data.files", "data.valid", "data.valid_limit", "data.pack", "data.drop_long",
                               "data.documents", "data.separator"}) {
         if (run_.recipe.given.contains(key))
@@ -75,6 +78,7 @@ class SampleCommand : public Command {
   void open() {
     if (!show_) refuse({"--pace"}, "goes with --show");
     run_.open({.reads_data = !input_.empty(), .writes_texts = true});
+    if (run_.recipe.sample.best_of > 1) refuse({"--show"}, "follows one text, and --best-of draws several");
     if (!answers()) refuse({"--system"}, "has no place in a model of plain text");
   }
 
@@ -109,9 +113,20 @@ class SampleCommand : public Command {
   int status_ = 0;
 
  private:
+  void check_gaps() const {
+    const Recipe& recipe = run_.recipe;
+    refuse({"--raw"}, "does not go with --gap");
+    if (gap_->empty()) throw InputError("--gap needs a marker, such as _");
+    if (!recipe.method().sampling.fills_gaps(recipe.model, recipe.sample))
+      throw InputError(
+          "--gap needs a whole canvas to be denoised at once, and this model writes from the left");
+    if (answers()) throw InputError("--gap needs a model of plain text, and this one answers its prompt");
+  }
+
   std::vector<Record> from_leader(std::vector<Record> prompts) {
     if (run_.job.ranks().count() == 1) return prompts;
     std::vector<std::string> lines;
+    lines.reserve(prompts.size());
     for (const Record& prompt : prompts) lines.push_back(json_line({prompt.source, {""}, prompt.turns}));
     lines = run_.job.ranks().gather_texts(lines).front();
     prompts.resize(lines.size());
@@ -121,6 +136,12 @@ class SampleCommand : public Command {
 
   // --system takes the place of a chat's own.
   std::vector<Prompt> prompts_of(std::vector<Record> records) const {
+    if (gap_) {
+      std::vector<Prompt> prompts;
+      for (const Record& asked : records)
+        prompts.push_back(prompt_with_gaps(asked.source, *gap_, run_.tokenizer));
+      return prompts;
+    }
     for (Record& asked : records) {
       std::vector<Turn>& turns = asked.turns;
       if (raw_ && !turns.empty()) throw InputError("--raw takes texts, and not chats");
@@ -241,7 +262,7 @@ class SampleCommand : public Command {
     ++number_;
   }
 
-  std::optional<std::string> prompt_, system_, column_;
+  std::optional<std::string> prompt_, system_, column_, gap_;
   std::string input_, last_text_;
   int64_t repeats_ = 1;
   std::optional<int64_t> pace_;

@@ -111,7 +111,7 @@ HeldOut held_out_part(ShardFolder& folder, const TrainedTexts& inherited) {
     for (int64_t text = 0; text < shard.texts(); ++text) {
       const std::vector<Token> tokens = shard.bare_text(text, tokenizer.special());
       if (!inherited.empty() && inherited.has_row(0, prefix_hashes(tokens).front())) continue;
-      part.hash = hash_after(part.hash, tokenizer.decode(tokens));
+      part.hash = hash_after(part.hash, tokenizer.decode(tokens, false));  // as stored runs hashed it
       if (!inherited.empty()) unseen.add_encoded({}, tokens);
     }
   }

@@ -273,7 +273,7 @@ class Reader {
     model.longest_word = longest.present() ? longest.number_below(INT32_MAX) : 100;
     const std::string prefix = model_["continuing_subword_prefix"].text_or("##");
     decoder_prefix_ = root_["decoder"]["prefix"].text_or(prefix.c_str());
-    clean_up_ = root_["decoder"]["cleanup"].flag_or(true);
+    pipeline_.cleans_up = root_["decoder"]["cleanup"].flag_or(true);
     for (const auto& [spelling, token] : ids_) {
       add_to_trie(model.starts, spelling, token);
       if (spelling.starts_with(prefix))
@@ -288,7 +288,7 @@ class Reader {
       return {concat(spelling), concat(spelling.substr(decoder_prefix_->size()))};
     bool attached = false;
     for (const std::string_view start : {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"}) {
-      attached |= clean_up_ && spelling.starts_with(start);
+      attached |= pipeline_.cleans_up && spelling.starts_with(start);
     }
     return {concat(spelling), concat(attached ? "" : " ", spelling)};
   }
@@ -344,7 +344,7 @@ class Reader {
   std::unordered_map<std::string_view, Token> ids_;
   std::map<std::string, Token> special_by_name_;
   std::optional<std::string> decoder_prefix_;
-  bool byte_level_ = false, clean_up_ = false;
+  bool byte_level_ = false;
   size_t trie_bytes_ = 0;
 };
 

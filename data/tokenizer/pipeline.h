@@ -98,6 +98,7 @@ struct Pipeline {
   std::variant<Bpe, CharacterBpe, WordPiece> model;
 
   std::vector<Piece> pieces;  // by token
+  bool cleans_up = false;     // a WordPiece decoder's option
   std::optional<SpecialTokens> special;
   Token unknown = kNoToken;
   uint64_t serial = next_serial();  // tells this pipeline's cached words from another's

@@ -49,10 +49,21 @@ Tokenizer Tokenizer::train(std::span<const std::string> texts, int vocabulary) {
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text) const { return model_->pipeline.encode(text); }
-std::string Tokenizer::decode(std::span<const Token> tokens) const { return model_->pipeline.decode(tokens); }
 int Tokenizer::size() const { return static_cast<int>(model_->pipeline.pieces.size()); }
 Token Tokenizer::unknown() const { return model_->pipeline.unknown; }
 const std::string& Tokenizer::json() const { return model_->json; }
+
+// What `transformers` replaces in the whole text, in its order. The decoder has seen to . ? ! and ,
+std::string Tokenizer::decode(std::span<const Token> tokens, bool joins_apostrophes) const {
+  std::string text = model_->pipeline.decode(tokens);
+  if (!joins_apostrophes || !model_->pipeline.cleans_up) return text;
+  for (const std::string_view spaced : {" ' ", " n't", " 'm", " 's", " 've", " 're"}) {
+    const std::string_view joined = spaced.substr(1, spaced.find(' ', 1) - 1);
+    for (size_t i = 0; (i = text.find(spaced, i)) != std::string::npos; i += joined.size())
+      text.replace(i, spaced.size(), joined);
+  }
+  return text;
+}
 
 std::vector<Token> Tokenizer::encode_parts(std::span<const Part> parts) const {
   const tokenizer::Pipeline& pipeline = model_->pipeline;

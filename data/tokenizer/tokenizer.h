@@ -45,7 +45,9 @@ class Tokenizer {
   std::vector<Token> encode_source(const Record& record) const;
   std::vector<Token> encode_answer(std::string_view text) const;
   // Skips special tokens and ids outside the vocabulary. The result is valid UTF-8.
-  std::string decode(std::span<const Token> tokens) const;
+  // WordPiece text loses the spaces around apostrophes, so a later token may take a space from what came
+  // before.
+  std::string decode(std::span<const Token> tokens, bool joins_apostrophes = true) const;
 
   int size() const;
   // Throws InputError if the tokenizer has no token that could end a row.

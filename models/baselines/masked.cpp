@@ -2,20 +2,32 @@
 
 #include <numeric>
 
+#include "ops/copy/copy.h"
 #include "ops/loss/loss.h"
 
 namespace dlm {
+namespace {
+
+constexpr int kTimeFeatures = 256;
+
+int condition_width(const ModelConfig& config) {
+  return config.own.of<MaskedConfig>().as_authors && config.network.is_dit() ? config.network.condition : 0;
+}
+
+}  // namespace
 
 // An example's noisy half. A token is masked if it has a weight in the loss.
 struct MaskedModel::Masked {
   const NumberedExample* example;
-  int block;
+  int block, lead;  // the first block has so many tokens of the prompt
   std::vector<float> weights;
 
-  int blocks() const { return static_cast<int>(ceil_div(std::ssize(weights), block)); }
+  int blocks() const { return static_cast<int>(ceil_div(lead + std::ssize(weights), block)); }
   std::span<float> part(int index) {
-    const std::span rest = std::span(weights).subspan(int64_t{index} * block);
-    return rest.first(std::min<size_t>(block, rest.size()));
+    const int64_t start = int64_t{index} * block - lead;
+    return std::span(weights)
+        .first(std::min(start + block, std::ssize(weights)))
+        .subspan(std::max<int64_t>(start, 0));
   }
   std::vector<float> draws(const Stream& stream, int index, int attempt = 0) {
     std::vector<float> uniforms(part(index).size());
@@ -48,18 +60,35 @@ struct MaskedModel::Masked {
 };
 
 MaskedModel::MaskedModel(Device& device, const ModelConfig& config, const TextShape& text, Clock::Kind kind)
-    : DecoderModel(device, config.network, text, 0, 0),
+    : DecoderModel(device, config.network, text, 0, condition_width(config)),
       config_(config.own.of<MaskedConfig>()),
       clock_(kind, config_.block, text),
       mask_(parameters_.declare("mask.bias", 1, config.network.width, Group::kVectors,
-                                {0, Linear::usual_spread(config.network.width)})) {}
+                                {0, Linear::usual_spread(config.network.width)})) {
+  const int width = condition_width(config);
+  if (width == 0) return;
+  level_in_ = {parameters_, "level_in", kTimeFeatures, width, Linear::usual_spread(kTimeFeatures), true};
+  level_out_ = {parameters_, "level_out", width, width, Linear::usual_spread(width), true};
+  std::vector<float> features(kTimeFeatures);  // the cosines, and then the sines
+  std::fill_n(features.begin(), kTimeFeatures / 2, 1);
+  time_zero_ = upload(device, features, kTimeFeatures);
+}
+
+// The authors keep a DiT's adaLN, and tell it t = 0. So shifts, scales and gates are learned constants.
+Tensor MaskedModel::condition() const {
+  if (!time_zero_) return {};
+  const Epilogue silu{.activation = Activation::kSilu};
+  return level_out_(level_in_(cast(time_zero_, parameters_.compute_type()), silu), silu);
+}
 
 Logits MaskedModel::unmask(const Batch& batch, const Pass& pass) const {
-  return network_.logits(network_(add_rows(network_.embed(batch), mask_, batch.masks), {}, batch, pass));
+  return network_.logits(
+      network_(add_rows(network_.embed(batch), mask_, batch.masks), condition(), batch, pass));
 }
 
 MaskedModel::Masked MaskedModel::lay_out(const NumberedExample& example) const {
-  return {&example, clock_.window(), std::vector<float>(clock_.noisy_rows(example.shape))};
+  const int shift = lead(example.shape.prompt);
+  return {&example, clock_.window(), shift, std::vector<float>(clock_.noisy_rows(example.shape, shift))};
 }
 
 Tensor MaskedModel::losses_of(const std::vector<Masked>& rows, const Pass& pass, bool next_token) const {
@@ -68,21 +97,22 @@ Tensor MaskedModel::losses_of(const std::vector<Masked>& rows, const Pass& pass,
   std::vector<Token> targets, hidden;
   for (const Masked& row : rows) {
     const NumberedExample& example = *row.example;
-    std::vector<Token>& shown = noisy.emplace_back();
+    const auto target = example.tokens.begin() + example.shape.prompt;
+    std::vector<Token>& shown = noisy.emplace_back(target - row.lead, target);
     for (const float weight : row.weights) {
-      const Token token = filled_token(example, static_cast<int>(shown.size()));
+      const Token token = filled_token(example, static_cast<int>(shown.size()) - row.lead);
       shown.push_back(weight > 0 ? kNoToken : token);
       if (weight > 0) hidden.push_back(token);
     }
     Segment& segment = segments.emplace_back(teacher_forced(example));
     if (next_token) {
-      targets.insert(targets.end(), example.tokens.begin() + example.shape.prompt, example.tokens.end());
+      targets.insert(targets.end(), target, example.tokens.end());
     } else {
       segment.predictions = 0;
-      segment.clean = segment.clean.first(clock_.clean_rows(example.shape));
+      segment.clean = segment.clean.first(clock_.clean_rows(example.shape, row.lead));
     }
     segment.noisy = static_cast<int32_t>(shown.size());
-    segment.noisy_start = example.shape.prompt;
+    segment.noisy_start = example.shape.prompt - row.lead;
     segment.shown = shown;
   }
   targets.insert(targets.end(), hidden.begin(), hidden.end());

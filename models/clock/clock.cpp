@@ -226,12 +226,19 @@ Noised ClockModel::draw_times(const NumberedExample& example, const Step& step) 
   Noised row = lay_out(example, stream(Purpose::kGroupShift));
   row.self_conditioned =
       stream(Purpose::kSelfConditioning).uniform(example.number) < config_.self_conditioning;
-  const auto seen = static_cast<double>(step.number * step.examples + example.number);
-  const double share = config_.reconstruction_share;
-  row.reconstructs = std::floor((seen + 1) * share) > std::floor(seen * share);
+  // How many of the step's examples before this number do not reconstruct.
+  const auto moving_before = [&](int64_t number) {
+    const auto first = static_cast<double>(step.number * step.examples);
+    const double share = config_.reconstruction_share;
+    return number - std::floor((first + number) * share) + std::floor(first * share);
+  };
+  row.reconstructs = moving_before(example.number + 1) == moving_before(example.number);
   if (row.reconstructs) return row;
 
+  // As in Plaid, the examples may share each draw, and turn it by even steps round the unit interval.
   const Stream times = stream(Purpose::kTime);
+  const int32_t owner = config_.as_plaid ? 0 : example.number;
+  const double turn = config_.as_plaid ? moving_before(example.number) / moving_before(step.examples) : 0;
   const int window = clock_.window();
   std::vector<float> group(clock_.slides() ? window : 1);
   for (int i = 0; i < row.size(); ++i) {
@@ -240,12 +247,17 @@ Noised ClockModel::draw_times(const NumberedExample& example, const Step& step) 
       // Ours: a share of the groups has one time for all, which is how early commits leave a window.
       const bool has_one = times.uniform(example.number, index, window) < config_.shared_time;
       for (size_t j = 0; j < group.size(); ++j)
-        group[j] = times.uniform(example.number, index, has_one ? 0 : j);
+        group[j] = static_cast<float>(std::fmod(times.uniform(owner, index, has_one ? 0 : j) + turn, 1));
       std::ranges::sort(group);
     }
     row.times[i] = group[rank % group.size()];
   }
   return row;
+}
+
+// Plaid takes a thousandth of γ0 and γ1 in a step, at its rate of 0.01.
+void ClockModel::decay_schedule(double rate) const {
+  if (config_.as_plaid) overwrite(ends_, cast(ends_, DType::kF32, static_cast<float>(1 - 0.1 * rate)));
 }
 
 // A term is divided by the share of the examples that pay it.
@@ -286,6 +298,7 @@ void ClockModel::add_losses(Examples examples, const Step& step, const Tensor& t
   add_loss(totals.col_range(kPrior, 1), stopped(terms.prior), upload(device_, weights.prior));
   if (predicts_next_token()) {
     std::vector<NumberedExample> ordered;
+    ordered.reserve(rows.size());
     for (const Noised& row : rows) ordered.push_back(*row.example);
     add_mean_loss(totals.col_range(kNextToken, 1), next_token_losses(result.next_token_hidden, ordered),
                   config_.joint_weight, step);

@@ -17,7 +17,7 @@ struct ClockConfig {
   double gamma0 = -3, gamma1 = 6;
   double reconstruction_share = 0.125, self_conditioning = 0.25, joint_weight = 0;
   int prior_warmup = 5000;
-  bool stop_gradient = false;
+  bool stop_gradient = false, as_plaid = false;
 
   // Ours, and off by default.
   double shared_time = 0, guess_weight = 0;
@@ -47,6 +47,7 @@ class ClockModel : public DecoderModel {
   void add_losses(Examples examples, const Step& step, const Tensor& totals) const override;
   std::vector<std::string> loss_terms() const override;
   std::vector<Likelihood> likelihoods(Examples examples, uint64_t seed) const override;
+  void decay_schedule(double rate) const override;
   Measure measure() const override { return Measure::kBound; }
   bool predicts_next_token() const override { return config_.joint_weight > 0; }
   int64_t training_rows(const RowShape& shape) const override {

@@ -47,6 +47,7 @@ struct Batch::Row {
   bool is_noisy() const { return noisy_place() >= 0; }
   bool predicts() const { return !is_noisy() && noisy_place() >= -segment->predictions; }
   int32_t condition() const {
+    if (!segment->shown.empty()) return 0;  // masks have no noise level
     return latent >= 0 && !segment->conditions.empty() ? segment->conditions[noisy_place()] : latent + 1;
   }
 };

@@ -11,6 +11,7 @@ struct SmoothieConfig {
   std::string variance = "paper";
   double self_conditioning = 0.5;
   int encoder_layers = 6, self_conditioning_layers = 3;
+  bool as_authors = false;  // the full-size recipes set it
 
   // Ours, for learning at a laptop's size. The defaults turn each off.
   double simplex_first = 0, simplex_last = 1;

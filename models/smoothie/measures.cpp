@@ -24,13 +24,16 @@ std::vector<Probe> SmoothieModel::probe(Examples examples, double t, uint64_t se
   const std::vector<float> each = read<float>(losses(output, batch));
   const std::vector<int32_t> noisy = read<int32_t>(batch.top_entries),
                              predicted = read<int32_t>(estimate(output, true).entries);
+  const auto read_out = [&](int32_t entry) {
+    return token_of(entry) == padding() ? text_.end : token_of(entry);
+  };
   std::vector<Probe> probes;
   for (const auto [first, count] : batch.rows->extents) {
     Probe& found = probes.emplace_back();
     for (int32_t row = first; row < first + count; ++row) {
       found.loss += double{each[row]} * batch.weights[row];
-      found.noisy.push_back(token_of(noisy[row]));
-      found.predicted.push_back(token_of(predicted[row]));
+      found.noisy.push_back(read_out(noisy[row]));
+      found.predicted.push_back(read_out(predicted[row]));
     }
   }
   return probes;

@@ -26,14 +26,19 @@ SmoothieModel::SmoothieModel(Device& device, const ModelConfig& config, const Te
       process_(std::move(process)),
       network_(parameters_, device, config, table_width(text), text.context, text.conditional, regresses),
       embeddings_(upload(device, text.embeddings->values, text.embeddings->width)) {
-  if (entry_of(text.end) < 0) throw InputError("the table of embeddings has no row for the end token");
+  if (entry_of(padding()) < 0)
+    throw InputError(
+        concat("the table of embeddings has no row for ", padding() == text.end ? "the end token" : "[PAD]"));
 }
 
 // Algorithm 1.
 void SmoothieModel::add_losses(Examples examples, const Step& step, const Tensor& totals) const {
   const Pass pass{true, step.seed, step.number};
   Corrupted batch = corrupt(examples, pass, std::nullopt);
-  for (float& weight : batch.weights) weight /= static_cast<float>(step.tokens);
+  for (const auto [first, count] : batch.rows->extents) {
+    for (float& weight : std::span(batch.weights).subspan(first, count))
+      weight /= static_cast<float>(config_.as_authors ? count * step.examples : step.tokens);
+  }
   add_loss(totals, losses(denoise(batch, pass), batch), upload(device_, batch.weights));
 }
 
@@ -50,7 +55,7 @@ SmoothieModel::Corrupted SmoothieModel::corrupt(Examples examples, const Pass& p
     for (int place = 0; place < length; ++place) {
       const Token token =
           place < example.shape.target ? example.tokens[example.shape.prompt + place] : text_.end;
-      batch.entries.push_back(entry_of(token));
+      batch.entries.push_back(entry_of(token == text_.end ? padding() : token));
       batch.weights.push_back(batch.entries.back() < 0 ? 0 : weight);
     }
     lengths.push_back(length);
@@ -133,8 +138,9 @@ SourceKeys SmoothieModel::encode(const std::vector<std::span<const Token>>& prom
   if (!text_.conditional) return {};
   std::vector<int32_t> entries, lengths;
   for (const std::span<const Token> prompt : prompts) {
-    for (const Token token : prompt.subspan(1)) entries.push_back(entry_of(token));
-    lengths.push_back(static_cast<int32_t>(prompt.size() - 1));
+    // The authors' source has no separator. An empty one keeps it, so that attention has a key.
+    lengths.push_back(std::max(1, static_cast<int32_t>(prompt.size()) - (config_.as_authors ? 2 : 1)));
+    for (const Token token : prompt.subspan(1, lengths.back())) entries.push_back(entry_of(token));
   }
   const Tensor sources = estimate_of(upload(device_, entries)).embeddings;
   return network_.encode(sources, TextRows(device_, numbers, lengths), pass);

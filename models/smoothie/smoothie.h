@@ -9,7 +9,7 @@
 namespace dlm {
 
 // Smoothie (Shabalin et al., arXiv:2505.18853, whose numbers the comments cite). It denoises a whole canvas
-// at once: the target, then end tokens as padding. variants.h has what overrides its virtual functions.
+// at once: the target, then padding. variants.h has what overrides its virtual functions.
 class SmoothieModel : public Model {
  public:
   // A guess at every position of some canvases, or the truth.
@@ -57,6 +57,7 @@ class SmoothieModel : public Model {
   // A token that the table lacks has entry -1. It reads as zeros, and has no loss.
   int32_t entry_of(Token token) const;
   Token token_of(int32_t entry) const { return text_.embeddings->tokens[entry]; }
+  Token padding() const { return config_.as_authors && text_.pad != kNoToken ? text_.pad : text_.end; }
   virtual int64_t state_width() const { return embeddings_.rows(); }
   Canvases canvases() const { return {text_, config_.canvas_margin}; }
   const Process& process() const { return *process_; }

@@ -145,6 +145,7 @@ RecipeKeys keys(ModelConfig& model, SampleConfig& /*sample*/) {
       {"clock.self_conditioning", &clock.self_conditioning,
        "the share of examples that see a first estimate; 0 turns it off everywhere", 0, 1},
       {"clock.stop_gradient", &clock.stop_gradient, "those examples train neither the table nor the schedule, as in Plaid"},
+      {"clock.as_plaid", &clock.as_plaid, "a step's times are spread evenly, and γ0 and γ1 decay by a tenth of their learning rate"},
       {"clock.joint_weight", &clock.joint_weight, "of the next-token loss on the clean tokens", 0, 1e3},
       {kFadesIn, "clock.prior_warmup", &clock.prior_warmup, "steps over which the logit prior fades in", 0, kMost},
   }, {
@@ -207,6 +208,10 @@ void resolve(SampleConfig& sample, const ModelConfig& model, bool conditional) {
   if (sample.updates == 0) sample.updates = window(model);
 }
 
+bool fills_gaps(const ModelConfig& model, const SampleConfig& sample) {
+  return model.own.of<ClockConfig>().kind == "full" && sample.sampler != "ar" && sample.sampler != "ssd";
+}
+
 Figures figures(const Model& model, const ModelConfig& /*config*/) {
   const auto& own = dynamic_cast<const ClockModel&>(model);
   const Clock& clock = own.clock();
@@ -246,7 +251,8 @@ const bool registered = add_method({
                  .make = sampler,
                  .resolve = resolve,
                  .scopes = sampler_scopes,
-                 .sweep = "--sampler confidence --sweep eta=0.5,0.9,1"},
+                 .sweep = "--sampler confidence --sweep eta=0.5,0.9,1",
+                 .fills_gaps = fills_gaps},
     .figures = figures,
     .start = {.from_next_token = from_next_token,
               .when_pretrained = when_pretrained,

@@ -25,22 +25,21 @@ class MaskedSampler : public Sampler {
         blocks_(setup.slots) {}
 
   void advance(std::vector<Draft>& drafts) override {
-    const Clock& clock = model_.clock();
     std::vector<Segment> segments;
     std::vector<Site> sites;
     for (Draft& draft : drafts) {
       std::vector<Token>& block = blocks_[draft.slot];
-      if (const int committed = draft.length() - draft.prompt; draft.cached < draft.length()) {
-        draft.limit = std::min(draft.limit, clock.room(draft.prompt));
-        block.assign(clock.reach(draft.prompt, committed) - committed, kNoToken);
-        draft.guesses.assign(block.size(), {});
-      }
+      if (draft.guesses.empty()) open(draft, block);
       Segment& segment = segments.emplace_back(draft.take_uncached(model_.network().arrangement().shifted));
+      const int lead = model_.lead(draft.length());
+      segment.clean = segment.clean.first(segment.clean.size() - lead);
+      segment.noisy_start = draft.cached = draft.length() - lead;
       segment.noisy = static_cast<int32_t>(block.size());
-      segment.noisy_start = draft.length();
       segment.shown = block;
       for (int j = 0; j < segment.noisy; ++j) {
-        if (block[j] == kNoToken) sites.push_back({draft.tokens, draft.prompt, draft.length() + j});
+        const int position = segment.noisy_start + j;
+        if (block[j] == kNoToken)
+          sites.push_back({draft.tokens, draft.prompt, position, draft.is_gap(position)});
       }
     }
     calls_.begin();
@@ -53,14 +52,18 @@ class MaskedSampler : public Sampler {
     for (Draft& draft : drafts) {
       std::vector<Token>& block = blocks_[draft.slot];
       std::vector<double> turns(std::ranges::count(block, kNoToken));
-      for (size_t i = 0; i < turns.size(); ++i)
-        turns[i] = turn(draft.number, sites[first + i].position, chosen.confidences[first + i]);
+      for (size_t i = 0; i < turns.size(); ++i) {
+        const Site& site = sites[first + i];
+        const bool is_wanted = draft.pattern.empty() || site.is_gap;
+        turns[i] = is_wanted ? turn(draft.number, site.position, chosen.confidences[first + i]) : INFINITY;
+      }
       const double soonest = std::ranges::min(turns);
       for (size_t i = 0; i < turns.size(); ++i) {
         if (turns[i] > soonest) continue;
-        const int j = sites[first + i].position - draft.length();
-        block[j] = chosen.tokens[first + i];
-        draft.guesses[j] = {block[j], 0, chosen.confidences[first + i]};
+        const int position = sites[first + i].position;
+        block[position - draft.cached] = chosen.tokens[first + i];
+        draft.guesses[position - draft.length()] = {chosen.tokens[first + i], 0,
+                                                    chosen.confidences[first + i]};
       }
       first += turns.size();
       commit_if_whole(draft, block);
@@ -68,6 +71,19 @@ class MaskedSampler : public Sampler {
   }
 
  private:
+  // The next block: any committed tokens that belong to it, and then masks for those that are not known.
+  void open(Draft& draft, std::vector<Token>& block) const {
+    const Clock& clock = model_.clock();
+    const int lead = model_.lead(draft.length()), room = clock.room(draft.prompt);
+    const int end = std::min(draft.prompt + room, draft.length() - lead + clock.window());
+    draft.limit_to(room);
+    block.assign(draft.tokens.end() - lead, draft.tokens.end());
+    for (int position = draft.length(); position < end; ++position) {
+      block.push_back(draft.known_at(position));
+      draft.guesses.push_back(block.back() == kNoToken ? Guess() : Guess{block.back(), 0, 1});
+    }
+  }
+
   // A call reveals the masks with the lowest turn. The time at which a mask falls is uniform, and does not
   // depend on the network.
   double turn(int32_t example, int position, float confidence) const {
@@ -80,11 +96,13 @@ class MaskedSampler : public Sampler {
     return config.sampler == "ancestral" ? std::floor(time * config.updates) : time;
   }
 
-  // Masks behind an end token no longer matter.
+  // Masks behind an end token no longer matter, nor those behind a text with gaps.
   void commit_if_whole(Draft& draft, std::vector<Token>& block) const {
-    const auto mask = std::ranges::find(block, kNoToken);
-    if (mask != block.end() && std::find(block.begin(), mask, setup_.end) == mask) return;
-    draft.tokens.insert(draft.tokens.end(), block.begin(), mask);
+    const auto first = block.begin() + model_.lead(draft.length()), mask = std::ranges::find(block, kNoToken);
+    const bool is_over =
+        draft.pattern.empty() ? std::find(first, mask, setup_.end) != mask : mask - first >= draft.limit;
+    if (mask != block.end() && !is_over) return;
+    draft.tokens.insert(draft.tokens.end(), first, mask);
     draft.guesses.clear();
   }
 
@@ -110,19 +128,23 @@ namespace {
 RecipeKeys keys(ModelConfig& model, SampleConfig& /*sample*/) {
   auto& masked = model.own.of<MaskedConfig>();
   return with_ours({
-      {"masked.block", &masked.block, "S, the tokens in a block of BD3LM", 1, 4096},
+      {kFollowsPretrained, "masked.block", &masked.block, "S, the tokens in a block of BD3LM", 1, 4096},
       {"masked.least_rate", &masked.least_rate, "the lowest t, the share of a block that training masks", 0.001, 1},
       {"masked.most_rate", &masked.most_rate, "the highest; with a narrower range, masks are drawn until their share is in it", 0.001, 1},
       {"masked.weighted", &masked.weighted, "train on the bound's weights 1/t; false: on each example's mean cross-entropy"},
+      {kAsParent, "masked.as_authors", &masked.as_authors,
+       "a dit has adaLN-Zero, and a plain text's blocks start at its first token, as in the authors' code"},
   }, {
       {"masked.by_count", &masked.by_count, "if t has its whole range, mask k of a block's S tokens and weigh them by S/k"},
-      {"masked.joint_weight", &masked.joint_weight, "of the next-token loss on the clean tokens", 0, 1e3},
+      {kFollowsPretrained, "masked.joint_weight", &masked.joint_weight, "of the next-token loss on the clean tokens", 0, 1e3},
   });
 }
 
 Scopes scopes(const ModelConfig& model, const SampleConfig& sample, bool /*conditional*/) {
   return {
       {{"masked.block"}, model.method == "bd3lm" || sample.updates == 0, "the method is " + model.method},
+      {{"model.condition"}, model.own.of<MaskedConfig>().as_authors, "masked.as_authors is false"},
+      {{"model.condition"}, model.network.is_dit(), "model.network is " + model.network.network},
       {{"masked.by_count"}, !model.own.of<MaskedConfig>().is_clipped(), "the range of t is narrowed"},
   };
 }
@@ -139,6 +161,8 @@ Scopes sampler_scopes(const ModelConfig& /*model*/, const SampleConfig& sample) 
 void check(const ModelConfig& model) {
   const auto masked = model.own.of<MaskedConfig>();
   require(masked.least_rate <= masked.most_rate, "masked.least_rate must not be above masked.most_rate");
+  require(!masked.as_authors || (masked.joint_weight == 0 && !model.network.shifted),
+          "masked.as_authors needs masked.joint_weight = 0 and model.shifted = false");
 }
 
 std::unique_ptr<Sampler> sampler(const Model& model, const SamplerSetup& setup) {
@@ -162,12 +186,17 @@ Figures figures(const Model& model, const ModelConfig& config) {
   return drawn;
 }
 
+void as_released(ModelConfig& model, int block) {
+  model.network.logit_cap = 0;
+  model.own.of<MaskedConfig>() = {.block = block, .as_authors = true};
+}
+
 template <Clock::Kind kKind>
 Method record(const char* name) {
   return {
       .name = name,
       .keys = keys,
-      .reads = decoder_keys_and({"model.shifted", "sample.updates", "sample.threshold"}),
+      .reads = decoder_keys_and({"model.condition", "model.shifted", "sample.updates", "sample.threshold"}),
       .scopes = scopes,
       .check = check,
       .model = construct<MaskedModel, kKind>,
@@ -175,10 +204,13 @@ Method record(const char* name) {
                    .make = sampler,
                    .resolve = resolve,
                    .scopes = sampler_scopes,
-                   .sweep = "--sampler confidence --sweep eta=0.5,0.9,1"},
+                   .sweep = "--sampler confidence --sweep eta=0.5,0.9,1",
+                   .fills_gaps = [](const ModelConfig&,
+                                    const SampleConfig&) { return kKind == Clock::kFull; }},
       .figures = figures,
       .start = {.methods = {"bd3lm", "mdlm"},
-                .from_next_token = [](ModelConfig& model) { model.network.shifted = true; }},
+                .from_next_token = [](ModelConfig& model) { model.network.shifted = true; },
+                .as_released = as_released},
   };
 }
 

@@ -5,11 +5,14 @@ import json
 import shlex
 import statistics
 import sys
+import tomllib
 from itertools import zip_longest
 from pathlib import Path
 
+from judge import InputError, read_files
+
 from .files import Result, file_hashes, json_lines, parsed, short_hash, write_whole
-from .workers import Workers
+from .workers import Workers, refuse
 
 JUDGE = Path(__file__).resolve().parents[1] / "judge.py"
 
@@ -17,6 +20,7 @@ JUDGE = Path(__file__).resolve().parents[1] / "judge.py"
 class Judges:
     def __init__(self, table: Result, options: argparse.Namespace, workers: Workers, count: int) -> None:
         self.options, self.workers, self.count = options, workers, count
+        self.decodes_human = options.protocol == "paper" and table.get("decodes_human", False)
         needs = {"generation": "human", "j-score": "similarity"}
         self.metrics = []
         for metric in table.get("judges", []):
@@ -26,11 +30,36 @@ class Judges:
             elif options.protocol == "paper" and not options.dry_run:
                 print(f"reproduce: the {metric} columns need --{needs[metric]}", file=sys.stderr)
 
-    def words(self, metric: str) -> list[str]:
+    def human_texts(self, run: Path) -> Path | str:
+        """Smoothie's authors judge against them as the model could write them: tokenised, cut and decoded."""
+        human: str = self.options.human
+        if not self.decodes_human:
+            return human
+        path = run / f"human-{short_hash(file_hashes([human]))}.jsonl"
+        if not path.exists():
+            data = tomllib.loads((run / "recipe.toml").read_text())["data"]
+            length, between = data["target_length"] or data["context"] - 1, path.with_suffix(".txt")
+
+            def tokenize(lines: list[str], *flags: str) -> list[str]:
+                write_whole(between, "".join(f"{line}\n" for line in lines))
+                command = [self.options.dlm, "tokenize", between, "--tokenizer", run, "--quoted", *flags]
+                return self.workers.run(*command).splitlines()
+
+            try:
+                texts = [text for some in read_files([human])[human].values() for text in some]
+            except InputError as error:
+                refuse(str(error))
+            ids = [" ".join(line.split()[:length]) for line in tokenize(list(map(json.dumps, texts)))]
+            write_whole(path, json_lines([{"text": json.loads(line)} for line in tokenize(ids, "--decode")]))
+            between.unlink()
+        return path
+
+    def words(self, metric: str, run: Path) -> list[str]:
         """The flags that decide a score."""
         options = self.options
+        human = str(self.human_texts(run)) if metric == "generation" else ""
         own = {
-            "generation": ["--ref", options.human, *(["-n", str(self.count)] if self.count else [])],
+            "generation": ["--ref", human, *(["-n", str(self.count)] if self.count else [])],
             "j-score": ["--similarity", options.similarity, "--product", "smoothie"],
         }
         named = ["--judge", options.judge] if options.judge and metric in ("generation", "bertscore") else []
@@ -63,7 +92,7 @@ class Judges:
             for metric in self.metrics:
                 if not is_defined.get(metric, lines and "source" in lines[0]):
                     continue
-                words = self.words(metric)
+                words = self.words(metric, outputs.parent)
                 scores = outputs.with_suffix(f".{short_hash([setting, words, file_hashes(words)])}.json")
                 if not scores.exists():
                     inputs = self.inputs(metric, lines, scores)

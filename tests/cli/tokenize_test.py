@@ -11,6 +11,7 @@ import re
 import tarfile
 import threading
 import unicodedata
+from pathlib import Path
 
 import pytest
 import tokenizers
@@ -324,7 +325,10 @@ def test_published_tokenizers_decode_any_ids_alike(dlm, published):
     peer, generator = peer_of(published), random.Random(3)
     limits = [300, 3000, peer.get_vocab_size()]
     rows = [[generator.randrange(generator.choice(limits)) for _ in range(i % 20)] for i in range(1000)]
-    assert decode(dlm, published, rows) == [peer.decode(ids) for ids in rows]
+    theirs = [peer.decode(ids) for ids in rows]
+    if "WordPiece" in Path(published).read_text():  # transformers then joins apostrophes too
+        theirs = [re.sub(r" (n't|'m|'s|'ve|'re)", r"\1", text.replace(" ' ", "'")) for text in theirs]
+    assert decode(dlm, published, rows) == theirs
 
 
 def test_a_trained_tokenizer_loads_in_the_peer_and_loses_nothing(dlm, tmp_path):

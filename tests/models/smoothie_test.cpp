@@ -67,6 +67,32 @@ Moments stated(const ModelConfig& config, double t, int width) {
 
 }  // namespace
 
+// From `Solver.step` of ashaba1in/smoothie at 2875ad0, from t = 0.1 to 0.05, with σ from 1.5 to 200, d_s = 5
+// (9 for Embedding), δ = 1 and k = 5. Their clean value is ours over σmin² in Smoothie, and k times ours in
+// Simplex.
+TEST_CASE("the solvers' steps are the authors'") {
+  const auto check = [](const Process& process, double unit, std::initializer_list<Move> theirs) {
+    const Move* wanted = theirs.begin();
+    for (const Solver solver : {Solver::kRebuild, Solver::kDdpm, Solver::kDdim}) {
+      const Move ours = process.step(solver, 0.1, 0.05, 1);
+      CHECK(std::abs(ours.keep - wanted->keep) + std::abs(ours.weight / unit - wanted->weight) +
+                std::abs(ours.spread - wanted->spread) <
+            1e-6);
+      ++wanted;
+    }
+  };
+  check(SmoothieProcess({.variance = "code"}, 768), 1 / 2.25,
+        {{0, 0.04228962, 0.9991054}, {0.5408329, 0.02990423, 0.8401576}, {0.9993675, 0.01940353, 0}});
+  const auto device = open_device("cpu");
+  const TextShape text = text_with({1, 0, 0, 1}, 2, false);
+  ModelConfig embedding = small("embedding");
+  embedding.own.of<SmoothieConfig>().schedule_scale = 9;
+  check(made(*device, embedding, text)->process(), 1,
+        {{0, 0.8160314, 0.5780076}, {0.3508409, 0.614543, 0.5015985}, {0.706055, 0.4105429, 0}});
+  check(made(*device, small("simplex"), text)->process(), 5,
+        {{0, 0.9969056, 0.3930392}, {0.2497171, 0.7502685, 0.3409708}, {0.5020489, 0.5010489, 0}});
+}
+
 TEST_CASE("three tokens are smoothed as in the paper") {
   // Squared distances of 0, 4 and 36 from the first. Column 1 then shows the second's share, and 2 the
   // third's.

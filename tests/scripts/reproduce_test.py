@@ -174,6 +174,18 @@ def test_mauve_is_the_mean_of_five_samplings(build, counting_judge, pairs, tmp_p
     assert len(values) == 5 and len(set(values)) > 1 and result["mauve"] == pytest.approx(sum(values) / 5)
 
 
+def test_human_texts_are_cut_as_the_models_are(build, counting_judge, pairs, tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text("".join(f"{source}\n" for source, _ in pairs))
+    words = [SCRIPTS / "reproduce.py", "rocstories", "--scale", "rehearsal", "--rows", "AR", *counting_judge]
+    words += ["--data", text, "--human", text, "--out", tmp_path / "table", "--dlm", build / "dlm", "--json"]
+    words += [*sets("data.target_length=3"), "--eval=--seed 0", "--threads", 1]
+    run(sys.executable, *words)
+    human = [line["text"] for line in lines_of(next(tmp_path.glob("table/*/human-*.jsonl")))]
+    assert all(source.startswith(cut) for (source, _), cut in zip(pairs, human, strict=True))
+    assert max(len(cut.split()) for cut in human) == 3
+
+
 def test_each_setting_of_a_sweep_has_its_published_figure(reproduce):
     lines = reproduce("--rows", "solver", table="qqp-studies").stdout.splitlines()[2:5]
     assert [line.split("[")[1][:4] for line in lines] == ["60.7", "57.9", "60.9"]

@@ -20,6 +20,7 @@ class Row:
     self_conditioned: bool = True
     clean_block: int = 1  # clean tokens see the rest of their block, and one block starts after the prompt
     first_prompt: int = 0  # when sampling has added to the prompt: its length before that
+    lead: int = 0  # the prompt's last tokens, which the first group holds too
 
     @property
     def target(self) -> int:
@@ -34,19 +35,17 @@ class Layout:
         entries: list[tuple[int, ...]] = []
         predicting, next_tokens, targets, before = [], [], [], []
         for sequence, row in enumerate(rows):
-            last_of_prompt = len(entries) + row.prompt - 1
+            last_of_prompt, start = len(entries) + row.prompt - 1, row.prompt - row.lead
             for position, token in enumerate(row.tokens if whole else row.tokens[:-1]):
                 if next_token and position >= row.prompt - 1:
                     predicting.append(len(entries))
                     next_tokens.append((row.tokens + [0])[position + 1])
-                seen = position + 1 + (row.prompt - position - 1) % row.clean_block
+                seen = position + 1 + (start - position - 1) % row.clean_block
                 entries.append((sequence, row.number, position, token, -1, seen))
             for i, group in enumerate(row.groups):
                 before.append(last_of_prompt + i if row.groups.index(group) == i else len(entries) - 1)
-                entries.append(
-                    (sequence, row.number, row.prompt + i, 0, group, row.prompt + row.groups.index(group))
-                )
-                targets.append(row.tokens[min(row.prompt + i, len(row.tokens) - 1)])
+                entries.append((sequence, row.number, start + i, 0, group, start + row.groups.index(group)))
+                targets.append(row.tokens[min(start + i, len(row.tokens) - 1)])
 
         def longs(values: list[int] | np.ndarray) -> torch.Tensor:
             return torch.tensor(values, dtype=torch.long, device=device)

@@ -25,10 +25,13 @@ class MaskedTwin(Twin):
         self.window = self.context if self.kind == "full" else self.config["block"]
         self.joint_weight = self.config["joint_weight"]
         self.clean_block = 1 if self.joint_weight > 0 or "own_row.weight" in weights else self.window
+        self.has_lead = self.config["as_authors"] and not recipe["run"]["conditional"]
 
     def blocks(self, example: Row) -> tuple[Row, list[int]]:
-        row, _ = self.grouped(example, 0)
-        return row, np.bincount(row.groups).tolist()
+        """The row, and how many tokens of each block can be masked."""
+        lead = example.prompt % self.window * self.has_lead
+        row, _ = self.grouped(replace(example, prompt=example.prompt - lead), 0)
+        return replace(row, prompt=example.prompt, lead=lead), np.bincount(row.groups[lead:]).tolist()
 
     @staticmethod
     def by_count(seed: int, step: int, row: Row, index: int, size: int, count: int = 0) -> np.ndarray:
@@ -56,7 +59,7 @@ class MaskedTwin(Twin):
                 masks = attempts[0] if (least, most) == (0.001, 1) else [*fitting, attempts[-1]][0]
                 needs_one = not masks.any() and not self.config["weighted"]
                 parts.append(self.by_count(seed, step, row, index, size) if needs_one else masks / t)
-            weights = np.concatenate(parts)
+            weights = np.concatenate([np.zeros(row.lead), *parts])
             if self.config["weighted"]:
                 prepared.append(replace(row, times=(weights / tokens).tolist()))
             else:
@@ -68,9 +71,13 @@ class MaskedTwin(Twin):
         noisy = torch.where(
             masked[:, None], self.weights["mask.bias"], self.weights["embedding.weight"][shown]
         )
-        return net.logits(
-            net.forward(net.embed(layout).index_copy(0, layout.noisy, noisy), None, layout, dropout)
-        )
+        conditions = None
+        if "level_in.weight" in self.weights:
+            time_zero = (torch.arange(256, device=self.device) < 128).float()
+            conditions = F.silu(net.linear("level_out", F.silu(net.linear("level_in", time_zero))))
+            conditions = conditions.expand(1 + len(noisy), -1)
+        x = net.embed(layout).index_copy(0, layout.noisy, noisy)
+        return net.logits(net.forward(x, conditions, layout, dropout))
 
     def scored(self, layout: Layout, dropout: Dropout | None) -> dict[str, Tensor]:
         logits = self.unmask(layout, layout.targets, layout.times > 0, dropout)
@@ -88,7 +95,7 @@ class MaskedTwin(Twin):
         prepared = []
         for row, sizes in map(self.blocks, rows):
             parts = [self.by_count(seed, 0, row, index, size) for index, size in enumerate(sizes)]
-            prepared.append(replace(row, times=np.concatenate(parts).tolist()))
+            prepared.append(replace(row, times=np.concatenate([np.zeros(row.lead), *parts]).tolist()))
         total = self.scored(Layout(prepared, self.device, False), None)["masked"]
         return {"diffusion": float(total) / sum(row.target for row in rows)}
 

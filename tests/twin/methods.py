@@ -63,14 +63,15 @@ class Twin:
             group(ending(".weight"), "learning_rate", self.train["weight_decay"]),
             group(ending(".bias", ".gain"), "learning_rate"),
             group(ending("table"), "table_learning_rate"),
-            group(ending(".ends", ".shape"), "schedule_learning_rate"),
+            group(ending(".ends"), "schedule_learning_rate", 0.1 * self.clock["as_plaid"]),
+            group(ending(".shape"), "schedule_learning_rate"),
         ]
         betas = (self.train["beta1"], self.train["beta2"])
         return torch.optim.AdamW(groups, betas=betas, eps=self.train["eps"], **options)
 
     def clip(self, optimizer: torch.optim.AdamW) -> None:
-        matrices, vectors, table, schedule = (group["params"] for group in optimizer.param_groups)
-        for part in (matrices + vectors, table, schedule):
+        matrices, vectors, table, ends, shape = (group["params"] for group in optimizer.param_groups)
+        for part in (matrices + vectors, table, ends + shape):
             if part:
                 torch.nn.utils.clip_grad_norm_(part, self.train["clip"])
 
@@ -112,22 +113,26 @@ class Twin:
             return Stream(self.train["seed"], purpose, step)
 
         share, ranks_in_group = self.clock["reconstruction_share"], np.arange(self.ranks)
+        seen = step * self.train["batch"] + np.arange(self.train["batch"])
+        moves = np.floor((seen + 1) * share) == np.floor(seen * share)
         prepared = []
         for example in rows if self.is_clock else []:
             row, ranks = self.grouped(example, self.shift(example, stream(Purpose.GROUP_SHIFT)))
-            seen = step * self.train["batch"] + row.number
-            row.reconstructs = math.floor((seen + 1) * share) > math.floor(seen * share)
+            row.reconstructs = not moves[row.number]
             draw = stream(Purpose.SELF_CONDITIONING).uniform(row.number)
             row.self_conditioned = bool(draw < self.clock["self_conditioning"])
-            draw_time = partial(stream(Purpose.TIME).uniform, row.number, np.array(row.groups)[:, None])
-            times = draw_time(ranks_in_group * (draw_time(self.window) >= self.clock["shared_time"]))
+            draw_time, groups = stream(Purpose.TIME).uniform, np.array(row.groups)[:, None]
+            draws = ranks_in_group * (draw_time(row.number, groups, self.window) >= self.clock["shared_time"])
+            times = draw_time(row.number, groups, draws)
+            if self.clock["as_plaid"]:
+                times = (draw_time(0, groups, draws) + moves[: row.number].sum() / max(moves.sum(), 1)) % 1
             row.times = (np.sort(times)[np.arange(len(ranks)), ranks] * (not row.reconstructs)).tolist()
             prepared.append(row)
         next_token = not self.is_clock or self.clock["joint_weight"] > 0
         batch = self.noised(prepared or rows, stream(Purpose.LATENT_NOISE), next_token)
         if self.is_clock and self.clock.get("guess_weight") and self.train["schedule_learning_rate"]:
-            draws = Stream(self.train["seed"], Purpose.SELF_CONDITIONING, step, 1)
-            spared = [bool(draws.uniform(row.number) < SPARED) for row in prepared for _ in row.groups]
+            coins = Stream(self.train["seed"], Purpose.SELF_CONDITIONING, step, 1)
+            spared = [bool(coins.uniform(row.number) < SPARED) for row in prepared for _ in row.groups]
             batch.spared = torch.tensor(spared, device=self.device)
         return batch
 
@@ -183,7 +188,10 @@ class Twin:
 
     @staticmethod
     def own_half(estimate: Tensor, stops: Tensor | None) -> Tensor:
-        return estimate if stops is None else torch.where(stops[:, None], *estimate.chunk(2, 1)[::-1])
+        if stops is None:
+            return estimate
+        own, copied = estimate.chunk(2, 1)
+        return torch.where(stops[:, None], copied, own)
 
     def denoise(
         self,

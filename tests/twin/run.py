@@ -22,7 +22,8 @@ class Run:
         tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0 on
         added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
-        self.begin, self.separator, self.end = (token["id"] for token in added)
+        self.begin, self.separator, self.end = (token["id"] for token in added[:3])
+        self.pad = next((token["id"] for token in added if token["content"] == "[PAD]"), self.end)
 
     def twin(self, weights: str = "checkpoint", device: str = "cpu") -> Twin:
         kind = MaskedTwin if self.recipe["model"]["method"] in ("bd3lm", "mdlm") else Twin
@@ -39,6 +40,7 @@ class Run:
         rows = []
         for number, (source, target) in enumerate(pairs):
             prompt, written = self.prompt(source), self.tokenizer.encode(target, add_special_tokens=False).ids
+            prompt = prompt if self.recipe["run"]["conditional"] else prompt[:1]
             rows.append(Row(number, [*prompt, *written, self.end], len(prompt)))
         return rows
 

@@ -64,12 +64,15 @@ class SmoothieTwin:
         self.entry = {token: entry for entry, token in enumerate(self.tokens)}
         self.table_and_zeros = F.pad(self.table, (0, 0, 0, 1))  # for entry -1, a token that the table lacks
         self.conditional, self.end, self.device = recipe["run"]["conditional"], end, device
+        self.padding = end
         self.own_noise = False
 
     @classmethod
     def of(cls, run: Run, weights: str = "checkpoint", device: str = "cpu") -> "SmoothieTwin":
         stored, table = (load_file(run.folder / f"{name}.safetensors") for name in (weights, "embeddings"))
-        return cls(run.recipe, stored, table, run.end, device)
+        twin = cls(run.recipe, stored, table, run.end, device)
+        twin.padding = run.pad if twin.config["as_authors"] else run.end
+        return twin
 
     def schedule(self, t: Tensor) -> tuple[Tensor, Tensor]:
         """The factor on the clean value, and ᾱ."""
@@ -134,8 +137,11 @@ class SmoothieTwin:
     def lay_out(self, prompts: list[list[int]], numbers: list[int]) -> Prompts:
         if not self.conditional:
             return None
-        texts = Texts(numbers, [len(prompt) - 1 for prompt in prompts], self.device)
-        return texts, self.entries([token for prompt in prompts for token in prompt[1:]])
+        sources = [
+            prompt[1:-1] if self.config["as_authors"] and prompt[2:] else prompt[1:] for prompt in prompts
+        ]
+        texts = Texts(numbers, list(map(len, sources)), self.device)
+        return texts, self.entries([token for source in sources for token in source])
 
     def encode(self, prompts: Prompts, dropout: Dropout | None) -> Sources | None:
         return self.network.encode(self.table_and_zeros[prompts[1]], prompts[0], dropout) if prompts else None
@@ -145,15 +151,19 @@ class SmoothieTwin:
             return Stream(self.recipe["train"]["seed"] if seed is None else seed, purpose, step)
 
         numbers, lengths, tokens, weights = [row.number for row in rows], [], [], []
+        scored = sum(row.target for row in rows)
         for row in rows:
             first, longest = self.canvases(row.prompt)
             overflows = row.target > first
             length = longest if overflows and stream(Purpose.GROUP_SHIFT).below(2, row.number) else first
             lengths.append(length)
-            tokens += (row.tokens[row.prompt :] + [self.end] * length)[:length]
-            weights += [1 + overflows] * length
+            text = [self.padding if token == self.end else token for token in row.tokens[row.prompt :]]
+            tokens += (text + [self.padding] * length)[:length]
+            weights += [
+                (1 + overflows) / (length * len(rows) if self.config["as_authors"] else scored)
+            ] * length
         texts, entries = Texts(numbers, lengths, self.device), self.entries(tokens)
-        shares = torch.tensor(weights, device=self.device) * (entries >= 0) / sum(row.target for row in rows)
+        shares = torch.tensor(weights, device=self.device) * (entries >= 0)
         times = torch.tensor(stream(Purpose.TIME).uniform(numbers), device=self.device)
         coins = stream(Purpose.SELF_CONDITIONING).uniform(numbers) < self.config["self_conditioning"]
         some = np.flatnonzero(coins).tolist()
@@ -226,13 +236,13 @@ class SmoothieTwin:
         return mean + self.noise_unit() * ((1 - kept_s) * (1 - alpha) / (1 - kept_t)).sqrt() * noise
 
     def sharpened(self, output: Tensor) -> Tensor:
-        settings, end = self.recipe["sample"], self.table[self.entry[self.end]]
+        settings, end = self.recipe["sample"], self.table[self.entry[self.padding]]
         if self.method != "simplex" and settings["end_threshold"]:
             share = (output @ end / (end @ end))[:, None]
             output = torch.where(share > settings["end_threshold"], end, output - share * end)
         if self.method == "simplex" and settings["end_probability"]:
-            unsure = output.softmax(1)[:, self.entry[self.end]] <= settings["end_probability"]
-            output[unsure, self.entry[self.end]] = -torch.inf
+            unsure = output.softmax(1)[:, self.entry[self.padding]] <= settings["end_probability"]
+            output[unsure, self.entry[self.padding]] = -torch.inf
         if self.method != "simplex" and settings["strength"]:
             output = settings["strength"] * output / output.square().mean(1, keepdim=True).sqrt()
         return output
@@ -287,12 +297,14 @@ class SmoothieTwin:
         full = [
             i
             for i, c in enumerate(canvases)
-            if self.end not in c and len(c) < self.canvases(len(prompts[i]))[1]
+            if not {self.end, self.padding} & {*c} and len(c) < self.canvases(len(prompts[i]))[1]
         ]
         written = [
             [*canvas[len(prefix) :], self.end] for canvas, prefix in zip(canvases, prefixes, strict=True)
         ]
-        written = [text[: text.index(self.end)] for text in written]
+        written = [
+            [token for token in text[: text.index(self.end)] if token != self.padding] for text in written
+        ]
         second = [prompts[i] for i in full], steps, solver, delta, seed, [numbers[i] for i in full]
         again = self.sample(*second) if full else []
         for i, text in zip(full, again, strict=True):

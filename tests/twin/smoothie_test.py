@@ -30,6 +30,11 @@ SIMPLEX = f"{PAPER} smoothie.simplex_first=0 smoothie.simplex_last=1 sample.end_
 # The method, whether it is conditional, and settings.
 VARIANTS = {
     "smoothie": ("smoothie", True, f"{SMOOTHIE} {PAIRS} model.layers=4 train.micro_batch=4"),
+    "smoothie, the authors'": (
+        "smoothie",
+        True,
+        f"{SMOOTHIE} {PAIRS} train.micro_batch=4 smoothie.as_authors=true",
+    ),
     "smoothie, tiny": (
         "smoothie",
         True,
@@ -63,7 +68,15 @@ def trained(request, dlm, examples, tmp_path_factory):
     data = ["--data", folder / "data.tsv", "--target", "b", *(["--source", "a"] if conditional else [])]
     flags = [*data, "--seed", 2**40 + 3, "--threads", 1]
     flags += ["--stop-at", STEP, "--out", folder / "run"]
-    dlm("train", f"{method}-tiny", *flags, *sets(SMALL, settings))
+    settings = f"{SMALL} {settings}"
+    if "as_authors" in settings:
+        dlm("data", *data[1:], "--vocabulary", 330, "--out", folder / "shards")
+        tokenizer = json.loads((folder / "shards" / "tokenizer.json").read_text())
+        pad = {"id": len(tokenizer["model"]["vocab"]), "content": "[PAD]"}
+        tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | pad)
+        (folder / "padded.json").write_text(json.dumps(tokenizer))
+        settings = settings.replace("data.vocabulary=330", f"data.tokenizer={folder}/padded.json")
+    dlm("train", f"{method}-tiny", *flags, *sets(settings))
     run = Run(folder / "run")
     twin = SmoothieTwin.of(run)
     dlm("trace", run.folder, "--set", "train.batch=6", "--save", folder / "trace", "--threads", 1)

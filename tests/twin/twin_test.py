@@ -28,11 +28,14 @@ VARIANTS = {
     "shifted": f"{SMALL} {PAPER} model.shifted=true model.qk_norm=true clock.joint_weight=0 clock.kind=block",
     "soft": f"{CLOCK} model.shifted=true model.network=qwen2 clock.soft_input=true clock.guess_weight=0.7",
     "stopped": f"{SMALL} {PAPER} clock.stop_gradient=true clock.self_conditioning=0.5 train.micro_batch=2",
+    "as Plaid": f"{SMALL} clock.as_plaid=true clock.reconstruction_share=0.3 train.micro_batch=5",
     "autoregressive": f"{SIZE} model.method=ar model.qk_norm=false",
     "block": f"{SMALL} clock.kind=block clock.joint_weight=0 model.condition=24",
     "full": f"{SMALL} clock.kind=full clock.joint_weight=0 data.target_length=20",
     "joint full": f"{SMALL} clock.kind=full data.context=44",
     "bd3lm": f"{BLOCKS} masked.block=4 train.micro_batch=5",
+    "authors' bd3lm": f"{BLOCKS} masked.block=4 masked.as_authors=true model.condition=24",
+    "authors' plain bd3lm": f"{BLOCKS} masked.block=4 masked.as_authors=true",
     "joint bd3lm": f"{BLOCKS} masked.block=3 masked.by_count=true masked.joint_weight=0.7",
     "shifted bd3lm": f"{BLOCKS} masked.block=4 masked.by_count=true model.shifted=true",
     "clipped bd3lm": f"{BLOCKS} masked.block=5 masked.least_rate=0.3 masked.most_rate=0.8",
@@ -43,9 +46,9 @@ VARIANTS = {
 
 @pytest.fixture
 def train(dlm, pairs_file, tmp_path):
-    def start(settings, stop_at):
+    def start(settings, stop_at, source=("--source", "source")):
         common = "train.precision=fp32 train.log_every=1 train.warmup=5 train.samples=0 data.valid_share=0"
-        data = ["--data", pairs_file, "--source", "source", "--target", "target"]
+        data = ["--data", pairs_file, *source, "--target", "target"]
         flags = ["--seed", 2**40 + 3, "--stop-at", stop_at, "--out", tmp_path]
         dlm("train", "clock-tiny", *data, *flags, *sets(common, settings))
         return Run(tmp_path)
@@ -66,7 +69,8 @@ def relative_error(got, expected):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_loss_and_every_gradient(dlm, train, pairs, variant):
     # With no momentum and no clipping, Adam's first moment is the last step's gradient.
-    run = train(f"{VARIANTS[variant]} train.beta1=0 train.clip=0", stop_at=12)
+    source = () if "plain" in variant else ("--source", "source")
+    run = train(f"{VARIANTS[variant]} train.beta1=0 train.clip=0", stop_at=12, source=source)
     twin = run.twin()
     dlm("train", "--resume", run.folder, "--stop-at", 13)
 
@@ -84,7 +88,8 @@ def test_loss_and_every_gradient(dlm, train, pairs, variant):
 
 @pytest.mark.parametrize("muon", [0, 10])
 def test_updates_follow_adamw_and_muon(dlm, train, pairs, monkeypatch, muon):
-    run = train(f"{SMALL} train.ema=0.45 train.weight_decay=0.5 train.warmup=10 train.muon={muon}", stop_at=4)
+    keys = f"train.ema=0.45 train.weight_decay=0.5 train.warmup=10 train.muon={muon}"
+    run = train(f"{SMALL} {keys} clock.as_plaid={'false' if muon else 'true'}", stop_at=4)
     twin, before = run.twin(), load_file(run.folder / "checkpoint.safetensors")
     before = {name: tensor.clone() for name, tensor in before.items()}
     optimizer = twin.optimizer()
@@ -172,7 +177,7 @@ def test_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
         check_sample(dlm, run, pairs[0][0], settings, expected)
 
 
-@pytest.mark.parametrize("variant", ["bd3lm", "joint bd3lm", "shifted bd3lm", "mdlm"])
+@pytest.mark.parametrize("variant", ["bd3lm", "authors' bd3lm", "joint bd3lm", "shifted bd3lm", "mdlm"])
 def test_masked_bound_and_cached_sampling(dlm, train, pairs, pairs_file, variant):
     run = train(VARIANTS[variant], stop_at=40)
     check_bound(dlm, run, pairs, pairs_file)

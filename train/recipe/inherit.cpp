@@ -62,14 +62,19 @@ void inherit_network(Recipe& recipe, const Parent& parent) {
     found = {concat("model.method is \"", method, "\", not \"", recipe.model.method, "\"")};
   if (found.empty()) return;
   throw InputError(concat("--init ", parent.name(), ": another network: its ", found.front(),
-                          parent.folder() == nullptr ? "; this method cannot start from a next-token model"
-                                                     : "; with no recipe given, the run's own is used"));
+                          parent.folder() == nullptr
+                              ? concat("; this method cannot start from a ",
+                                       parent.converts(recipe) ? "next-token" : method, " model")
+                              : "; with no recipe given, the run's own is used"));
 }
 
-void inherit_tuning(Recipe& recipe, Recipe wanted) {
+void inherit_tuning(Recipe& recipe, const Parent& parent) {
+  Recipe wanted = parent.recipe();
+  const unsigned taken =
+      wanted.method().start.is_next_token ? kTunesPretrained : kTunesPretrained | kFollowsPretrained;
   recipe.method().start.when_pretrained(wanted.model);
   if (wanted.train.steps == 0) wanted.train.steps = PretrainedModel::kUsualSteps;
-  for_each_key(recipe, wanted, kTunesPretrained, [&](const RecipeKey& own, const RecipeKey& theirs) {
+  for_each_key(recipe, wanted, taken, [&](const RecipeKey& own, const RecipeKey& theirs) {
     if (!recipe.given.contains(own.name)) copy_value(own, theirs);
   });
   recipe.offer<std::string>(recipe.sample.sampler, recipe.method().start.faithful_sampler(recipe.model));
@@ -129,7 +134,7 @@ void inherit(Recipe& recipe, const Parent& parent, const Notice& notice) {
   recipe.run.pretrained = parent.recipe().run.pretrained;
   if (recipe.run.pretrained.empty()) return;
   const bool is_stored = !recipe.run.data_fingerprint.empty();  // and has such settings already
-  if (!is_stored) inherit_tuning(recipe, parent.recipe());
+  if (!is_stored) inherit_tuning(recipe, parent);
   if (!is_stored || parent.recipe().train.steps == 0) inherit_context(recipe, parent.recipe().data.context);
 }
 

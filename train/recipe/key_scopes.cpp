@@ -111,6 +111,12 @@ SampleConfig chosen_sampling(Recipe& recipe) {
   if (threshold != recipe.given.end() && threshold->second.source == KeyOrigin::kFlag && is_default &&
       std::ranges::count(recipe.method().sampling.names, "confidence") > 0)
     recipe.sample.sampler = "confidence";
+  // A model that answers takes its likeliest tokens by default, which would leave nothing to choose from.
+  const std::string& varied = recipe.method().sampling.varied;
+  if (recipe.sample.best_of > 1 && recipe.chose(&recipe.sample.best_of) &&
+      (recipe.run.conditional || recipe.sample.temperature == 0) &&
+      !recipe.given.contains(varied.substr(0, varied.find('='))))
+    recipe.set(varied, "--best-of");
   return recipe.sample.resolved(recipe.model, recipe.run.conditional);
 }
 

@@ -257,13 +257,16 @@ void Recipe::check() const {
 }
 
 TextShape Recipe::text_shape(const Tokenizer& tokenizer, std::shared_ptr<const EmbeddingTable> table) const {
-  return {tokenizer.size(),
-          data.context,
-          tokenizer.frame(run.conditional).end,
-          data.source_length,
-          data.pack ? 0 : data.target_length,
-          run.conditional,
-          std::move(table)};
+  const std::vector<Token> pad = tokenizer.encode_parts({{{"[PAD]", true}}});
+  return {
+      tokenizer.size(),
+      data.context,
+      tokenizer.frame(run.conditional).end,
+      data.source_length,
+      data.pack ? 0 : data.target_length,
+      run.conditional,
+      std::move(table),
+      pad.size() == 1 && tokenizer.decode(pad).empty() && pad[0] != tokenizer.unknown() ? pad[0] : kNoToken};
 }
 
 std::string Recipe::to_toml() const { return write_toml(*this, false); }

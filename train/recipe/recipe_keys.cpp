@@ -63,7 +63,7 @@ RecipeKeys shared_keys(Recipe& recipe) {
       {kWithTokenizer, "data.vocabulary", &data.vocabulary, "the most tokens in a trained tokenizer", 1, 1 << 24},
       {"data.context", &data.context, "the most tokens in a row, prompt included", 2, kLongest},
       {"data.source_length", &data.source_length, "the most tokens kept of a source; 0: what fits", 0, kLongest},
-      {"data.target_length", &data.target_length, "the same for a target; a longer document goes on in further rows", 0, kLongest},
+      {kFollowsPretrained, "data.target_length", &data.target_length, "the same for a target; a longer document goes on in further rows", 0, kLongest},
       {"data.pack", &data.pack, "join plain documents and cut rows of exactly the context"},
       {"data.drop_long", &data.drop_long, "leave out what would be cut"},
       {"data.both_ways", &data.both_ways, "also train on each pair with its source and target swapped"},
@@ -134,6 +134,7 @@ RecipeKeys shared_keys(Recipe& recipe) {
        "the blocks' matrices follow Muon, at this many times train.learning_rate; 0: AdamW, like the rest", 0, 1e3},
       {"train.least_steps", &train.least_steps, "--minutes halves train.batch until so many steps fit; 0: it never does", 0, kMost},
 
+      {"sample.best_of", &sample.best_of, "a sample is the one of so many draws that agrees most with the others (--best-of)", 1, 1024},
       {kSomeMethods, "sample.greedy_noise", &sample.greedy_noise, "at temperature 0, the factor on the latents' noise", 0, 1},
       {kSomeMethods | kTunesPretrained, "sample.stagger", &sample.stagger, "after an early commit, new latents start one by one; false: together"},
   });

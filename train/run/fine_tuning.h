@@ -3,10 +3,11 @@
 #include "data/io/safetensors.h"
 #include "train/recipe/recipe.h"
 #include "train/run/run_folder.h"
+#include "train/transformers/tensor_names.h"
 
 namespace dlm {
 
-// A Llama or Qwen checkpoint as `transformers` saves it, seen as one of our next-token runs.
+// A checkpoint as `transformers` saves it, seen as one of our runs: a Llama or Qwen, or a released DiT.
 class PretrainedModel {
  public:
   static constexpr int kUsualSteps = 300;
@@ -23,15 +24,10 @@ class PretrainedModel {
   std::vector<float> values_of(const Parameters::Entry& entry) const;
 
  private:
-  struct Part {
-    std::string name;
-    int64_t rows;  // 0 for a vector
-    int64_t cols;
-  };
-  // The tensors that make a parameter when they are laid end to end.
-  std::vector<Part> parts_of(const Parameters::Entry& entry) const;
-  std::vector<float> values_of(const Part& part) const;
-  const StoredTensor& checked(const Part& part) const;
+  bool predicts_next_token() const { return recipe_.method().start.is_next_token; }
+  std::vector<TensorPart> parts_of(const Parameters::Entry& entry) const;
+  std::vector<float> values_of(const TensorPart& part) const;
+  const StoredTensor& checked(const TensorPart& part) const;
 
   Recipe recipe_;
   ModelWeights weights_;

@@ -17,8 +17,6 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 using tokenizer::Field;
 
-constexpr const char *kEmbeddings = "model.embed_tokens.weight", *kHead = "lm_head.weight";
-
 // An option may be absent, or have the one value that our network computes.
 void expect_only(const Field& options, const char* usual_values) {
   const Json usual = Json::parse(usual_values);
@@ -28,10 +26,35 @@ void expect_only(const Field& options, const char* usual_values) {
   }
 }
 
+void take_number(Recipe& recipe, const std::string& key, const Field& from, const char* name,
+                 bool is_required) {
+  const Field field = from[name];
+  if (!field.json().is_number() && (field.present() || is_required)) field.fail("must be a number");
+  if (field.present()) recipe.set(concat(key, "=", field.json().dump()), concat(name, ", as"));
+}
+
+// A DiT, as kuleshov-group's classes configure it. Without `cross_attn` its one block is the whole row.
+void read_released(const Field& config, Recipe& recipe) {
+  expect_only(config, R"({"time_conditioning": false, "causal": false, "adaln": true})");
+  take_number(recipe, "model.layers", config, "n_blocks", true);
+  take_number(recipe, "model.width", config, "hidden_dim", true);
+  take_number(recipe, "model.heads", config, "n_heads", true);
+  take_number(recipe, "model.condition", config, "cond_dim", true);
+  take_number(recipe, "data.context", config, "model_length", true);
+  recipe.data.vocabulary = config["vocab_size"].number_below(INT32_MAX) - 1;
+  const Field size = config["block_size"];
+  const bool has_blocks = size.present() && config["cross_attn"].flag_or(true);
+  const int block = has_blocks ? size.number_below(recipe.data.context + 1) : recipe.data.context;
+  if (block == 0) size.refuse("0");
+  recipe.model.method = config["model_type"].text();
+  recipe.method().start.as_released(recipe.model, block);
+}
+
 void read_network(const Field& config, Recipe& recipe) {
   const Field type = config["model_type"], classes = config["architectures"], layers = config["layer_types"];
   if (type.text() != "llama" && type.text() != "qwen2" && type.text() != "qwen3")
-    type.fail(Field::excerpt(type.text()), " is not supported; llama, qwen2 and qwen3 are");
+    type.fail(Field::excerpt(type.text()),
+              " is not supported; llama, qwen2 and qwen3 are, and some diffusion models");
   for (size_t i = 0; i < classes.size(); ++i) {
     if (!classes.item(i).text().ends_with("ForCausalLM")) classes.refuse(classes.item(i).text());
   }
@@ -48,9 +71,7 @@ void read_network(const Field& config, Recipe& recipe) {
       .network = type.text(), .head_size = type.text() == "qwen3" ? 128 : 0, .dropout = 0, .logit_cap = 0};
   recipe.model.network.tied = config["tie_word_embeddings"].flag_or(false);
   const auto take = [&](const char* key, const Field& from, const char* name, bool is_required = false) {
-    const Field field = from[name];
-    if (!field.json().is_number() && (field.present() || is_required)) field.fail("must be a number");
-    if (field.present()) recipe.set(concat("model.", key, "=", field.json().dump()), concat(name, ", as"));
+    take_number(recipe, concat("model.", key), from, name, is_required);
   };
   take("layers", config, "num_hidden_layers", true);
   take("width", config, "hidden_size", true);
@@ -64,15 +85,13 @@ void read_network(const Field& config, Recipe& recipe) {
   for (const Field& rope : {config["rope_scaling"], config["rope_parameters"]}) {
     const std::string kind = rope["rope_type"].text_or(rope["type"].text_or("default").c_str());
     if (kind != "default" && kind != "llama3") rope.refuse(kind);
-    expect_only(rope,
-                R"({"low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192,
-      "partial_rotary_factor": 1})");
+    expect_only(rope, kLlama3Scaling);
+    expect_only(rope, R"({"partial_rotary_factor": 1})");
     take("rope_base", rope, "rope_theta", rope.json().contains("rope_theta"));
     if (kind == "llama3") take("rope_stretch", rope, "factor", true);
   }
   if (const Field positions = config["max_position_embeddings"]; positions.present())
     recipe.data.context = std::min(positions.number_below(INT32_MAX), static_cast<int>(kLongest));
-  recipe.check();
 }
 
 Recipe recipe_of(const std::string& name) {
@@ -82,12 +101,22 @@ Recipe recipe_of(const std::string& name) {
   const Json config = read_model_json(path);
   Recipe recipe;
   try {
-    read_network(Field(config), recipe);
+    const std::string type = Field(config)["model_type"].text();
+    const bool is_method = methods().contains(type) && methods().at(type).start.as_released != nullptr;
+    (is_method ? read_released : read_network)(Field(config), recipe);
+    recipe.check();
   } catch (const InputError& error) {
     throw InputError(concat(path, ": ", error.what()));
   }
   recipe.data.tokenizer = recipe.run.pretrained = tokenizer::lasting_name(name);
-  Tokenizer::load(name);  // which may refuse it too
+  // The diffusion models are released without their tokenizer.
+  const bool is_released = !recipe.method().start.is_next_token;
+  if (is_released && !fs::exists(fs::path(name) / "tokenizer.json"))
+    recipe.data.tokenizer = "openai-community/gpt2";
+  const int tokens = Tokenizer::load(recipe.data.tokenizer).size();  // which may refuse it too
+  if (is_released && tokens != recipe.data.vocabulary)
+    throw InputError(concat(path, ": vocab_size must be ", tokens + 1, ", for the mask and the tokens of ",
+                            recipe.data.tokenizer));
   return recipe;
 }
 
@@ -97,10 +126,15 @@ Recipe recipe_of(const std::string& name) {
 // weights.
 PretrainedModel::PretrainedModel(const std::string& name) : recipe_(recipe_of(name)), weights_(name) {
   constexpr double kRateOverSize = 1.5e-3;
+  // A tied matrix may be stored under either name. As in transformers, a head that differs is not tied.
+  bool& tied = recipe_.model.network.tied;
+  if (tied && weights_.has(kHead) && !weights_.has(kEmbeddings)) weights_.rename(kHead, kEmbeddings);
+  if (tied && weights_.has(kHead))
+    tied = std::ranges::equal(weights_.at(kHead).bytes, weights_.at(kEmbeddings).bytes);
   const NetworkConfig& network = recipe_.model.network;
   const std::vector<float> sample =
-      values_of(Part{concat("model.layers.", network.layers / 2, ".mlp.down_proj.weight"), network.width,
-                     network.hidden_width()});
+      values_of(Parameters::Entry{concat("blocks.", network.layers / 2, ".down.weight"), network.width,
+                                  network.hidden_width(), Group::kMatrices});
   const double size =
       std::sqrt(std::inner_product(sample.begin(), sample.end(), sample.begin(), 0.0) / sample.size());
   recipe_.set(fmt::format("train.learning_rate={:.0e}", kRateOverSize * size), name);
@@ -110,42 +144,15 @@ PretrainedModel::PretrainedModel(const std::string& name) : recipe_(recipe_of(na
     recipe_.set(setting);
 }
 
-std::vector<PretrainedModel::Part> PretrainedModel::parts_of(const Parameters::Entry& entry) const {
-  const std::string& name = entry.name;
-  if (name == "embedding.weight") return {{kEmbeddings, entry.rows, entry.cols}};
-  if (name == "head.weight") return {{kHead, entry.rows, entry.cols}};
-  if (name == "final_norm.gain") return {{"model.norm.weight", 0, entry.cols}};
-  if (!name.starts_with("blocks.")) return {};
-
-  const NetworkConfig& network = recipe_.model.network;
-  const int64_t width = network.width, d = network.head_width(), hidden = network.hidden_width(),
-                queries = network.heads * d, keys = network.key_heads() * d;
-  const std::map<std::string, std::vector<Part>> layer{
-      {"attention_norm.gain", {{"input_layernorm.weight", 0, width}}},
-      {"mlp_norm.gain", {{"post_attention_layernorm.weight", 0, width}}},
-      {"q_norm.gain", {{"self_attn.q_norm.weight", 0, d}}},
-      {"k_norm.gain", {{"self_attn.k_norm.weight", 0, d}}},
-      {"qkv.weight",
-       {{"self_attn.q_proj.weight", queries, width},
-        {"self_attn.k_proj.weight", keys, width},
-        {"self_attn.v_proj.weight", keys, width}}},
-      {"qkv.bias",
-       {{"self_attn.q_proj.bias", 0, queries},
-        {"self_attn.k_proj.bias", 0, keys},
-        {"self_attn.v_proj.bias", 0, keys}}},
-      {"out.weight", {{"self_attn.o_proj.weight", width, queries}}},
-      {"up.weight", {{"mlp.gate_proj.weight", hidden, width}, {"mlp.up_proj.weight", hidden, width}}},
-      {"down.weight", {{"mlp.down_proj.weight", width, hidden}}}};
-  const size_t number = name.find('.'), rest = name.find('.', number + 1) + 1;
-  std::vector<Part> parts = layer.at(name.substr(rest));
-  for (Part& part : parts) part.name = concat("model.layers", name.substr(number, rest - number), part.name);
-  return parts;
+std::vector<TensorPart> PretrainedModel::parts_of(const Parameters::Entry& entry) const {
+  if (predicts_next_token()) return dlm::parts_of(entry, recipe_.model.network);
+  return {released_part_of(entry, recipe_.data.vocabulary)};
 }
 
 // The vocabulary's tables may be padded with rows that no token has.
-const StoredTensor& PretrainedModel::checked(const Part& part) const {
+const StoredTensor& PretrainedModel::checked(const TensorPart& part) const {
   const StoredTensor& stored = weights_.at(part.name);
-  std::vector<int64_t> shape = part.rows > 0 ? std::vector{part.rows, part.cols} : std::vector{part.cols};
+  std::vector<int64_t> shape = part.shape();
   const bool has_tokens = part.name == kEmbeddings || part.name == kHead;
   if (has_tokens && stored.shape.size() == 2) shape[0] = std::max(shape[0], stored.shape[0]);
   if (stored.shape != shape) {
@@ -156,15 +163,15 @@ const StoredTensor& PretrainedModel::checked(const Part& part) const {
   return stored;
 }
 
-std::vector<float> PretrainedModel::values_of(const Part& part) const {
-  return numbers_of(checked(part), std::max<int64_t>(part.rows, 1) * part.cols, weights_.path_of(part.name));
+std::vector<float> PretrainedModel::values_of(const TensorPart& part) const {
+  return numbers_of(checked(part), part.count(), weights_.path_of(part.name));
 }
 
 std::vector<float> PretrainedModel::values_of(const Parameters::Entry& entry) const {
   std::vector<float> values;
-  for (const Part& part : parts_of(entry)) {
+  for (const TensorPart& part : parts_of(entry)) {
     const std::vector<float> more = values_of(part);
-    values.insert(values.end(), more.begin(), more.end());
+    values.insert(values.end(), more.begin() + part.unused_before, more.end() - part.unused_after);
   }
   return values;
 }
@@ -172,16 +179,16 @@ std::vector<float> PretrainedModel::values_of(const Parameters::Entry& entry) co
 void PretrainedModel::expect_fit(const Parameters& parameters) const {
   std::set<std::string> used;
   for (const Parameters::Entry& entry : parameters.entries()) {
-    for (const Part& part : parts_of(entry)) {
+    for (const TensorPart& part : parts_of(entry)) {
       values_of(part);  // so that a bad number is refused before anything is written
       used.insert(part.name);
     }
   }
-  // Some files repeat a tied head, and old ones store the rotary frequencies.
+  // Some files repeat a tied head, and others store the rotary frequencies or training's range of t.
   for (const std::string& name : weights_.names()) {
-    const bool is_repeat =
-        name == kHead && std::ranges::equal(weights_.at(kHead).bytes, weights_.at(kEmbeddings).bytes);
-    if (!used.contains(name) && !is_repeat && !name.ends_with(".rotary_emb.inv_freq"))
+    const bool is_repeat = recipe_.model.network.tied && name == kHead;
+    if (!used.contains(name) && !is_repeat && !name.ends_with(".rotary_emb.inv_freq") &&
+        !name.starts_with("sampling_eps_"))
       throw InputError(concat(weights_.path(), ": tensor ", Field::excerpt(name),
                               " has no place in the network of config.json"));
   }

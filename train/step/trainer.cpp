@@ -93,6 +93,7 @@ void Trainer::step(int64_t number) {
   if (std::ssize(unread_steps_) == kMostUnreadSteps) read_results();
   const Tensor row = unread_results_.row_range(std::ssize(unread_steps_), 1);
   const int64_t tokens = compute_gradients(number, row.col_range(kNorms, row.cols() - kNorms));
+  model_->decay_schedule(recipe_.train.schedule_learning_rate * learning_rate_factor(recipe_.train, number));
   optimizer_.update(number, row.col_range(0, kNorms));
   unread_steps_.emplace_back(number, tokens);
 }

@@ -38,4 +38,25 @@ std::vector<TensorPart> parts_of(const Parameters::Entry& entry, const NetworkCo
   return parts;
 }
 
+TensorPart released_part_of(const Parameters::Entry& entry, int64_t tokens) {
+  const std::string &name = entry.name, table = "backbone.vocab_embed.embedding",
+                    head = "backbone.output_layer.linear.";
+  if (name == "embedding.weight") return {table, tokens + 1, entry.cols, 0, entry.cols};
+  if (name == "mask.bias") return {table, tokens + 1, entry.cols, tokens * entry.cols};
+  if (name == "head.weight") return {head + "weight", tokens + 1, entry.cols, 0, entry.cols};
+  if (name == "head.bias") return {head + "bias", 0, tokens + 1, 0, 1};
+
+  // clang-format off
+  const std::map<std::string, std::string> layers{
+      {"level_in", "sigma_map.mlp.0"}, {"level_out", "sigma_map.mlp.2"}, {"modulation", "adaLN_modulation"},
+      {"attention_norm", "norm1"}, {"qkv", "attn_qkv"}, {"out", "attn_out"},
+      {"mlp_norm", "norm2"}, {"up", "mlp.0"}, {"down", "mlp.2"},
+      {"final_norm", "output_layer.norm_final"}, {"final_modulation", "output_layer.adaLN_modulation"}};
+  // clang-format on
+  const size_t dot = name.rfind('.'), start = name.rfind('.', dot - 1) + 1;  // after any "blocks.3."
+  return {concat("backbone.", name.substr(0, start), layers.at(name.substr(start, dot - start)),
+                 name.ends_with(".bias") ? ".bias" : ".weight"),
+          entry.group == Group::kMatrices ? entry.rows : 0, entry.cols};
+}
+
 }  // namespace dlm
