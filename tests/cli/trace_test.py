@@ -20,8 +20,10 @@ def test_it_is_the_first_step_of_training_and_explains_every_op(dlm, pairs_file,
     assert {op["place"] for op in ops if op["op"] == "attention"} >= {"blocks.0", "blocks.1"}
     recorders = [op["forward"] for op in ops if op["pass"] == "backward"]
     assert recorders == sorted(recorders, reverse=True)
+    fused = {("residual_norm", "embedding_backward"), ("rotary_norm", "norm_backward")}
     for op in (op for op in ops if op["op"].endswith("_backward") and op["op"] != "epilogue_backward"):
-        assert ops[op["forward"] - 1]["op"] in op["op"]
+        recorder = ops[op["forward"] - 1]["op"]
+        assert recorder in op["op"] or (recorder, op["op"]) in fused
 
     losses = re.search(r"\nloss\n(.*?)\n\n", dlm("trace", *flags).stdout, re.S)[1]
     same = sets("train.batch=2 train.micro_batch=0 train.precision=fp32 train.samples=0 train.valid_rows=0")
