@@ -6,6 +6,7 @@ safetensors.
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -46,7 +47,7 @@ def parse_options() -> argparse.Namespace:
         parser.exit(
             2, f"--out {options.out}: give a new file in a folder that exists, or an earlier report\n"
         )
-    if not (options.programs or (ROOT / "programs.tar.gz").exists()):
+    if not (options.programs or (ROOT / "programs.tar.xz").exists()):
         parser.exit(2, "This is no bundle: run make gpu-check, or give --programs\n")
     options.stages = options.stages or STAGES
     return options
@@ -55,7 +56,7 @@ def parse_options() -> argparse.Namespace:
 def unpack_bundle(folder: Path) -> tuple[list[Path], list[str]]:
     """Its programs, and what goes before each. Its libraries would break PyTorch, so nothing else sees them.
     cuBLAS and NCCL may be in a Toolkit, or among PyTorch's wheels."""
-    subprocess.run(["tar", "-xzf", ROOT / "programs.tar.gz", "-C", folder], check=True)
+    shutil.unpack_archive(ROOT / "programs.tar.xz", folder)
     folders = [
         str(folder / "lib"),
         *os.environ.get("LD_LIBRARY_PATH", "").split(":"),

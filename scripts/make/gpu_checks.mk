@@ -152,6 +152,7 @@ $(EXPECTED)/made: $(CHECKED_PROGRAMS)
 gpu-check: $(EXPECTED)/made
 	$(GPU_CHECK) --out $(BUILD)/gpu-report.md $(STAGES)
 
+# The three programs are mostly the same, which a large dictionary finds.
 gpu-bundle: $(EXPECTED)/made
 	$(GPU_CHECK) --out $(BUILD)/gpu-report.md --prepare
 	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/programs/lib
@@ -160,7 +161,8 @@ gpu-bundle: $(EXPECTED)/made
 	strip $(word 3,$(CHECKED_PROGRAMS)) -o $(BUNDLE)/programs/one_step
 	@cp -L $$(ldd $(CHECKED_PROGRAMS) | awk '$$2 == "=>" { print $$3 }' | grep -Ev '$(NOT_BUNDLED)' | sort -u) \
 	  $(BUNDLE)/programs/lib
-	@cd $(BUNDLE)/programs && tar -czf ../programs.tar.gz * && cd .. && rm -r programs
+	@cd $(BUNDLE)/programs && tar -cf ../programs.tar * && cd .. && rm -r programs
+	xz --lzma2=preset=3,dict=64MiB $(BUNDLE)/programs.tar
 	@cp -r $(EXPECTED) $(BUNDLE)/expected
 	@cp --parents scripts/gpu_check.py scripts/gpu/gpu_*.py bench/*.py tests/twin/*.py $(BUNDLE)
 	@echo "$$(du -sh $(BUNDLE)): copy it over, and there run python3 gpu-bundle/scripts/gpu_check.py"

@@ -119,7 +119,7 @@ def test_a_bundles_libraries_reach_dlm_and_not_pytorch(build, gpu_check, tmp_pat
     bundle = tmp_path / "bundle"
     shutil.copytree(ROOT / "scripts", bundle / "scripts")
     stand_in(tmp_path / "dlm", f'echo "dlm has $LD_LIBRARY_PATH" >&2; exec {build}/emulate/dlm "$@"')
-    run("tar", "-czf", bundle / "programs.tar.gz", "-C", tmp_path, "dlm")
+    shutil.make_archive(bundle / "programs", "xztar", tmp_path, "dlm")
     (bundle / "bench").mkdir()
     (bundle / "bench/recipe_step.py").write_text(
         "import os, subprocess, sys\n"
