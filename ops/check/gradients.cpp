@@ -24,8 +24,8 @@ void check_gradients(const TensorFunction& op, const std::vector<Tensor>& inputs
 
   const Tape pause(Tape::kPause);
   const auto loss_with = [&](size_t moved, size_t element, float change) {
-    std::vector<Tensor> copies;
-    for (const Tensor& input : inputs) copies.push_back(cast(input, DType::kF32));
+    std::vector<Tensor> copies = inputs;
+    for (Tensor& copy : copies) copy = cast(copy, DType::kF32);
     std::vector<float> values = read<float>(copies[moved]);
     values[element] += change;
     write<float>(copies[moved], values);

@@ -66,8 +66,9 @@ test-neon:
 	$(MAKE) $(BUILD)/neon/op_tests BUILD=$(BUILD)/neon CXX=$(NEON_CXX) CUDA=0 MPI=0 DEPS= LDFLAGS=-static SIMD_LEVELS="portable neon"
 	$(NEON_RUNNER) $(BUILD)/neon/op_tests
 
-# The code that opens users' files.
-READER_OBJECTS := $(call objects,$(call sources_in,data/io data/readers data/tokenizer) data/corpus/shard.cpp)
+# The code that opens users' files, less the one file that needs the engine.
+READER_SOURCES := $(call sources_in,data/io data/readers data/tokenizer) data/corpus/shard.cpp
+READER_OBJECTS := $(call objects,$(filter-out data/io/weights.cpp,$(READER_SOURCES)))
 $(BUILD)/core_tests: LIBS += $(CATCH_LIBS)
 $(BUILD)/core_tests: $(READER_OBJECTS) $(OP_TEST_OBJECTS) \
                      $(call objects,$(patsubst %,tests/data/%_test.cpp,files records safetensors tokenizer)) $(SIMD_OBJECTS)
