@@ -44,6 +44,9 @@ void TrainedRun::open(const Use& use, const std::vector<std::string>& sweeps, co
   if (eta_) recipe.set(fmt::format("sample.threshold={}", *eta_), "--eta");
   if (best_of_) recipe.set(concat("sample.best_of=", *best_of_), "--best-of");
   if (data.has_files()) data.apply(recipe);
+  // A chat model answers pairs, whatever it was converted or trained with.
+  if (use.writes_texts && data.has_files() && !recipe.run.conditional && !recipe.data.read.source.empty())
+    recipe.run.conditional = folder.tokenizer().has_template();
   choose_samplings(use, sweeps);
   load(folder, recipe, job.device(), weights_);
   Facts facts = facts_of(recipe, *device);

@@ -96,7 +96,9 @@ class EvalCommand : public Command {
 
   int run() override {
     return run_.job.run([this] {
-      const bool has_pairs = RunFolder(run_.path()).recipe().run.conditional;
+      DataOptions given;
+      data_flags_.apply(given);
+      const bool has_pairs = RunFolder(run_.path()).recipe().run.conditional || !given.read.source.empty();
       const bool samples = !each_ && !copy_ && (has_pairs || limit_ || !sweeps_.empty());
       check_flags(has_pairs, samples);
       if (outputs_path_ && run_.job.ranks().leads())

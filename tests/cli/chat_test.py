@@ -223,6 +223,15 @@ def test_a_row_that_is_too_long_keeps_its_question(dlm, chatty, write, start):
     assert same == other_start != other_end
 
 
+def test_a_chat_model_is_evaluated_on_chats_before_any_training(dlm, chatty, write, tmp_path):
+    turns = chat(("system", "Be brief."), ("user", "red stone"), ("assistant", "blue"))
+    path = write("t.jsonl", json_lines([{"messages": turns}]))
+    dlm("eval", chatty, "--data", path, *ROLES, *SHORT, "--outputs", tmp_path / "outputs.jsonl")
+    assert [line["text"] for line in lines_of(tmp_path / "outputs.jsonl")] == answers(
+        dlm, chatty, "--input", path
+    )
+
+
 def test_a_published_model_samples_with_ssd_unless_told_otherwise(dlm, chatty):
     assert recipe_of(chatty)["sample"]["sampler"] == "ssd"
     assert answers(dlm, chatty, "--prompt", "a", "--eta", 0.5) == answers(
