@@ -1,41 +1,43 @@
-"""Times decoding at batch 1 beside llama.cpp, on the weights of a run that started from a Llama model.
+"""Times decoding at batch 1 beside llama.cpp at its best, on a ClockDLM that started from a Llama model.
 
-python -m bench.llama_cpp RUN [--sources 20] [--llama-bench PROGRAM]
+python -m bench.llama_cpp RUN SOURCES [--llama-server PROGRAM] [--device cpu:avx2]
 
-It needs the `gguf` package, and a llama.cpp that was built for this machine. With --sources, RUN must be a
-ClockDLM that was jointly trained on pairs, and `ssd` is timed too.
+RUN was jointly trained on pairs, and SOURCES has one unseen input a line. It needs the `gguf` package, and a
+llama.cpp that was built for the instructions that --device may use. That gets the fastest of its types of
+weights, its two attentions and its prompt lookups. Both sides' times include the prompts.
 """
 
+import contextlib
+import itertools
 import json
+import subprocess
 import tempfile
+import time
 import tomllib
+import urllib.error
+import urllib.request
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
 from safetensors.numpy import load_file
 
-from bench.harness import (
-    Line,
-    Options,
-    Profile,
-    fastest,
-    output_of,
-    parser_for,
-    print_table,
-    rounds,
-    take_turns,
-)
+from bench.harness import Line, Options, output_of, parser_for, print_table, rounds, take_turns
 
-TOKENS = 64
-THEIR_TYPES = {"bf16": ("F16", "BF16"), "int8": ("Q8_0",)}
+MOST_TOKENS, GUESSES = 48, 6
+THEIR_TYPES = {"bf16": ("F16", "BF16"), "int8": ("Q8_0", "Q4_0")}
+TARGETS = {"bf16": 2.2, "int8": 2.8}
 
 
-def write_gguf(run: Path, path: Path, kind: str) -> int:
-    """Returns the vocabulary's size."""
+class Result(NamedTuple):
+    tokens_per_second: float
+    calls: float
+
+
+def write_gguf(run: Path, path: Path, kind: str) -> None:
     model, ours = (
         tomllib.loads((run / "recipe.toml").read_text())["model"],
         load_file(run / "model.safetensors"),
@@ -63,7 +65,13 @@ def write_gguf(run: Path, path: Path, kind: str) -> int:
         writer.add_uint32(f"llama.{key}", size)
     writer.add_layer_norm_rms_eps(model["norm_eps"])
     writer.add_rope_freq_base(model["rope_base"])
-    writer.add_tokenizer_model("no_vocab")
+    bpe = json.loads((run / "tokenizer.json").read_text())["model"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")  # it is given ids, so only the end token matters
+    writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in bpe["merges"]])
+    writer.add_bos_token_id(bpe["vocab"]["<|endoftext|>"])
+    writer.add_eos_token_id(bpe["vocab"]["<|endoftext|>"])
     for name, values in theirs.items():
         stored = gguf.GGMLQuantizationType[kind if values.ndim == 2 else "F32"]
         writer.add_tensor(f"{name}.weight", gguf.quantize(values, stored), raw_dtype=stored)
@@ -71,62 +79,137 @@ def write_gguf(run: Path, path: Path, kind: str) -> int:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return vocabulary
 
 
-def their_speed(options: Options, model: Path) -> float:
-    """With the faster of its two attentions."""
-    flags = f"-t {options.threads} -p 0 -n {TOKENS} -r 2 -fa 0,1 -o json".split()
-    return max(line["avg_ts"] for line in json.loads(output_of(options.llama_bench, "-m", model, *flags)))
+def prompts_of(options: Options) -> list[list[int]]:
+    end = json.loads((options.run / "tokenizer.json").read_text())["model"]["vocab"]["<|endoftext|>"]
+    lines = output_of(options.dlm, "tokenize", options.sources, "--tokenizer", options.run).splitlines()
+    return [[end, *map(int, line.split()), end] for line in lines]
 
 
-def call_seconds(options: Options, precision: str, vocabulary: int, rows: int) -> float:
-    flags = f"--sample --batch {rows} --repeats 2 --no-peaks --precision {precision} --set sample.sampler=ar"
-    flags += f" --shape prompt=1,vocabulary={vocabulary}"
-    flags += f" --set sample.max_tokens={TOKENS} --set sample.temperature=0"
-    profile = Profile(options, options.run, *flags.split())
-    return profile["seconds"] / profile.total("calls", "head")
+@contextlib.contextmanager
+def llama_server(options: Options, flags: list[object]) -> Iterator[Callable[[list[int]], dict[str, Any]]]:
+    """Gives the function that completes a prompt, and returns the server's own timings."""
+    address = f"http://127.0.0.1:{options.port}"
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    command = [
+        options.llama_server,
+        "--port",
+        options.port,
+        "-t",
+        options.threads,
+        "-np",
+        1,
+        "-c",
+        1024,
+        *flags,
+    ]
+
+    def complete(prompt: list[int]) -> dict[str, Any]:
+        request = {
+            "prompt": prompt,
+            "n_predict": MOST_TOKENS,
+            "temperature": 0,
+            "top_k": 1,
+            "cache_prompt": False,
+        }
+        with direct.open(f"{address}/completion", json.dumps(request).encode()) as answer:
+            return json.load(answer)["timings"]
+
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
+        try:
+            for _ in range(600):
+                if server.poll() is not None:
+                    raise SystemExit(f"{' '.join(map(str, command))}: it did not start")
+                with contextlib.suppress(urllib.error.URLError), direct.open(f"{address}/health"):
+                    break
+                time.sleep(0.1)
+            yield complete
+        finally:
+            server.kill()
 
 
-def ar_and_ssd(options: Options, precision: str, outputs: Path) -> list[float]:
-    """Their tokens a second, prompts included, on the same held-out sources."""
-    flags = f"--sweep sampler=ar,ssd -n {options.sources} --batch 1 --error 1 --threads {options.threads}"
-    flags += f" --device cpu --set train.precision={precision} --json"
-    output = output_of(options.dlm, "eval", options.run, *flags.split(), "--outputs", outputs)
-    texts = [json.loads(line)["text"] for line in outputs.read_text().splitlines()]
-    if texts[: len(texts) // 2] != texts[len(texts) // 2 :]:
+def theirs(options: Options, flags: list[object], prompts: list[list[int]]) -> Result:
+    with llama_server(options, flags) as complete:
+        complete(prompts[-1])
+        timings = [complete(prompt) for prompt in prompts]
+    tokens = sum(timing["predicted_n"] for timing in timings)
+    seconds = sum(timing["prompt_ms"] + timing["predicted_ms"] for timing in timings) / 1e3
+    return Result(tokens / seconds, tokens - sum(timing.get("draft_n_accepted", 0) for timing in timings))
+
+
+def their_best(options: Options, models: list[Path], prompts: list[list[int]]) -> tuple[str, list[object]]:
+    """The weights and the attention are chosen first, and then the lookup, on a few of the prompts."""
+
+    def flags_of(model: Path, flash: str, length: int) -> list[object]:
+        lookup = ["--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", length]
+        return [
+            "-m",
+            model,
+            "-fa",
+            flash,
+            *([*lookup, "--spec-ngram-simple-size-m", GUESSES] if length else []),
+        ]
+
+    def speed(*setting: Any) -> float:
+        return theirs(options, flags_of(*setting), prompts[:20]).tokens_per_second
+
+    model, flash = max(itertools.product(models, ("on", "off")), key=lambda pair: speed(*pair, 2))
+    length = max(range(4), key=partial(speed, model, flash))
+    return f"llama.cpp, {model.name}, flash attention {flash}, lookup of {length}", flags_of(
+        model, flash, length
+    )
+
+
+def ours(options: Options, precision: str, sampler: str, texts: dict[str, list[str]]) -> Result:
+    flags = f"--sampler {sampler} --batch 1 --threads {options.threads} --device {options.device}"
+    flags += " --error 1 --json --source 1 --target 1"
+    flags += f" --set train.precision={precision} --set sample.max_tokens={MOST_TOKENS}"
+    with tempfile.TemporaryDirectory() as scratch:
+        pairs, outputs = Path(scratch, "pairs.jsonl"), Path(scratch, "outputs.jsonl")
+        pairs.write_text(
+            "".join(json.dumps([line]) + "\n" for line in options.sources.read_text().splitlines())
+        )
+        line = json.loads(
+            output_of(options.dlm, "eval", options.run, *flags.split(), "--data", pairs, "--outputs", outputs)
+        )
+        written = [json.loads(output)["text"] for output in outputs.read_text().splitlines()]
+    if texts.setdefault(precision, written) != written:
         raise SystemExit("ssd and ar wrote different texts")
-    return [json.loads(line)["tokens_per_second"] for line in output.splitlines()]
+    return Result(line["tokens_per_second"], line["nfe"] * len(written))
 
 
 def compare(options: Options, precision: str, scratch: Path) -> Iterator[Line]:
-    contestants: dict[str, Callable[[], Any]] = {}
     for kind in THEIR_TYPES[precision]:
-        vocabulary = write_gguf(options.run, scratch / kind, kind)
-        contestants[f"llama.cpp, {kind}"] = partial(their_speed, options, scratch / kind)
-    for rows in (1, 5):
-        contestants[str(rows)] = partial(call_seconds, options, precision, vocabulary, rows)
-    if options.sources:
-        contestants["samplers"] = partial(ar_and_ssd, options, precision, scratch / "outputs.jsonl")
-    results = take_turns(rounds(options), contestants)
-
-    peer = fastest({name: rates for name, rates in results.items() if name.startswith("llama.cpp")})
-    yield Line(
-        f"one-token decoding, {precision}", "tokens/s", [1 / s for s in results["1"]], *peer, at_least=1
-    )
-    one, five = ([1e3 * seconds for seconds in results[rows]] for rows in ("1", "5"))
-    yield Line(f"a call on 5 rows, {precision}", "ms", five, "one row", one, at_most=1.4)
-    if options.sources:
-        ar, ssd = map(list, zip(*results["samplers"], strict=True))
-        yield Line(f"`ssd`, {precision}", "tokens/s", ssd, "`ar`", ar, at_least=1.5)
-        yield Line(f"`ssd`, {precision}", "tokens/s", ssd, *peer, at_least=1.5)
+        write_gguf(options.run, scratch / kind, kind)
+    prompts, texts = prompts_of(options), dict[str, list[str]]()
+    peer, flags = their_best(options, [scratch / kind for kind in THEIR_TYPES[precision]], prompts)
+    contestants = {peer: partial(theirs, options, flags, prompts)}
+    for name, sampler in {
+        "`ssd`": "ssd",
+        "`ar`": "ar",
+        "`ssd` with no lookup": "ssd --set sample.lookup=false",
+    }.items():
+        contestants[name] = partial(ours, options, precision, sampler, texts)
+    results = take_turns(rounds(options), dict(contestants))
+    speeds = {name: [result.tokens_per_second for result in turns] for name, turns in results.items()}
+    ssd = speeds.pop("`ssd`")
+    for name, speed in speeds.items():
+        target = TARGETS[precision] if name == peer else None
+        yield Line(f"`ssd`, {precision}", "tokens/s", ssd, name, speed, at_least=target)
+        yield Line(
+            f"`ssd`, {precision}", "calls", [results["`ssd`"][0].calls], name, [results[name][0].calls]
+        )
 
 
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--sources", type=int, default=0)
-    parser.add_argument("--llama-bench", default="llama-bench", help="llama.cpp's program")
+    parser.add_argument("sources", type=Path)
+    parser.add_argument("--llama-server", default="llama-server", help="llama.cpp's program")
+    parser.add_argument("--port", type=int, default=8765, help="on which it listens, on this machine alone")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         print_table(line for precision in THEIR_TYPES for line in compare(options, precision, Path(scratch)))

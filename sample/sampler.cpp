@@ -54,7 +54,8 @@ void generate_share(const Model& model, const SampleConfig& config, const Sample
   KeptCache& kept = request.kept != nullptr ? *request.kept : own;
   if (!kept.sampler) {
     kept.sampler = config.method->sampling.make(
-        model, {config, request.seed, slots, ends.front(), static_cast<bool>(request.watch)});
+        model, {config, request.seed, slots, ends.front(), static_cast<bool>(request.watch),
+                static_cast<int>(std::min<int64_t>(request.batch, request.count))});
   }
   std::vector<Draft> drafts;
   std::map<int64_t, Sample> waiting;

@@ -23,7 +23,7 @@ struct SampleConfig {
 
   // Ours, not the papers'.
   double greedy_noise = 1;
-  bool stagger = true;
+  bool stagger = true, lookup = true;
   int best_of = 1;
 
   OwnSettings own;                 // the keys that methods add
@@ -72,6 +72,7 @@ struct SamplerSetup {
   int slots = 1;  // the most drafts at a time
   Token end = 0;
   bool watched = false;  // guesses that cost extra work are wanted
+  int side_by_side = 1;  // what `slots` would be on one rank
 };
 
 // One forward pass over all the drafts, after which each commits as many tokens as it is ready to. A draft

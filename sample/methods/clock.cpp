@@ -4,12 +4,10 @@
 #include "sample/method.h"
 #include "sample/methods/autoregressive.h"
 #include "sample/sampler.h"
+#include "sample/speculative.h"
 #include "sample/windows.h"
 
 namespace dlm {
-
-// A sampler named after a commit rule (commit_rules.h), or "ssd". docs/clock.md describes them.
-std::unique_ptr<Sampler> clock_sampler(const ClockModel& model, const SamplerSetup& setup);
 
 namespace {
 
@@ -49,85 +47,7 @@ class RuleSampler : public Sampler {
   Windows windows_;
 };
 
-// Self-speculative decoding (Figure 3, Appendix E.2). A call does one or both of these:
-//   verify   run the last call's guesses as clean tokens, and commit those that the rows before predict
-//   draft    denoise the window, which then gives the next call its guesses
-// The paper alternates them. Ours: if the guesses should all hold, the window behind them is denoised at
-// once. Each call also commits the prediction that follows the matches. So every token is the autoregressive
-// sampler's, and drafts decide only how many calls that takes.
-class SpeculativeSampler : public Sampler {
- public:
-  SpeculativeSampler(const ClockModel& model, const SamplerSetup& setup)
-      : end_(setup.end), is_greedy_(setup.config.temperature == 0), windows_(model, setup, true) {}
-
-  void advance(std::vector<Draft>& drafts) override {
-    std::vector<Segment> segments;
-    for (Draft& draft : drafts) {
-      const int committed = draft.length();
-      const bool drafts_on = propose(draft);
-      Segment& segment = segments.emplace_back(draft.take_uncached());
-      segment.predictions = 1 + draft.length() - committed;
-      if (!drafts_on) continue;
-      windows_.drop(draft, draft.length() - committed);
-      windows_.open(draft, segment);
-    }
-    const std::vector<Token> predicted = windows_.denoise(drafts, segments);
-    const Token* next = predicted.data();
-    for (size_t i = 0; i < drafts.size(); next += segments[i++].predictions) {
-      Draft& draft = drafts[i];
-      const int proposed = segments[i].predictions - 1;
-      const auto proposal = draft.tokens.end() - proposed;
-      const auto matched =
-          static_cast<int>(std::mismatch(proposal, draft.tokens.end(), next).first - proposal);
-      draft.accepted = proposed > 0 ? matched : -1;
-      draft.rejected = matched < proposed ? proposal[matched] : kNoToken;
-      draft.cached -= proposed - matched;
-      draft.tokens.resize(draft.cached);
-      draft.tokens.push_back(next[matched]);
-      if (segments[i].noisy == 0) {
-        windows_.drop(draft, matched + 1);
-        draft.guesses.clear();
-      } else if (matched == proposed) {
-        windows_.drop(draft, 1);
-      } else {
-        windows_.clear(draft);
-      }
-    }
-  }
-
- private:
-  // Appends the guesses to verify, and returns whether to draft behind them. A row costs time on a CPU, so it
-  // must have a fair chance to be of use. A drawn guess shares its noise, and may hold at any confidence.
-  bool propose(Draft& draft) const {
-    constexpr float kLeastToVerify = 0.1f, kLeastToDraft = 0.2f;
-    const int committed = draft.length();
-    float chance = 1;
-    for (const Guess& guess : draft.guesses) {
-      if (is_greedy_ && draft.length() > committed && chance * guess.confidence < kLeastToVerify) break;
-      if (guess.token == end_ || draft.length() + 1 >= draft.prompt + draft.limit) return false;
-      chance *= guess.confidence;
-      draft.tokens.push_back(guess.token);
-    }
-    return chance >= kLeastToDraft;
-  }
-
-  Token end_;
-  bool is_greedy_;
-  Windows windows_;
-};
-
-}  // namespace
-
-std::unique_ptr<Sampler> clock_sampler(const ClockModel& model, const SamplerSetup& setup) {
-  for (const CommitRule& rule : kCommitRules) {
-    if (rule.name == setup.config.sampler) return std::make_unique<RuleSampler>(model, setup, rule);
-  }
-  return std::make_unique<SpeculativeSampler>(model, setup);
-}
-
 // The record of Clock Diffusion: ClockDLM, B-ClockDLM and RePlaid.
-
-namespace {
 
 // clang-format off
 RecipeKeys keys(ModelConfig& model, SampleConfig& /*sample*/) {
@@ -173,6 +93,7 @@ Scopes sampler_scopes(const ModelConfig& model, const SampleConfig& sample) {
   return with_choice_scopes({
       {{"sample.estimate", "sample.noise_temperature", "sample.greedy_noise", "sample.updates"}, has_latents, cause},
       {{"sample.stagger"}, commits_early, cause},
+      {{"sample.lookup"}, name == "ssd", cause},
       {{"sample.threshold"}, commits_early && name != "ssd", cause},
       {{"sample.greedy_noise"}, sample.temperature == 0, "sample.temperature is above 0"},
   }, sample, has_latents && reads_mean);
@@ -196,7 +117,10 @@ std::vector<std::string> sampler_names() {
 
 std::unique_ptr<Sampler> sampler(const Model& model, const SamplerSetup& setup) {
   const auto& own = dynamic_cast<const ClockModel&>(model);
-  return setup.config.sampler == "ar" ? autoregressive_sampler(own, setup) : clock_sampler(own, setup);
+  for (const CommitRule& rule : kCommitRules) {
+    if (rule.name == setup.config.sampler) return std::make_unique<RuleSampler>(own, setup, rule);
+  }
+  return setup.config.sampler == "ar" ? autoregressive_sampler(own, setup) : speculative_sampler(own, setup);
 }
 
 void resolve(SampleConfig& sample, const ModelConfig& model, bool conditional) {
@@ -242,7 +166,7 @@ const bool registered = add_method({
     .reads = decoder_keys_and({"model.condition", "model.shifted", "train.table_learning_rate",
                                "train.schedule_learning_rate", "sample.updates", "sample.estimate",
                                "sample.noise_temperature", "sample.threshold", "sample.greedy_noise",
-                               "sample.stagger"}),
+                               "sample.stagger", "sample.lookup"}),
     .scopes = scopes,
     .check = check,
     .model = construct<ClockModel>,

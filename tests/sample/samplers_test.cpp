@@ -3,6 +3,7 @@
 
 #include "models/baselines/masked.h"
 #include "sample/commit_rules.h"
+#include "sample/lookup.h"
 #include "sample/windows.h"
 #include "tests/catch.h"
 #include "tests/chain.h"
@@ -158,9 +159,13 @@ TEST_CASE("self-speculative decoding writes what autoregressive decoding does, i
     settings.emplace_back("sampler=ar");
     const std::vector<Sample> plain = trained.samples(12, 5, 0, settings);
     settings.back() = "sampler=ssd";
-    const std::vector<Sample> drafted = trained.samples(12, 7, 0, settings);
-    CHECK(texts_and_calls(drafted, false) == texts_and_calls(plain, false));
-    for (size_t i = 0; i < plain.size(); ++i) CHECK(drafted[i].calls <= plain[i].calls);
+    for (const auto& [lookup, batch] :
+         {std::pair("lookup=false", 7), {"lookup=true", 7}, {"lookup=true", 1}}) {
+      settings.emplace_back(lookup);
+      const std::vector<Sample> drafted = trained.samples(12, batch, 0, settings);
+      CHECK(texts_and_calls(drafted, false) == texts_and_calls(plain, false));
+      for (size_t i = 0; i < plain.size(); ++i) CHECK(drafted[i].calls <= plain[i].calls);
+    }
   }
 }
 
@@ -182,6 +187,24 @@ TEST_CASE("once its guesses hold, each call of self-speculative decoding commits
   const std::vector<Token> text = counting.at(0).tokens;
   CHECK(sample.tokens == std::vector<Token>(text.begin() + 1, text.end()));
   CHECK(sample.calls == 1 + 16 / 4);
+  const Sample looked_up =
+      trained.samples(1, 1, kNoToken, {"sampler=ssd", "temperature=0", "lookup=true"})[0];
+  CHECK(looked_up.tokens == sample.tokens);
+  CHECK(looked_up.calls < sample.calls);
+}
+
+TEST_CASE("lookup takes the longest match, steps over a replaced token, and learns how far to trust either") {
+  Lookup lookup;
+  const auto guess = [&](const std::vector<Token>& text) { return lookup.guess(text); };
+  CHECK(guess({1, 2, 3, 9, 2, 4, 1, 2}).token == 3);
+  CHECK(guess({1, 2, 3, 1, 4, 1}).token == 4);
+  CHECK(guess({1, 2, 3, 9, 1, 7}).token == 3);
+  CHECK(guess({1, 2, 3}).confidence == 0);
+  const float before = guess({5, 6, 5}).confidence;
+  CHECK(lookup.learn(std::vector<Token>{1, 2, 1, 2}));
+  CHECK(guess({5, 6, 5}).confidence > before);
+  for (int miss = 0; miss < 3; ++miss) CHECK(!lookup.learn(std::vector<Token>{1, 2, 1, 3}));
+  CHECK(guess({5, 6, 5}).confidence < before);
 }
 
 TEST_CASE("the soft input of latents that have not moved is the one that they get beside others") {

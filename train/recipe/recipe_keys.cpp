@@ -137,6 +137,8 @@ RecipeKeys shared_keys(Recipe& recipe) {
       {"sample.best_of", &sample.best_of, "a sample is the one of so many draws that agrees most with the others (--best-of)", 1, 1024},
       {kSomeMethods, "sample.greedy_noise", &sample.greedy_noise, "at temperature 0, the factor on the latents' noise", 0, 1},
       {kSomeMethods | kTunesPretrained, "sample.stagger", &sample.stagger, "after an early commit, new latents start one by one; false: together"},
+      {kSomeMethods | kTunesPretrained, "sample.lookup", &sample.lookup,
+       "ssd also guesses from earlier spans of the text, and runs only rows that pay for their time; false: the paper's"},
   });
   // clang-format on
 }
