@@ -10,6 +10,15 @@
 #include "engine/tools/profiler.h"
 
 namespace dlm {
+namespace {
+
+std::string as_written(const std::string& text, const Tokenizer& tokenizer, size_t most_tokens) {
+  std::vector<Token> tokens = tokenizer.encode(text);
+  if (most_tokens > 0 && tokens.size() > most_tokens) tokens.resize(most_tokens);
+  return tokenizer.decode(tokens);
+}
+
+}  // namespace
 
 Evaluation::Evaluation(const Model& model, const Tokenizer& tokenizer, Split split,
                        const TrainedTexts& trained, Provenance provenance, int64_t limit,
@@ -33,8 +42,11 @@ std::span<const Record> Evaluation::pairs() const {
 }
 
 std::vector<std::string> Evaluation::sources() const {
-  std::vector<std::string> sources(std::max<size_t>(1, pairs().size()));
-  std::ranges::transform(pairs(), sources.begin(), &Record::source);
+  std::vector<std::string> sources(pairs().size());
+  std::ranges::transform(pairs(), sources.begin(), [this](const Record& pair) {
+    return provenance_.references.empty() ? pair.source
+                                          : as_written(pair.source, tokenizer_, model_.text().target_length);
+  });
   return sources;
 }
 
@@ -112,8 +124,7 @@ Evaluation::Results Evaluation::grade(const Grader& grader, const Evaluation* ba
   results.likelihood.add(likelihood_, {}, baseline != nullptr ? baseline->likelihood_ : Scores());
   results.likelihood.add_to(results.facts);
 
-  const Scores copied =
-      grader.kind() == Grader::kText && !copies_ ? scores_of(grader, grader.sources()) : Scores();
+  const Scores copied = grader.kind() == Grader::kText && !copies_ ? scores_of(grader, sources()) : Scores();
   results.copying.add(copied);
   for (size_t i = 0; i < written_.size(); ++i) {
     const Written& written = written_[i];
@@ -223,9 +234,7 @@ std::string decode_references(std::vector<Record>& pairs, const Tokenizer& token
   uint64_t hash = 0;
   for (Record& pair : pairs) {
     for (std::string& target : pair.targets) {
-      std::vector<Token> tokens = tokenizer.encode(target);
-      if (most_tokens > 0 && tokens.size() > most_tokens) tokens.resize(most_tokens);
-      target = tokenizer.decode(tokens);
+      target = as_written(target, tokenizer, most_tokens);
       hash = scramble(hash + stable_hash(target));
     }
   }

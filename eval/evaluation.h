@@ -69,7 +69,7 @@ class Evaluation {
 
   const Provenance& provenance() const { return provenance_; }
   std::span<const Record> pairs() const;
-  // The pairs' sources, or for plain text one that is empty.
+  // The pairs' sources, decoded as the references are: what a model that copies would write.
   std::vector<std::string> sources() const;
   const std::vector<Written>& written() const { return written_; }
 

@@ -28,7 +28,6 @@ class Grader {
   std::string example(size_t i, const std::string& text) const;
 
   Kind kind() const { return kind_; }
-  const std::vector<std::string>& sources() const { return sources_; }
 
  private:
   Kind kind_;

@@ -45,6 +45,7 @@ class SampleCommand : public Command {
       if (raw_ && run_.recipe.method().reads_table)
         refuse({"--raw"}, "needs a model that reads its prompt as the text's start");
       if (gap_) check_gaps();
+      if (gap_) run_.recipe.sample.max_tokens = 0;  // the prompt decides the length
       for (const char* key : {"data.files", "data.valid", "data.valid_limit", "data.pack", "data.drop_long",
                               "data.documents", "data.separator"}) {
         if (run_.recipe.given.contains(key))

@@ -56,6 +56,9 @@ def test_a_perfect_model_scores_100(dlm, pieces, tmp_path):
     raw = json.loads(dlm(*flags).stdout)
     decoded = json.loads(dlm(*flags, "--decode-references", "--outputs", tmp_path / "texts.jsonl").stdout)
     assert raw["bleu"] < 90 and decoded["bleu"] == pytest.approx(100) and decoded["unended_samples"] == 0
+    same = write_lines(tmp_path / "same.tsv", ["source\ttarget", *(f"{t}\t{t}" for t in DECODED)])
+    copied = dlm("eval", run, "--data", same, "--copy", "--decode-references", "--json").stdout
+    assert json.loads(copied)["bleu"] == pytest.approx(100)
     assert raw["bleu_basis"] != decoded["bleu_basis"]
     assert [line["references"] for line in lines_of(tmp_path / "texts.jsonl")] == [
         [t] for t in DECODED.values()

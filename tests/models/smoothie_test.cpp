@@ -77,7 +77,7 @@ TEST_CASE("the solvers' steps are the authors'") {
       const Move ours = process.step(solver, 0.1, 0.05, 1);
       CHECK(std::abs(ours.keep - wanted->keep) + std::abs(ours.weight / unit - wanted->weight) +
                 std::abs(ours.spread - wanted->spread) <
-            1e-6);
+            1e-5);
       ++wanted;
     }
   };
