@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/tools/finite_watch.h"
+#include "ops/fixed_sum/fixed_sum.h"
 #include "ops/muon/muon.h"
 #include "sample/prompt.h"
 #include "train/run/loop.h"
@@ -57,11 +58,13 @@ JsonLine& add_overlap(JsonLine& line, const Overlap& overlap) {
 std::string first_non_finite_op(Trainer& trainer, int64_t number) {
   const Parameters& parameters = trainer.model().parameters();
   if (!is_finite(parameters.values())) return "the optimiser";  // of the step before
+  fill_zero(parameters.gradients());  // or what the failed step left there would be taken for a result
   std::string own;
   {
     const FiniteWatch watch;
     trainer.step(number);
-    if (watch.culprit() != MuonMomentum::kName) own = watch.culprit();  // that one only passes a gradient on
+    // Those two only pass a gradient on.
+    if (watch.culprit() != MuonMomentum::kName && watch.culprit() != FixedTake::kName) own = watch.culprit();
   }
   trainer.model().device().synchronize();
   // The ranks hold the micro-batches in order.
