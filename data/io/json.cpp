@@ -78,11 +78,7 @@ Json parse_json_object(std::string_view text, const JsonLimits& limits) {
 
 Json read_json_object(const std::string& path, const JsonLimits& limits) {
   const MappedFile file = map_file(path);
-  try {
-    return parse_json_object(file.bytes, limits);
-  } catch (const InputError& error) {
-    throw InputError(concat(path, ": ", error.what()));
-  }
+  return read_at(path, [&] { return parse_json_object(file.bytes, limits); });
 }
 
 namespace {
@@ -123,11 +119,7 @@ void read_json_log(const std::string& path, const Notice& notice,
       text = last_object(text);
       line = parsed(text);
     }
-    try {
-      if (!line.is_null()) take(line, text);
-    } catch (const InputError& error) {
-      throw InputError(concat(path, ":", number, ": ", error.what()));
-    }
+    if (!line.is_null()) read_at(concat(path, ":", number), [&] { take(line, text); });
   }
   if (torn > 0 && notice)
     notice(concat(path, ":", first_torn, ": skipped a torn line", torn > 1 ? concat(", one of ", torn) : ""));

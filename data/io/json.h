@@ -3,7 +3,6 @@
 #include <functional>
 #include <initializer_list>
 #include <nlohmann/json.hpp>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 
@@ -17,6 +16,15 @@ struct JsonLimits {
   int nesting;
   size_t values;  // bounds the memory of the parsed tree, which can be many times that of its text
 };
+
+// Calls `read`, and puts `place` before the cause of whatever it refuses.
+auto read_at(std::string_view place, const auto& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    throw InputError(concat(place, ": ", error.what()));
+  }
+}
 
 // Parses a JSON object from a file of unknown origin. Messages lack the file's name: the caller adds it.
 nlohmann::json parse_json_object(std::string_view text, const JsonLimits& limits);

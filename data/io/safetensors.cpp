@@ -59,7 +59,7 @@ std::vector<int64_t> read_sizes(const Json& entry, const char* key) {
 }
 
 StoredTensor read_tensor(const std::string& name, const Json& entry, std::span<const std::byte> body) {
-  try {
+  return read_at("tensor " + name.substr(0, 200), [&] {
     const auto dtype = entry.find("dtype");
     if (dtype == entry.end() || !dtype->is_string()) throw InputError("dtype must be a string");
     const std::vector<int64_t> range = read_sizes(entry, "data_offsets");
@@ -69,9 +69,7 @@ StoredTensor read_tensor(const std::string& name, const Json& entry, std::span<c
                         body.subspan(range[0], range[1] - range[0])};
     if (const std::string fault = fault_of(tensor); !fault.empty()) throw InputError(fault);
     return tensor;
-  } catch (const InputError& error) {
-    throw InputError(concat("tensor ", name.substr(0, 200), ": ", error.what()));
-  }
+  });
 }
 
 Metadata read_metadata(const Json& entry) {
@@ -93,14 +91,6 @@ std::string_view header_of(std::string_view file) {
   if (!file.starts_with('{')) throw InputError("not a safetensors file");
   if (length > file.size()) throw InputError("the file ends before its header does");
   return file.substr(0, length);
-}
-
-Json parse_header(std::string_view header) {
-  try {
-    return parse_json_object(header, kHeaderLimits);
-  } catch (const InputError& error) {
-    throw InputError(concat("header: ", error.what()));
-  }
 }
 
 void sort_and_check_coverage(std::vector<StoredTensor>& tensors, std::span<const std::byte> body) {
@@ -198,10 +188,10 @@ Safetensors::Safetensors(const std::string& path) : Safetensors(path, map_file(p
 
 Safetensors::Safetensors(std::string path, const MappedFile& file)
     : path_(std::move(path)), mapping_(file.owner) {
-  try {
+  read_at(path_, [&] {
     const std::string_view header = header_of(file.bytes);
     const auto body = std::as_bytes(std::span(file.bytes)).subspan(sizeof(uint64_t) + header.size());
-    const Json entries = parse_header(header);
+    const Json entries = read_at("header", [&] { return parse_json_object(header, kHeaderLimits); });
     for (const auto& [name, entry] : entries.get_ref<const Json::object_t&>()) {
       if (name == kMetadataKey) {
         metadata_ = read_metadata(entry);
@@ -210,9 +200,7 @@ Safetensors::Safetensors(std::string path, const MappedFile& file)
       }
     }
     sort_and_check_coverage(tensors_, body);
-  } catch (const InputError& error) {
-    throw InputError(concat(path_, ": ", error.what()));
-  }
+  });
 }
 
 void Safetensors::check_seal() const {

@@ -203,8 +203,8 @@ Json study_template(const std::string& name, const std::string& source, const Fi
 
 // A base model may come with its chat model's template. It is known by not ending where the template does.
 std::string published_json(const std::string& name, const Tokenizer& tokenizer) {
-  locate(name,
-         "tokenizer_config.json");  // if the hub cannot say, a chat model must not pass for a base model
+  // If the hub cannot say, a chat model must not pass for a base model.
+  locate(name, "tokenizer_config.json");
   Json root{{"config", read_optional(name, "config.json")},
             {"generation_config", read_optional(name, "generation_config.json")},
             {"tokenizer_config", read_optional(name, "tokenizer_config.json")}};

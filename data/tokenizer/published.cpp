@@ -55,7 +55,7 @@ struct Tokenizer::Published {
 // A row is begin, source, separator, target, end. So a chat's first and last tokens serve as the first two.
 Tokenizer Tokenizer::with_published(std::string json, const std::string& origin) const {
   const auto made = std::make_shared<Published>();
-  try {
+  read_at(origin, [&] {
     const nlohmann::json root = parse_json_object(json, tokenizer::kFileLimits);
     const tokenizer::Field ends = tokenizer::Field(root)["ends"], chat = tokenizer::Field(root)["chat"];
     for (size_t i = 0; i < ends.size(); ++i) made->ends.push_back(ends.item(i).number_below(size()));
@@ -69,9 +69,7 @@ Tokenizer Tokenizer::with_published(std::string json, const std::string& origin)
       if (tokens.size() < 3) chat.fail("the template writes nothing around a turn");
       made->frame = {tokens.front(), tokens.back(), ends.item(0).number_below(size())};
     }
-  } catch (const InputError& error) {
-    throw InputError(concat(origin, ": ", error.what()));
-  }
+  });
   made->json = std::move(json);
   Tokenizer both = *this;
   both.published_ = made;

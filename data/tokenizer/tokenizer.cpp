@@ -28,14 +28,10 @@ Tokenizer Tokenizer::load(const std::string& name) {
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, const std::string& origin) {
-  try {
-    tokenizer::Pipeline pipeline = tokenizer::read_pipeline(json);
-    Tokenizer parsed;
-    parsed.model_ = std::make_shared<Model>(Model{origin, std::string(json), std::move(pipeline)});
-    return parsed;
-  } catch (const InputError& error) {
-    throw InputError(concat(origin, ": ", error.what()));
-  }
+  tokenizer::Pipeline pipeline = read_at(origin, [&] { return tokenizer::read_pipeline(json); });
+  Tokenizer parsed;
+  parsed.model_ = std::make_shared<Model>(Model{origin, std::string(json), std::move(pipeline)});
+  return parsed;
 }
 
 Tokenizer Tokenizer::train(std::span<const std::string> texts, int vocabulary) {

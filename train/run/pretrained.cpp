@@ -100,14 +100,12 @@ Recipe recipe_of(const std::string& name) {
     throw InputError(name + ": not a run folder or a model: it has no recipe.toml or config.json");
   const Json config = read_model_json(path);
   Recipe recipe;
-  try {
+  read_at(path, [&] {
     const std::string type = Field(config)["model_type"].text();
     const bool is_method = methods().contains(type) && methods().at(type).start.as_released != nullptr;
     (is_method ? read_released : read_network)(Field(config), recipe);
     recipe.check();
-  } catch (const InputError& error) {
-    throw InputError(concat(path, ": ", error.what()));
-  }
+  });
   recipe.data.tokenizer = recipe.run.pretrained = tokenizer::lasting_name(name);
   // The diffusion models are released without their tokenizer.
   const bool is_released = !recipe.method().start.is_next_token;

@@ -57,11 +57,7 @@ Table parse(std::string_view text) {
 }
 
 Table parse(const std::string& name, std::string_view text) {
-  try {
-    return parse(text);
-  } catch (const InputError& error) {
-    throw InputError(concat(name, ": ", error.what()));
-  }
+  return read_at(name, [&] { return parse(text); });
 }
 
 // Empty if the table is for this device.
