@@ -22,6 +22,38 @@ std::string figure(double value, int decimals, const char* unit = "") {
   return value > 0 && std::isfinite(value) ? fmt::format("{:.{}f}{}", value, decimals, unit) : "";
 }
 
+const char* name_of(Work::Kind kind) {
+  constexpr const char* kNames[] = {"rows", "cuBLAS", "attention", "head"};
+  return kNames[kind];
+}
+
+std::string memory(int64_t bytes) {
+  return bytes < 1 << 30 ? fmt::format("{:.1f} MiB", bytes / 0x1p20)
+                         : fmt::format("{:.1f} GiB", bytes / 0x1p30);
+}
+
+// In the largest of the units, which come in falling order, that it has one of.
+std::string in_units(double value, std::initializer_list<std::pair<double, const char*>> units) {
+  for (const auto& [size, name] : units) {
+    if (value >= size) return fmt::format("{:.1f} {}", value / size, name);
+  }
+  return fmt::format("{:.3g}", value);
+}
+
+std::string duration(double seconds) {
+  return in_units(
+      seconds,
+      {{86400, "days"}, {3600, "hours"}, {60, "minutes"}, {1, "seconds"}, {1e-3, "ms"}, {1e-6, "µs"}});
+}
+
+std::string spelt(const Score& score, double value, bool with_sign = false) {
+  const int decimals = score.key.ends_with("bits_per_byte") || score.key.ends_with("loss") ||
+                               score.key == "first_token_seconds"
+                           ? 4
+                           : 2;
+  return fmt::format("{}{:.{}f}", with_sign && value >= 0 ? "+" : "", value, decimals);
+}
+
 }  // namespace
 
 std::string peaks_text(const Peaks& peaks) {
@@ -67,15 +99,6 @@ std::string op_table(const std::vector<OpRow>& rows, double outside_seconds, con
   table.pop_back();
   return table;
 }
-
-namespace {
-
-const char* name_of(Work::Kind kind) {
-  constexpr const char* kNames[] = {"rows", "cuBLAS", "attention", "head"};
-  return kNames[kind];
-}
-
-}  // namespace
 
 std::string dry_run_table(const DryRun& run) {
   const Estimate& total = run.estimate;
@@ -134,29 +157,6 @@ std::string dry_run_json(const DryRun& run) {
                      .str();
 }
 
-namespace {
-
-std::string memory(int64_t bytes) {
-  return bytes < 1 << 30 ? fmt::format("{:.1f} MiB", bytes / 0x1p20)
-                         : fmt::format("{:.1f} GiB", bytes / 0x1p30);
-}
-
-// In the largest of the units, which come in falling order, that it has one of.
-std::string in_units(double value, std::initializer_list<std::pair<double, const char*>> units) {
-  for (const auto& [size, name] : units) {
-    if (value >= size) return fmt::format("{:.1f} {}", value / size, name);
-  }
-  return fmt::format("{:.3g}", value);
-}
-
-std::string duration(double seconds) {
-  return in_units(
-      seconds,
-      {{86400, "days"}, {3600, "hours"}, {60, "minutes"}, {1, "seconds"}, {1e-3, "ms"}, {1e-6, "µs"}});
-}
-
-}  // namespace
-
 std::string forecast_text(const Forecast& forecast, const MemoryPlan& plan, const Workload& workload) {
   const TrainConfig& config = workload.recipe.train;
   std::string text = fmt::format("parameters   {}\n", plan.parameters);
@@ -203,18 +203,6 @@ std::string forecast_json(const Forecast& forecast, const MemoryPlan& plan) {
   if (std::isfinite(forecast.seconds())) line.text("assumed_device", Rates().name);
   return line.str();
 }
-
-namespace {
-
-std::string spelt(const Score& score, double value, bool with_sign = false) {
-  const int decimals = score.key.ends_with("bits_per_byte") || score.key.ends_with("loss") ||
-                               score.key == "first_token_seconds"
-                           ? 4
-                           : 2;
-  return fmt::format("{}{:.{}f}", with_sign && value >= 0 ? "+" : "", value, decimals);
-}
-
-}  // namespace
 
 std::string score_lines(const ScoreSheet& sheet, int key_width) {
   for (const ScoreSheet::Entry& entry : sheet.entries)

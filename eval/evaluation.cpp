@@ -235,7 +235,7 @@ std::string decode_references(std::vector<Record>& pairs, const Tokenizer& token
   for (Record& pair : pairs) {
     for (std::string& target : pair.targets) {
       target = as_written(target, tokenizer, most_tokens);
-      hash = scramble(hash + stable_hash(target));
+      hash = hash_after(hash, target);
     }
   }
   return fmt::format("{:016x}", hash);

@@ -38,7 +38,7 @@ Stretch stretch_from(const Split& split, std::span<const int64_t> rows, size_t f
     ++stretch.count;
     stretch.targets.insert(stretch.targets.end(), example.tokens.begin() + example.shape.prompt,
                            example.tokens.end());
-    stretch.hash = scramble(stretch.hash + stable_hash(format_tokens(example.tokens)));
+    stretch.hash = hash_after(stretch.hash, format_tokens(example.tokens));
     if (example.shape.closed || !split.pairs.empty() || i + 1 == rows.size() || rows[i + 1] != rows[i] + 1 ||
         split.record_of_row[rows[i + 1]] != split.record_of_row[rows[i]])
       return stretch;

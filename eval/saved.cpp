@@ -33,24 +33,13 @@ std::string with_breaks(std::string_view text) {
   return result;
 }
 
-}  // namespace
+// A file's records, empty ones included.
+struct SavedTexts {
+  std::vector<Record> records;
+  bool are_lines = false;  // of plain text
+};
 
-const FileKind kOutputsFile{"a file that --outputs wrote", [](std::string_view bytes) {
-                              return lines_have_keys(bytes, {"text", "setting"}, {"source", "references"});
-                            }};
-const bool is_no_data = add_output_kind(kOutputsFile);
-
-std::string output_lines(const std::vector<std::string>& texts, int64_t setting,
-                         std::span<const Record> pairs) {
-  std::string lines;
-  for (size_t i = 0; i < texts.size(); ++i) {
-    nlohmann::ordered_json line = {{"text", texts[i]}, {"setting", setting}};
-    if (!pairs.empty()) line.update({{"source", pairs[i].source}, {"references", pairs[i].targets}});
-    lines += line.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + '\n';
-  }
-  return lines;
-}
-
+// A folder gives its test split, as it does to `dlm eval`.
 SavedTexts read_saved_texts(const std::string& path, const ReadOptions& options, const Notice& notice) {
   SavedTexts saved;
   const auto take = [&saved](Record record, bool is_line) {
@@ -63,7 +52,10 @@ SavedTexts read_saved_texts(const std::string& path, const ReadOptions& options,
   return saved;
 }
 
-// Other backslashes, as in LaTeX, speak against it, unless texts that could hold real breaks do.
+// `dlm sample --input` spells a line break as \n, and leaves a backslash as it is. If that is what the plain
+// lines among these files hold, then all their texts are read so, which keeps equal texts equal. Returns
+// whether they were. Other backslashes, as in LaTeX, speak against it, unless texts that could hold real
+// breaks do.
 bool restore_line_breaks(std::span<SavedTexts* const> files) {
   bool are_spelt = false, are_real = false, has_other_backslashes = false;
   const auto for_each_text = [&files](const auto& visit) {
@@ -84,30 +76,6 @@ bool restore_line_breaks(std::span<SavedTexts* const> files) {
   for_each_text([](std::string& text, const SavedTexts&) { text = with_breaks(text); });
   return true;
 }
-
-std::string program_from_line(std::string_view line) {
-  std::string program;
-  std::string_view closer;  // of the string or comment that is open
-  while (!line.empty()) {
-    const bool in_short_string = closer.size() == 1, is_break = line.starts_with("\\n") && !in_short_string;
-    size_t size = 1;
-    if (!closer.empty() && line.starts_with(closer)) {
-      size = std::exchange(closer, {}).size();
-    } else if (is_break || (line[0] == '\\' && !closer.empty() && closer != "\\n")) {
-      size = std::min<size_t>(2, line.size());
-    } else if (closer.empty() && line[0] == '#') {
-      closer = "\\n";
-    } else if (closer.empty() && (line[0] == '"' || line[0] == '\'')) {
-      size = line.starts_with(std::string(3, line[0])) ? 3 : 1;
-      closer = line.substr(0, size);
-    }
-    program += is_break ? "\n" : line.substr(0, size);
-    line.remove_prefix(size);
-  }
-  return program;
-}
-
-namespace {
 
 using Texts = std::vector<std::string>;
 
@@ -256,7 +224,7 @@ class SavedGrader {
             concat(files_.references.front(), ": answer ", i + 1, " is not one number, alone or after ####"));
       }
       unreferenced_ += references_[i].empty();
-      hash_ = scramble(hash_ + stable_hash(json_line({"", references_[i]})));
+      hash_ = hash_after(hash_, json_line({"", references_[i]}));
     }
     if (unreferenced_ == 0) return;
     notice_(concat(unreferenced_, " of ", references_.size(),
@@ -284,6 +252,44 @@ class SavedGrader {
 };
 
 }  // namespace
+
+const FileKind kOutputsFile{"a file that --outputs wrote", [](std::string_view bytes) {
+                              return lines_have_keys(bytes, {"text", "setting"}, {"source", "references"});
+                            }};
+const bool is_no_data = add_output_kind(kOutputsFile);
+
+std::string output_lines(const std::vector<std::string>& texts, int64_t setting,
+                         std::span<const Record> pairs) {
+  std::string lines;
+  for (size_t i = 0; i < texts.size(); ++i) {
+    nlohmann::ordered_json line = {{"text", texts[i]}, {"setting", setting}};
+    if (!pairs.empty()) line.update({{"source", pairs[i].source}, {"references", pairs[i].targets}});
+    lines += line.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + '\n';
+  }
+  return lines;
+}
+
+std::string program_from_line(std::string_view line) {
+  std::string program;
+  std::string_view closer;  // of the string or comment that is open
+  while (!line.empty()) {
+    const bool in_short_string = closer.size() == 1, is_break = line.starts_with("\\n") && !in_short_string;
+    size_t size = 1;
+    if (!closer.empty() && line.starts_with(closer)) {
+      size = std::exchange(closer, {}).size();
+    } else if (is_break || (line[0] == '\\' && !closer.empty() && closer != "\\n")) {
+      size = std::min<size_t>(2, line.size());
+    } else if (closer.empty() && line[0] == '#') {
+      closer = "\\n";
+    } else if (closer.empty() && (line[0] == '"' || line[0] == '\'')) {
+      size = line.starts_with(std::string(3, line[0])) ? 3 : 1;
+      closer = line.substr(0, size);
+    }
+    program += is_break ? "\n" : line.substr(0, size);
+    line.remove_prefix(size);
+  }
+  return program;
+}
 
 GradedSystems grade_saved(const SavedFiles& files, const MetricOptions& metrics,
                           const SandboxOptions& sandbox, const Notice& notice) {

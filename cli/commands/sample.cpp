@@ -25,8 +25,7 @@ class SampleCommand : public Command {
               "A marker: each one in a prompt stands for a token to write, and the whole is printed");
     flags.add("--input", input_,
               "A prompt on each line or in a table's source column, or chats, or - for standard input; "
-              "prints a line "
-              "for each");
+              "prints a line for each");
     flags.add("--source", column_,
               "The column of --input that holds the prompts (default: the one that the run was trained on)");
     flags.add_count("-n", repeats_, 1, INT32_MAX, "Samples for each prompt (default: 1)");

@@ -131,7 +131,7 @@ class TraceCommand : public Command {
     apply(recipe);
     expect_effect(recipe, {.trains = true, .reads_data = true});
     expect_step_within_limits(recipe.train);
-    Workload workload = run_workload(folder, print_notice, recipe);
+    Workload workload = run_workload(folder, recipe, print_notice);
     if (is_present(folder.checkpoint())) workload.weights = folder.weights("raw");
     return workload;
   }

@@ -13,27 +13,6 @@
 #include "train/run/run.h"
 
 namespace dlm {
-
-// Shows a run on stderr, and turns Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 into a request to save and stop. A
-// second one kills.
-class TrainingDisplay : public TrainingObserver {
- public:
-  TrainingDisplay(Measure measure, const Overlap& overlap);
-
-  void on_status(const TrainingStatus& status) override;
-  void on_validation(int64_t step, const Validation& validation, bool is_best) override;
-  void on_replay(const NotFinite& failure, int64_t from) override;
-  bool wants_to_stop() override { return signal() != 0; }
-  static int signal();
-
- private:
-  Measure measure_;
-  std::string caveat_;  // on each validation
-  double last_line_ = 0;
-};
-
-void print_profile(const Profiler& profiler, double seconds);
-
 namespace {
 
 volatile std::sig_atomic_t received = 0;
@@ -50,59 +29,67 @@ std::string duration(double seconds) {
                       : fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
 }
 
-}  // namespace
-
-TrainingDisplay::TrainingDisplay(Measure measure, const Overlap& overlap) : measure_(measure) {
-  const auto rows = std::ranges::count(overlap.rows, true),
-             sources = std::ranges::count(overlap.sources, true);
-  if (rows > 0) {
-    caveat_ = fmt::format("; {} of its {} rows are in training", rows, overlap.rows.size());
-  } else if (sources > 0) {
-    caveat_ = fmt::format("; {} of its {} sources are in training", sources, overlap.sources.size());
+// Shows a run on stderr, and turns Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 into a request to save and stop. A
+// second one kills.
+class TrainingDisplay : public TrainingObserver {
+ public:
+  TrainingDisplay(Measure measure, const Overlap& overlap) : measure_(measure) {
+    const auto rows = std::ranges::count(overlap.rows, true),
+               sources = std::ranges::count(overlap.sources, true);
+    if (rows > 0) {
+      caveat_ = fmt::format("; {} of its {} rows are in training", rows, overlap.rows.size());
+    } else if (sources > 0) {
+      caveat_ = fmt::format("; {} of its {} sources are in training", sources, overlap.sources.size());
+    }
+    if (!overlap.complete) caveat_ += "; an earlier run's data is gone, and may hold its rows";
+    std::signal(SIGINT, note_signal);
+    std::signal(SIGTERM, note_signal);
+    std::signal(SIGUSR1, note_signal);  // the one that mpirun passes on and survives
+    if (std::signal(SIGHUP, note_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // under nohup
+    // Ctrl-C also kills the tee that stderr may lead to, and the checkpoint must still be written.
+    std::signal(SIGPIPE, SIG_IGN);
   }
-  if (!overlap.complete) caveat_ += "; an earlier run's data is gone, and may hold its rows";
-  std::signal(SIGINT, note_signal);
-  std::signal(SIGTERM, note_signal);
-  std::signal(SIGUSR1, note_signal);  // the one that mpirun passes on and survives
-  if (std::signal(SIGHUP, note_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // under nohup
-  // Ctrl-C also kills the tee that stderr may lead to, and the checkpoint must still be written.
-  std::signal(SIGPIPE, SIG_IGN);
-}
 
-int TrainingDisplay::signal() { return received; }
+  bool wants_to_stop() override { return received != 0; }
 
-void TrainingDisplay::on_status(const TrainingStatus& status) {
-  constexpr double kSecondsBetweenLogLines = 10;
-  const std::string line =
-      fmt::format("step {}/{}  loss {:.3f}  {:.0f} tokens/s  {} left", status.step, status.last_step,
-                  status.loss, status.tokens_per_second, duration(status.seconds_left));
-  if (status_is_shown() && status.step < status.last_step) {
-    print_status(line);
-  } else if (now() - last_line_ >= kSecondsBetweenLogLines || status.step == status.last_step) {
-    print_notice(line);
-    last_line_ = now();
+  void on_status(const TrainingStatus& status) override {
+    constexpr double kSecondsBetweenLogLines = 10;
+    const std::string line =
+        fmt::format("step {}/{}  loss {:.3f}  {:.0f} tokens/s  {} left", status.step, status.last_step,
+                    status.loss, status.tokens_per_second, duration(status.seconds_left));
+    if (status_is_shown() && status.step < status.last_step) {
+      print_status(line);
+    } else if (now() - last_line_ >= kSecondsBetweenLogLines || status.step == status.last_step) {
+      print_notice(line);
+      last_line_ = now();
+    }
   }
-}
 
-void TrainingDisplay::on_validation(int64_t step, const Validation& validation, bool is_best) {
-  if (validation.perplexity) {
-    const Perplexity& result = *validation.perplexity;
-    const bool is_loss = measure_ == Measure::kLoss;
-    print_notice(fmt::format("step {}  validation {} {:.5g}{}{}", step,
-                             is_loss                       ? "loss"
-                             : measure_ == Measure::kBound ? "perplexity ≤"
-                                                           : "perplexity =",
-                             is_loss ? result.per_token.total() : result.value(),
-                             is_best ? "  (best so far)" : "", caveat_));
+  void on_validation(int64_t step, const Validation& validation, bool is_best) override {
+    if (validation.perplexity) {
+      const Perplexity& result = *validation.perplexity;
+      const bool is_loss = measure_ == Measure::kLoss;
+      print_notice(fmt::format("step {}  validation {} {:.5g}{}{}", step,
+                               is_loss                       ? "loss"
+                               : measure_ == Measure::kBound ? "perplexity ≤"
+                                                             : "perplexity =",
+                               is_loss ? result.per_token.total() : result.value(),
+                               is_best ? "  (best so far)" : "", caveat_));
+    }
+    for (const Record& sample : validation.samples) {
+      print_notice(concat("  ", sample.source, sample.source.empty() ? "" : "  →  ", sample.targets.front()));
+    }
   }
-  for (const Record& sample : validation.samples) {
-    print_notice(concat("  ", sample.source, sample.source.empty() ? "" : "  →  ", sample.targets.front()));
-  }
-}
 
-void TrainingDisplay::on_replay(const NotFinite& failure, int64_t from) {
-  print_notice(concat(failure.what(), "; going back to step ", from, " to find the op"));
-}
+  void on_replay(const NotFinite& failure, int64_t from) override {
+    print_notice(concat(failure.what(), "; going back to step ", from, " to find the op"));
+  }
+
+ private:
+  Measure measure_;
+  std::string caveat_;  // on each validation
+  double last_line_ = 0;
+};
 
 void print_profile(const Profiler& profiler, double seconds) {
   const Peaks peaks = measure_peaks(*profiler.device);
@@ -112,8 +99,6 @@ void print_profile(const Profiler& profiler, double seconds) {
   std::istringstream table(peaks_text(peaks) + "\n" + op_table(rows, outside));
   for (std::string line; std::getline(table, line);) print_notice(line);
 }
-
-namespace {
 
 double mebibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
@@ -248,7 +233,7 @@ class TrainCommand : public Command {
     print_notice(done < steps
                      ? concat("saved at step ", done, "; to go on: dlm train --resume ", folder())
                      : concat("finished ", done, " steps; to see what it writes: dlm sample ", folder()));
-    const int signal = job_.ranks().most(TrainingDisplay::signal());
+    const int signal = job_.ranks().most(received);
     return signal == 0 ? 0 : 128 + signal;
   }
 

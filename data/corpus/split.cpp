@@ -91,7 +91,7 @@ uint64_t key_of(const Record& record) {
 }
 
 uint64_t pair_key_of(const Record& record, uint64_t key) {
-  return record.source.empty() ? key : scramble(key + stable_hash(record.targets[0]));
+  return record.source.empty() ? key : hash_after(key, record.targets[0]);
 }
 
 int64_t bytes_of(const Record& record) {

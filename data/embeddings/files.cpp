@@ -8,7 +8,6 @@
 #include <filesystem>
 #include <numeric>
 
-#include "data/corpus/tokenised.h"
 #include "data/embeddings/embeddings.h"
 #include "data/io/files.h"
 #include "data/io/safetensors.h"

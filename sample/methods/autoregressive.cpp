@@ -44,15 +44,7 @@ class AutoregressiveSampler : public Sampler {
   Calls calls_;
 };
 
-}  // namespace
-
-std::unique_ptr<Sampler> autoregressive_sampler(const DecoderModel& model, const SamplerSetup& setup) {
-  return std::make_unique<AutoregressiveSampler>(model, setup);
-}
-
 // The record of the autoregressive baseline.
-
-namespace {
 
 std::unique_ptr<Sampler> sampler(const Model& model, const SamplerSetup& setup) {
   return autoregressive_sampler(dynamic_cast<const DecoderModel&>(model), setup);
@@ -83,4 +75,9 @@ const bool registered = add_method({
 });
 
 }  // namespace
+
+std::unique_ptr<Sampler> autoregressive_sampler(const DecoderModel& model, const SamplerSetup& setup) {
+  return std::make_unique<AutoregressiveSampler>(model, setup);
+}
+
 }  // namespace dlm

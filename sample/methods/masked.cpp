@@ -4,16 +4,13 @@
 #include "sample/sampler.h"
 
 namespace dlm {
+namespace {
 
 // Unmasks block after block. Each call predicts the block's masked tokens, and caches the block before if
 // that has just been finished. What it reveals depends on the sampler:
 //   ancestral      the masks that do not survive the next of N steps. Steps in which all survive take no call
 //   first-hitting  one mask, chosen uniformly: the limit of a large N
 //   confidence     the most probable, and all whose top probability has reached η
-std::unique_ptr<Sampler> masked_sampler(const MaskedModel& model, const SamplerSetup& setup);
-
-namespace {
-
 class MaskedSampler : public Sampler {
  public:
   MaskedSampler(const MaskedModel& model, const SamplerSetup& setup)
@@ -114,15 +111,7 @@ class MaskedSampler : public Sampler {
   std::vector<std::vector<Token>> blocks_;  // by slot
 };
 
-}  // namespace
-
-std::unique_ptr<Sampler> masked_sampler(const MaskedModel& model, const SamplerSetup& setup) {
-  return std::make_unique<MaskedSampler>(model, setup);
-}
-
 // The records of the masked baselines, BD3LM and MDLM.
-
-namespace {
 
 // clang-format off
 RecipeKeys keys(ModelConfig& model, SampleConfig& /*sample*/) {
@@ -166,7 +155,7 @@ void check(const ModelConfig& model) {
 }
 
 std::unique_ptr<Sampler> sampler(const Model& model, const SamplerSetup& setup) {
-  return masked_sampler(dynamic_cast<const MaskedModel&>(model), setup);
+  return std::make_unique<MaskedSampler>(dynamic_cast<const MaskedModel&>(model), setup);
 }
 
 void resolve(SampleConfig& sample, const ModelConfig& model, bool conditional) {

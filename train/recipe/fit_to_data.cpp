@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "data/corpus/rows.h"
-#include "data/io/files.h"
 #include "data/tokenizer/model_folder.h"
 #include "train/recipe/resolve.h"
 

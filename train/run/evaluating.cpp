@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "data/io/files.h"
 #include "train/recipe/recipe.h"
 #include "train/step/trainer.h"
 #include "train/tools/workload.h"

@@ -42,6 +42,13 @@ void expect_unchanged(const RunFolder& folder, const std::vector<std::string>& p
   }
 }
 
+TrainedTexts inherited_texts(const RunFolder& folder) {
+  TrainedTexts texts;
+  if (is_present(folder.inherited_hashes()))
+    texts.add(map_file(folder.inherited_hashes()), folder.inherited_hashes());
+  return texts;
+}
+
 // Knows which records the run has never been trained on.
 class Unseen {
  public:

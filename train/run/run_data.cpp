@@ -4,13 +4,6 @@
 
 namespace dlm {
 
-TrainedTexts inherited_texts(const RunFolder& folder) {
-  TrainedTexts texts;
-  if (is_present(folder.inherited_hashes()))
-    texts.add(map_file(folder.inherited_hashes()), folder.inherited_hashes());
-  return texts;
-}
-
 TrainingData data_for_resuming(const RunFolder& folder, const Recipe& recipe, const Notice& notice) {
   const KeptRows kept(folder.path());
   TrainingData made =

@@ -21,7 +21,6 @@ void keep_data(const RunFolder& folder, const TrainingData& data, bool will_trai
 
 // What the run and its ancestors were trained on.
 TrainedTexts trained_texts(const RunFolder& folder);
-TrainedTexts inherited_texts(const RunFolder& folder);
 
 // migration.cpp: runs of versions 0.1 and 0.2, which kept no rows.
 

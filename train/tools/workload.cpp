@@ -96,8 +96,7 @@ Workload data_workload(Recipe recipe, const Notice& notice) {
           dataset.train, data_summary(recipe.data.files)};
 }
 
-Workload run_workload(const RunFolder& run, const Notice& notice, std::optional<Recipe> changed) {
-  const Recipe recipe = changed ? *std::move(changed) : run.recipe();
+Workload run_workload(const RunFolder& run, const Recipe& recipe, const Notice& notice) {
   recipe.check();
   const Dataset dataset = load_dataset(recipe.data, run.tokenizer(), notice);
   if (dataset.conditional != recipe.run.conditional) {
@@ -115,7 +114,7 @@ Workload quick_workload(const RunFolder& folder, Recipe recipe, Model& model) {
       if (!std::ranges::all_of(recipe.data.files, is_stored) ||
           !std::ranges::all_of(recipe.data.valid, is_stored))
         throw InputError("no data");
-      return run_workload(folder, nullptr, recipe);
+      return run_workload(folder, recipe, nullptr);
     } catch (const InputError&) {
       recipe.data.vocabulary = model.text().vocabulary;
       return random_workload(recipe);

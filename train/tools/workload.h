@@ -25,8 +25,8 @@ std::string data_summary(const std::vector<std::string>& files);
 Workload random_workload(Recipe recipe, Sizes sizes = Sizes());
 // The rows that `dlm train` would make of the recipe's data.
 Workload data_workload(Recipe recipe, const Notice& notice);
-// A run's weights and tokenizer, and the data of its recipe or of one given in its place.
-Workload run_workload(const RunFolder& run, const Notice& notice, std::optional<Recipe> changed = {});
+// A run's weights and tokenizer, and the data of `recipe`.
+Workload run_workload(const RunFolder& run, const Recipe& recipe, const Notice& notice);
 // The run's own rows and weights if they are there, and fewer rows if a step would take long on this device.
 Workload quick_workload(const RunFolder& folder, Recipe recipe, Model& model);
 
