@@ -52,6 +52,19 @@ SavedTexts read_saved_texts(const std::string& path, const ReadOptions& options,
   return saved;
 }
 
+// Drops each answer that the next record has as its history.
+void keep_last_answers(SavedTexts& file) {
+  std::vector<Record> kept;
+  for (Record& record : file.records) {
+    const size_t asked = kept.empty() ? SIZE_MAX : std::max<size_t>(kept.back().turns.size(), 1);
+    if (asked < record.turns.size() && record.source.starts_with(kept.back().source) &&
+        record.turns[asked].text == kept.back().targets.front())
+      kept.pop_back();
+    kept.push_back(std::move(record));
+  }
+  file.records = std::move(kept);
+}
+
 // `dlm sample --input` spells a line break as \n, and leaves a backslash as it is. If that is what the plain
 // lines among these files hold, then all their texts are read so, which keeps equal texts equal. Returns
 // whether they were. Other backslashes, as in LaTeX, speak against it, unless texts that could hold real
@@ -83,6 +96,7 @@ bool is_blank(const std::string& text) { return trimmed(text).empty(); }
 
 struct System {
   std::string setting;
+  bool are_lines = false;
   Texts texts;
 };
 
@@ -92,7 +106,7 @@ std::vector<System> systems_in(const SavedTexts& file, const std::string& path, 
     if (record.targets.size() != 1)
       throw InputError(concat(path, ": a row holds ", record.targets.size(), " texts, not one"));
     auto system = std::ranges::find(systems, record.source, &System::setting);
-    if (system == systems.end()) system = systems.insert(system, {record.source});
+    if (system == systems.end()) system = systems.insert(system, {record.source, file.are_lines});
     system->texts.push_back(are_programs && file.are_lines ? program_from_line(record.targets[0])
                                                            : record.targets[0]);
   }
@@ -100,11 +114,13 @@ std::vector<System> systems_in(const SavedTexts& file, const std::string& path, 
   return systems;
 }
 
-// The count that `texts` come to if each example has as many, or 0. Blank ones at the end count only as
-// needed.
-size_t count_for(size_t examples, const Texts& texts) {
+// The count that the texts come to if each example has as many, or 0. Blank lines at the end of plain text
+// are dropped if the count would not divide, or if the others are one for each example.
+size_t count_for(size_t examples, const System& system) {
+  const Texts& texts = system.texts;
   const auto filled =
       static_cast<size_t>(std::find_if_not(texts.rbegin(), texts.rend(), is_blank).base() - texts.begin());
+  if ((filled > examples || !system.are_lines) && texts.size() % examples == 0) return texts.size();
   const size_t count = std::max<size_t>(1, (filled + examples - 1) / examples) * examples;
   return count <= texts.size() ? count : 0;
 }
@@ -130,7 +146,7 @@ class SavedGrader {
     };
     const std::vector<Score> baseline = scores_of(baseline_), copied = scores_of(sources_);
     GradedSystems graded;
-    for (const auto& [setting, texts] : systems) {
+    for (const auto& [setting, are_lines, texts] : systems) {
       graded.settings.push_back(setting);
       Graded& result = graded.results.emplace_back(Graded{facts_of(texts)});
       result.sheet.add(scores_of(texts, &result.verdicts), copied, baseline);
@@ -154,20 +170,23 @@ class SavedGrader {
     for (const std::string& path : files_.references)
       all.push_back(&references.emplace_back(
           read_saved_texts(path, {files_.source_column, files_.reference_columns}, notice_)));
+    // `dlm sample` answers a chat once. `dlm eval`, whose outputs have a setting, gives each of its answers.
+    if (!hypotheses.records.empty() && hypotheses.records.front().source.empty())
+      std::ranges::for_each(references, keep_last_answers);
     if (!files_.are_programs && restore_line_breaks(all))
       notice_("reading \\n as a line break, as dlm sample --input spells it");
 
     std::vector<System> systems = systems_in(hypotheses, files_.hypotheses, files_.are_programs);
     if (references.empty()) return systems;
-    add_references(references, systems.front().texts);
-    for (System& system : systems) align(system.texts, files_.hypotheses);
+    add_references(references, systems.front());
+    for (System& system : systems) align(system, files_.hypotheses);
     if (files_.baseline) {
-      const std::vector<System> others = systems_in(baseline, *files_.baseline, files_.are_programs);
+      std::vector<System> others = systems_in(baseline, *files_.baseline, files_.are_programs);
       if (others.size() > 1)
         throw InputError(
             concat(*files_.baseline, ": holds ", others.size(), " settings, and a baseline is one"));
+      align(others.front(), *files_.baseline);
       baseline_ = others.front().texts;
-      align(baseline_, *files_.baseline);
     }
     if (!files_.source_column.empty() && !files_.are_programs) {
       for (const Record& record : references.front().records)
@@ -181,7 +200,7 @@ class SavedGrader {
     return systems;
   }
 
-  void add_references(const std::vector<SavedTexts>& files, const Texts& texts) {
+  void add_references(const std::vector<SavedTexts>& files, const System& system) {
     size_t fewest = SIZE_MAX;
     for (const SavedTexts& file : files) {
       fewest = std::min(fewest, file.records.size());
@@ -201,12 +220,13 @@ class SavedGrader {
                               " references but another file has ", references_.size(),
                               ": they must agree line for line"));
     }
-    while (fewest > references_.size() && count_for(fewest, texts) == 0) --fewest;  // blank lines at the end
+    while (fewest > references_.size() && count_for(fewest, system) == 0) --fewest;  // blank lines at the end
     references_.resize(fewest);
   }
 
-  void align(Texts& texts, const std::string& path) const {
-    const size_t examples = references_.size(), count = count_for(examples, texts);
+  void align(System& system, const std::string& path) const {
+    Texts& texts = system.texts;
+    const size_t examples = references_.size(), count = count_for(examples, system);
     if (count == 0) {
       throw InputError(concat(files_.references.front(), " has ", examples, " references but ", path, " has ",
                               texts.size(), " texts: they must agree line for line"));

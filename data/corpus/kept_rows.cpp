@@ -58,6 +58,7 @@ std::string KeptRows::shard_path(const char* stem, int64_t number) const {
 
 std::vector<Shard> KeptRows::shards(const char* stem, int64_t count) const {
   std::vector<Shard> opened;
+  opened.reserve(count);
   for (int64_t i = 0; i < count; ++i)
     opened.emplace_back(map_file(shard_path(stem, i)), shard_path(stem, i), true);
   return opened;

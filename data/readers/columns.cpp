@@ -65,7 +65,10 @@ std::string describe(const Names& names, bool named) {
     listed += name.empty() || name.size() > kLongestShown ? concat("number ", column + 1)
                                                           : concat("\"", name, "\"");
   }
-  return concat("the columns are ", listed, names.size() > kMostShown ? " and more" : "");
+  const bool has_roles =
+      std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".role"); });
+  return concat("the columns are ", listed, names.size() > kMostShown ? " and more" : "",
+                has_roles ? "; for a chat, give --source user --target assistant" : "");
 }
 
 // The columns in which a fair share of the values have several words: not ids, labels or numbers.

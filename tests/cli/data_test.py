@@ -78,7 +78,7 @@ def test_a_damaged_shard_is_never_trained_on(dlm, corpus, tmp_path):
     dlm(*train, run)
     for name, commands in [
         ("train-00000.shard", [["train", "--resume", run], [*train, tmp_path / "new"]]),
-        ("valid-00000.shard", [["eval", run]]),
+        ("valid-00000.shard", [["eval", run, "--data", shards]]),
     ]:
         with (shards / name).open("r+b") as shard:
             shard.seek(1000)

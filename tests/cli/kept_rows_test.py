@@ -87,6 +87,22 @@ def test_the_forecast_counts_the_rows_and_an_export_holds_none(dlm, tmp_path):
     assert not [*(tmp_path / "export").glob("rows*"), *(tmp_path / "export").glob("held_out*")]
 
 
+def test_an_export_never_reads_the_runs_files(dlm, corpus, tmp_path):
+    dlm("train", *SMALL, *pairs_in("data"), "--out", "run", "--stop-at", 3, cwd=tmp_path)
+    dlm("export", "run", "--out", "export", cwd=tmp_path)
+    names = set((tmp_path / "export").iterdir())
+    assert "cannot be resumed" in dlm("train", "--resume", "export", cwd=tmp_path, status=2).stderr
+    assert "give --data" in dlm("eval", "export", cwd=tmp_path, status=2).stderr
+    assert set((tmp_path / "export").iterdir()) == names
+
+
+def test_a_trace_takes_the_kept_rows(dlm, corpus, tmp_path):
+    dlm("train", *SMALL, *pairs_in(corpus), "--out", tmp_path / "run", "--stop-at", 3)
+    before = dlm("trace", tmp_path / "run").stdout
+    shutil.rmtree(corpus)
+    assert dlm("trace", tmp_path / "run").stdout == before
+
+
 def test_a_run_with_no_history_resumes(dlm, corpus, tmp_path):
     dlm("train", *SMALL, *pairs_in(corpus), "--out", tmp_path / "run", "--stop-at", 3)
     (tmp_path / "run/history.jsonl").unlink()

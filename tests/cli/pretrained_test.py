@@ -130,6 +130,12 @@ def test_every_way_to_the_same_fine_tuning_gives_the_same_bytes(dlm, train, mode
         assert outcome(other) == outcome(direct), other.name
 
 
+def test_a_published_model_is_not_fine_tuned_on_the_built_in_task(dlm, model, tmp_path):
+    assert (
+        "--data FILE" in dlm("train", "ar-tiny", "--init", model, "--out", tmp_path / "run", status=2).stderr
+    )
+
+
 def test_other_ways_to_store_a_model_give_the_same_weights(train, model, tmp_path):
     stored = load_file(model / "model.safetensors")
     table, head = stored["model.embed_tokens.weight"], stored["model.embed_tokens.weight"][::-1].copy()

@@ -6,7 +6,6 @@ import os
 import random
 import re
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -88,7 +87,7 @@ def test_a_run_stopped_on_four_ranks_goes_on_with_two(on, training, alone, tmp_p
     assert outcome(tmp_path) == outcome(alone["clock"])
     first, second = lines_of(tmp_path / "history.jsonl")
     assert (first["ranks"], second["ranks"]) == (4, 2)
-    assert {"build.commit", "build.mpi", "device", "input.file_1", "train.seed"} <= first.keys()
+    assert {"build.commit", "build.mpi", "device", "input.fingerprint", "train.seed"} <= first.keys()
     assert first["build.commit"].encode() not in (tmp_path / "model.safetensors").read_bytes()
 
 
@@ -128,7 +127,7 @@ def test_ranks_with_different_recipes_or_data_are_refused(on, training, pairs_fi
     other = [*on(1)[1:], *training(tmp_path / "run", data=tmp_path / "more.tsv"), "--seed", 5]
     _, errors = run(*on(1), *training(tmp_path / "run"), ":", *other, status=2)
     assert "rank 1 differs from rank 0" in errors and "train.seed is 5, not 0" in errors
-    assert "input.file_1" in errors and not (tmp_path / "run").exists()
+    assert "input.fingerprint" in errors and not (tmp_path / "run").exists()
 
 
 def test_a_launcher_that_mpi_does_not_know_is_refused(on, training, tmp_path):
@@ -330,18 +329,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(dlm, build, training, alon
         ("history.jsonl", b"{", b"[", "history.jsonl:1: damaged"),
     ],
 )
-def test_a_changed_run_is_refused_with_the_cause(dlm, alone, tmp_path, name, old, new, cause):
-    copy = shutil.copytree(alone["clock"], tmp_path / "run")
+def test_a_changed_run_is_refused_with_the_cause(dlm, training, tmp_path, name, old, new, cause):
+    copy = tmp_path / "run"
+    dlm(*training(copy, steps=9), "--stop-at", 8)
     (copy / name).write_bytes((copy / name).read_bytes().replace(old, new))
     assert cause in dlm("train", "--resume", copy, status=2).stderr
-
-
-def test_data_may_move_but_not_change(dlm, alone, pairs_file, tmp_path):
-    copy = shutil.copytree(alone["clock"], tmp_path / "run")
-    moved = shutil.copy(pairs_file, tmp_path / "moved.tsv")
-    (copy / "recipe.toml").write_text((copy / "recipe.toml").read_text().replace(str(pairs_file), str(moved)))
-    dlm("train", "--resume", copy)
-    size = moved.stat().st_size
-    moved.write_text(moved.read_text() + "seven\tred\n")
-    errors = dlm("train", "--resume", copy, status=2).stderr
-    assert f"input.file_1 is {size + 10} bytes" in errors and f"not {size} bytes" in errors

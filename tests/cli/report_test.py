@@ -183,6 +183,12 @@ def test_a_run_whose_data_is_gone(report, copy, pairs_file):
     recipe = copy / "recipe.toml"
     recipe.write_text(recipe.read_text().replace(str(pairs_file), str(copy / "gone.tsv")))
     [run] = runs_in(report(copy, profile=True))
+    assert (
+        run["replays"][0]["lead"]
+        == json.loads((copy / "held_out.jsonl").read_text().splitlines()[0])["source"] + "\n"
+    )
+    (copy / "rows.json").unlink()  # as in a run of an earlier version
+    [run] = runs_in(report(copy, profile=True))
     assert "--prompt" in run["no_replay"]
     assert "matmul" in [op["op"] for op in run["profile"]["ops"]] and run["profile"]["seconds"] > 0
     assert runs_in(report(copy, "--prompt", "red"))[0]["replays"][0]["lead"] == "red\n"

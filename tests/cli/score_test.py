@@ -292,6 +292,22 @@ def test_several_samples_of_a_prompt_share_its_references(score):
     )
 
 
+@pytest.mark.parametrize("empty", [3, 9])
+def test_empty_samples_at_the_end_keep_the_others_with_their_references(dlm, write, empty):
+    references = ["red green", "blue stone", "river cloud"]
+    texts = [text for text in references for _ in range(4)][:-empty] + [""] * empty
+    samples = write("samples.jsonl", "".join(json.dumps({"text": text}) + "\n" for text in texts))
+    result = dlm("score", "--hyp", samples, "--ref", write("ref.txt", "\n".join(references)), "--json")
+    assert json.loads(result.stdout)["rouge1"] == pytest.approx(100 * (12 - empty) / 12)
+
+
+def test_a_chats_one_answer_is_held_to_its_last(dlm, write):
+    turns = zip(["user", "assistant"] * 2, ["why", "just so", "and then", "the end"], strict=True)
+    chats = write("chats.jsonl", json.dumps({"messages": [{"role": r, "content": c} for r, c in turns]}))
+    flags = ["--ref", chats, "--source", "user", "--target", "assistant", "--json"]
+    assert json.loads(dlm("score", "--hyp", write("hyp.txt", "the end\n"), *flags).stdout)["rouge1"] == 100
+
+
 def test_texts_without_a_reference_are_counted_and_left_out(dlm, tmp_path):
     (tmp_path / "ref.txt").write_text("\none two three four\n")
     result = dlm("score", "--hyp", "-", "--ref", tmp_path / "ref.txt", input="stray\none two three four\n")

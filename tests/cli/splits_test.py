@@ -290,7 +290,7 @@ def test_what_dlm_leaves_in_a_data_folder_is_no_data(dlm, build, tmp_path):
         "times.jsonl",
         cwd=tmp_path,
     )
-    assert "files that dlm wrote skipped: 4" in dlm("train", "--resume", "run", cwd=tmp_path).stderr
+    assert "files that dlm wrote skipped: 4" in dlm("data", ".", *COLUMNS, "--print", cwd=tmp_path).stderr
 
 
 def test_both_ways_trains_on_swapped_pairs_but_not_from_a_held_out_source(dlm, tmp_path):

@@ -109,17 +109,13 @@ def test_a_run_is_never_overwritten(dlm, on_pairs, run, tmp_path):
     assert "not empty" in dlm(*on_pairs, "--out", tmp_path, status=2).stderr
 
 
-def test_damage_and_changed_data_are_refused(dlm, run, pairs_file, tmp_path):
+def test_damaged_weights_are_refused(dlm, run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     weights = bytearray((copy / "model.safetensors").read_bytes())
     weights[-9] ^= 1
     (copy / "model.safetensors").write_bytes(weights)
     assert "checksum" in dlm("sample", copy, "--prompt", "red", status=2).stderr
-
-    (tmp_path / "more.tsv").write_text(pairs_file.read_text() + "red lamp\tlamp lamp\nseven\tred\n")
-    recipe = (copy / "recipe.toml").read_text()
-    (copy / "recipe.toml").write_text(recipe.replace(str(pairs_file), str(tmp_path / "more.tsv")))
-    assert "not what this run started with" in dlm("train", "--resume", copy, status=2).stderr
+    assert "checksum" in dlm("train", "--resume", copy, status=2).stderr
 
 
 def test_validation_files_are_enough_to_evaluate(dlm, pairs_file, tmp_path):

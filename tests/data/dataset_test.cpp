@@ -38,22 +38,27 @@ TEST_CASE("long pairs are cut or dropped, and counted") {
       files.pairs("abcdefghijkl\tAB\t\nab\tABCDEFGHIJKL\t\nabcdefgh\tABCDEFGH\t\nab\tAB\t\n");
   options.context = 11;
   const auto rows = [&] { return all_rows(*files.load(options).train); };
+  const auto cut_row = [](const char* source, const char* target) {  // only a whole target has an end token
+    Tokens row = pair_row(source, target);
+    row.pop_back();
+    return row;
+  };
   SECTION("each side has what the other leaves, and at least half") {
-    CHECK(rows() == std::vector<Tokens>{pair_row("abcdef", "AB"), pair_row("ab", "ABCDEF"),
-                                        pair_row("abcd", "ABCD"), pair_row("ab", "AB")});
+    CHECK(rows() == std::vector<Tokens>{pair_row("abcdef", "AB"), cut_row("ab", "ABCDEFG"),
+                                        cut_row("abcd", "ABCDE"), pair_row("ab", "AB")});
     CHECK_THAT(files.notices, Mentions("sources cut to fit the context and length limits, of 4: 2"));
     CHECK_THAT(files.notices, Mentions("targets cut to fit the context and length limits, of 4: 2"));
     const Cuts cuts = load_split(options, bytes(), nullptr).cuts;
     CHECK(std::tuple(cuts.sources, cuts.targets, cuts.dropped, cuts.dropped_tokens) ==
-          std::tuple(2, 2, 0, 20));
+          std::tuple(2, 2, 0, 18));
   }
   SECTION("a target length is reserved") {
     options.target_length = 6;
-    CHECK(rows()[2] == pair_row("ab", "ABCDEF"));
+    CHECK(rows()[2] == cut_row("ab", "ABCDEFG"));
   }
   SECTION("a source length leaves the rest to the target") {
     options.source_length = 3;
-    CHECK(rows()[2] == pair_row("abc", "ABCDE"));
+    CHECK(rows()[2] == cut_row("abc", "ABCDEF"));
   }
   SECTION("dropped") {
     options.drop_long = true;

@@ -47,7 +47,7 @@ def test_a_table_shares_its_runs_and_goes_on_where_it_stopped(dlm, reproduce, tm
     assert first.stderr.count("dlm train ") == 4
 
     interrupted = next(tmp_path.glob("ar-tiny-*-seed1"))
-    for path in [interrupted / "finished", *interrupted.glob("*.safetensors"), *interrupted.glob("result-*")]:
+    for path in [interrupted / "finished", *interrupted.glob("result-*")]:
         path.unlink()
     again = reproduce(*rows)
     assert again.stdout == first.stdout

@@ -19,7 +19,7 @@ class Resolving {
   Resolving() {
     std::string rows = "source\ttarget\n";
     for (int i = 0; i < 20; ++i) {
-      for (int word = 0; word < 300; ++word) rows += concat(" ", (i * 7 + word * word) % 997);
+      for (int word = 0; word < 150; ++word) rows += concat(" ", (i * 7 + word * word) % 997);
       rows += concat("\tanswer ", i, "\n");
     }
     pairs_ = folder.write("pairs.tsv", rows);

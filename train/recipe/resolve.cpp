@@ -41,6 +41,8 @@ bool choose_data(Recipe& recipe, const std::optional<Parent>& parent, const Venu
   }
   if (!data.built_in || data.pack)
     throw InputError("give the data with --data FILE: only the tiny recipes have a built-in task");
+  if (parent && parent->folder() == nullptr && !venue.is_dry && !recipe.chose(&data.built_in))
+    throw InputError("give the data to fine-tune on with --data FILE, or only convert with --steps 0");
   return true;
 }
 

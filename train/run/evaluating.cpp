@@ -28,7 +28,7 @@ HeldOut held_out_of(const RunFolder& folder, Recipe recipe, const Tokenizer& tok
   }
   if (const KeptRows rows(folder.path()); rows.exist()) return rows.held_out();
   try {
-    return migrated_data(folder, notice).tokens.valid;
+    return migrated_data(folder).tokens.valid;
   } catch (const InputError& error) {
     throw InputError(concat(error.what(), "; give --data FILE"));
   }

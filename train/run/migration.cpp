@@ -107,9 +107,10 @@ Tokenised divide_again(const RunFolder& folder, const DataOptions& options, cons
 
 }  // namespace
 
-TrainingData migrated_data(const RunFolder& folder, const Notice& notice) {
+TrainingData migrated_data(const RunFolder& folder) {
   const Recipe recipe = folder.recipe();
   const DataOptions& options = recipe.data;
+  if (folder.is_export()) throw InputError(folder.path() + ": an export holds no data");
   if (options.files.empty() && !options.built_in)
     throw InputError(folder.path() + ": it was converted with no data");
   for (const auto& paths : {options.files, options.valid}) {
@@ -117,8 +118,8 @@ TrainingData migrated_data(const RunFolder& folder, const Notice& notice) {
       if (path != "-" && !is_present(path)) throw InputError(path + ": the run's own data is not here");
     }
   }
-  TrainingData made{tokenise(options, folder.tokenizer(), inherited_texts(folder), notice)};
-  made.dataset = cut_into_rows(made.tokens, options, notice);
+  TrainingData made{tokenise(options, folder.tokenizer(), inherited_texts(folder), nullptr)};
+  made.dataset = cut_into_rows(made.tokens, options, nullptr);
   const Facts first = folder.first_start();
   const auto differs = [&](const char* fact, const std::string& found) {
     return first.contains(fact) && first.at(fact) != found;
@@ -143,7 +144,7 @@ void add_migrated_texts(const RunFolder& folder, TrainedTexts& texts) {
   const Recipe recipe = folder.recipe();
   try {
     if (std::ranges::count(recipe.data.files, "-") > 0) return texts.add_unknown();
-    const Tokenised data = migrated_data(folder, nullptr).tokens;
+    const Tokenised data = migrated_data(folder).tokens;
     if (fingerprint_of(data, recipe.data) != recipe.run.data_fingerprint) texts.add_unknown();
     Spool spool;
     TrainedTexts::write_hashes(data.train, data.tokenizer.special(),

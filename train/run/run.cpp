@@ -30,7 +30,10 @@ Run::Run(RunOptions options, Ranks& ranks, Notice notice)
   }
   if (was_finished() && options_.is_dry)
     throw InputError(folder_.path() + ": this run has finished, so there is nothing to forecast");
-  if (was_finished()) return;
+  if (was_finished()) {
+    Safetensors(folder_.weights("ema")).check_seal();
+    return;
+  }
   text_ = recipe_.text_shape(dataset().tokenizer, dataset().embeddings);
   facts_ = facts_of(recipe_, *device_, dataset());
   if (!data_->change.empty()) facts_["migration"] = data_->change;
@@ -41,6 +44,8 @@ Run::Run(RunOptions options, Ranks& ranks, Notice notice)
 
 Resolved Run::reopen() {
   Resolved stored{folder_.recipe()};
+  if (folder_.is_export())
+    throw InputError(folder_.path() + ": an export cannot be resumed; start a new run from it with --init");
   Recipe& recipe = stored.recipe;
   expect_same_recipe(folder_, recipe);
   if (writes()) folder_.lock();

@@ -7,7 +7,7 @@ namespace dlm {
 TrainingData data_for_resuming(const RunFolder& folder, const Recipe& recipe, const Notice& notice) {
   const KeptRows kept(folder.path());
   TrainingData made =
-      kept.exist() ? TrainingData{kept.all(recipe.data, folder.tokenizer())} : migrated_data(folder, notice);
+      kept.exist() ? TrainingData{kept.all(recipe.data, folder.tokenizer())} : migrated_data(folder);
   const Tokenised& data = made.tokens;
   if (!kept.exist()) {
     if (!made.change.empty()) notice(concat(folder.path(), ": ", made.change));

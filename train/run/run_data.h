@@ -25,7 +25,7 @@ TrainedTexts trained_texts(const RunFolder& folder);
 // migration.cpp: runs of versions 0.1 and 0.2, which kept no rows.
 
 // Reads the run's files. Throws if they have changed.
-TrainingData migrated_data(const RunFolder& folder, const Notice& notice);
+TrainingData migrated_data(const RunFolder& folder);
 // Adds the run's own texts, for one that has no hashes.
 void add_migrated_texts(const RunFolder& folder, TrainedTexts& texts);
 

@@ -43,6 +43,10 @@ std::string size_and_hash(const EmbeddingTable& table) {
 
 bool RunFolder::holds_run() const { return is_present(recipe_path()); }
 
+bool RunFolder::is_export() const {
+  return is_present(averaged_weights()) && !is_present(history()) && !is_present(checkpoint());
+}
+
 void RunFolder::expect_unused() const {
   if (holds_run()) {
     throw InputError(

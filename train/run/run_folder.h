@@ -27,6 +27,7 @@ class RunFolder {
   void lock();
 
   bool holds_run() const;
+  bool is_export() const;  // it has weights, and was never trained here
   Recipe recipe() const;
   Recipe sampling_recipe() const;  // the same, with bf16 only where it is the faster
   // These throw if the file is not the one that the run started with.

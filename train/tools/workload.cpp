@@ -5,6 +5,7 @@
 
 #include "data/io/files.h"
 #include "ops/check/roofline.h"
+#include "train/run/run_data.h"
 #include "train/step/trainer.h"
 
 namespace dlm {
@@ -44,6 +45,20 @@ std::shared_ptr<const EmbeddingTable> random_table(const Recipe& recipe, int voc
       table.values.push_back(std::sqrt(12.f) * (stream.uniform(token, 0, i) - 0.5f));
   }
   return std::make_shared<EmbeddingTable>(std::move(table));
+}
+
+// The rows that the run keeps, if it has not finished and the user has chosen no others. Else its files.
+Dataset rows_of_run(const RunFolder& run, const Recipe& recipe, const Notice& notice) {
+  const DataOptions& data = recipe.data;
+  const bool is_own =
+      data.files == run.recipe().data.files &&
+      std::ranges::none_of(recipe.given, [](const auto& key) { return is_listed({"data."}, key.first); });
+  if (is_own && KeptRows(run.path()).have_training()) return data_for_resuming(run, recipe, notice).dataset;
+  if (is_own && (data.files.empty() ? !data.built_in
+                                    : !std::ranges::all_of(data.files, is_stored) ||
+                                          !std::ranges::all_of(data.valid, is_stored)))
+    throw InputError(run.path() + ": it keeps no training rows, and has no files here; give --data FILE");
+  return load_dataset(data, run.tokenizer(), notice);
 }
 
 }  // namespace
@@ -98,7 +113,7 @@ Workload data_workload(Recipe recipe, const Notice& notice) {
 
 Workload run_workload(const RunFolder& run, const Recipe& recipe, const Notice& notice) {
   recipe.check();
-  const Dataset dataset = load_dataset(recipe.data, run.tokenizer(), notice);
+  const Dataset dataset = rows_of_run(run, recipe, notice);
   if (dataset.conditional != recipe.run.conditional) {
     throw InputError(concat(run.path(), " was trained on ", recipe.run.conditional ? "pairs" : "plain text",
                             ", and ", data_summary(recipe.data.files), " is read as the other kind"));
@@ -109,14 +124,13 @@ Workload run_workload(const RunFolder& run, const Recipe& recipe, const Notice& 
 
 Workload quick_workload(const RunFolder& folder, Recipe recipe, Model& model) {
   constexpr double kSeconds = 3, kQuickAnywhere = 2e11;  // FLOPs
+  constexpr int kLongestRow = 1024;
   Workload workload = [&] {
     try {
-      if (!std::ranges::all_of(recipe.data.files, is_stored) ||
-          !std::ranges::all_of(recipe.data.valid, is_stored))
-        throw InputError("no data");
       return run_workload(folder, recipe, nullptr);
     } catch (const InputError&) {
       recipe.data.vocabulary = model.text().vocabulary;
+      recipe.data.context = std::min(recipe.data.context, kLongestRow);
       return random_workload(recipe);
     }
   }();

@@ -95,7 +95,9 @@ void write_tokenizer(const Tokenizer& tokenizer, bool conditional, const NewFold
     config["sep_token"] = spelt[frame.separator];
     if (conditional)
       config["chat_template"] =
-          "{{ bos_token }}{% for turn in messages %}{{ turn.content }}"
+          "{{ bos_token }}{% for turn in messages %}"
+          "{{ turn.content if turn.content.startswith(('  ', '\\t')) or '\\n' in turn.content else "
+          "turn.content | trim }}"
           "{{ eos_token if loop.last and not add_generation_prompt else sep_token }}{% endfor %}";
   }
   write_file(folder / "tokenizer.json", file.dump());
