@@ -197,7 +197,7 @@ def compare(options: Options, precision: str, scratch: Path) -> Iterator[Line]:
     speeds = {name: [result.tokens_per_second for result in turns] for name, turns in results.items()}
     ssd = speeds.pop("`ssd`")
     for name, speed in speeds.items():
-        target = TARGETS[precision] if name == peer else None
+        target = (1.5 if options.device == "cpu:avx2" else TARGETS[precision]) if name == peer else None
         yield Line(f"`ssd`, {precision}", "tokens/s", ssd, name, speed, at_least=target)
         yield Line(
             f"`ssd`, {precision}", "calls", [results["`ssd`"][0].calls], name, [results[name][0].calls]

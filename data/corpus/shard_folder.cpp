@@ -18,7 +18,7 @@ using Json = nlohmann::json;
 
 constexpr int kVersion = 1;
 constexpr JsonLimits kManifestLimits{.mebibytes = 16, .nesting = 4, .values = 100'000};
-constexpr const char *kManifest = "shards.json", *kTokenizer = "tokenizer.json", *kValidPairs = "valid.jsonl";
+constexpr const char *kTokenizer = "tokenizer.json", *kValidPairs = "valid.jsonl";
 
 struct Manifest {
   bool pairs = false;
@@ -46,7 +46,7 @@ std::vector<Shard> open_shards(const fs::path& folder, const std::vector<std::st
   for (const std::string& name : names) {
     if (name.find('/') != std::string::npos) {
       throw InputError(
-          concat((folder / kManifest).string(), ": \"", name, "\" is not a file of this folder"));
+          concat((folder / kShardManifest).string(), ": \"", name, "\" is not a file of this folder"));
     }
     const Shard& shard = shards.emplace_back(map_file(folder / name), folder / name, true);
     if (shard.vocabulary() != opened.tokenizer.size() || shard.holds_pairs() != opened.pairs) {
@@ -64,15 +64,15 @@ std::vector<std::string> file_names(const Encoder& encoder) {
 
 }  // namespace
 
-bool is_shard_folder(const std::string& path) { return is_present(fs::path(path) / kManifest); }
+bool is_shard_folder(const std::string& path) { return is_present(fs::path(path) / kShardManifest); }
 
 bool shards_hold_pairs(const std::string& folder) {
-  return read_manifest(fs::path(folder) / kManifest).pairs;
+  return read_manifest(fs::path(folder) / kShardManifest).pairs;
 }
 
 ShardFolder open_shard_folder(const std::string& folder) {
   const fs::path root = folder;
-  const Manifest manifest = read_manifest(root / kManifest);
+  const Manifest manifest = read_manifest(root / kShardManifest);
   ShardFolder opened{
       Tokenizer::parse(read_file(root / kTokenizer), root / kTokenizer).with_published_in(root),
       manifest.pairs};
@@ -130,7 +130,7 @@ ShardSummary write_shard_folder(const DataOptions& options, const std::string& f
   // Written last: a folder that has a manifest is whole.
   const Json manifest{
       {"version", kVersion}, {"pairs", pairs}, {"train", file_names(train)}, {"valid", file_names(valid)}};
-  write_file(output / kManifest, manifest.dump(2) + '\n');
+  write_file(output / kShardManifest, manifest.dump(2) + '\n');
   output.finish();
   return {train.items(),
           train.tokens(),

@@ -11,6 +11,8 @@
 // A tokenised corpus on disk: shards.json, tokenizer.json, the shards, and the held-out pairs as text.
 namespace dlm {
 
+constexpr const char* kShardManifest = "shards.json";
+
 struct ShardFolder {
   Tokenizer tokenizer;
   bool pairs = false;

@@ -64,7 +64,7 @@ bool is_metadata(const fs::path& path) {
 bool was_written_by_dlm(const fs::path& folder) {
   const auto holds = [&](const char* name) { return is_present(folder / name); };
   return (holds("tokenizer.json") && (holds("recipe.toml") || holds(".lock") || holds(kTableFile))) ||
-         is_shard_folder(folder);
+         holds(kShardManifest);
 }
 
 // The YAML at the head of a hub's README.md, as far as it speaks of files.

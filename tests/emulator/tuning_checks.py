@@ -85,7 +85,9 @@ def test_a_variant_that_keeps_its_own_layout_can_be_compared_op_by_op(run, folde
 
 def test_tuning_writes_a_table_that_a_run_keeps(emulate, run, folder):  # noqa: F811
     earlier = table(folder, "earlier.json", {"variants": {"another model's site": 2}})
-    tuned = run("tune", "tuned.json", *earlier, "--json")
+    tuned = run(
+        "tune", "tuned.json", *earlier, "--set", "model.qk_norm=false", "--json"
+    )  # or no site turns q
     assert "left out" not in tuned.stderr
     sites = {line["site"]: line["variant"] for line in map(json.loads, tuned.stdout.splitlines())}
     assert all(any(site.startswith(kind) for site in sites) for kind in SITES)
