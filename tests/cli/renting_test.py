@@ -132,6 +132,6 @@ def test_an_export_takes_the_best_weights_and_replaces_nothing(dlm, run, tmp_pat
         assert "not empty" in dlm("export", run, "--out", taken, status=2).stderr
 
 
-def test_a_run_of_the_first_release_is_exported(dlm, tmp_path):
+def test_a_run_of_version_0_1_is_exported(dlm, tmp_path):
     dlm("export", Path(__file__).parents[1] / "stored/format1_smoothie", "--out", tmp_path)
     assert dlm("sample", tmp_path, "--prompt", "two five").stdout == "dos cinco\n"

@@ -28,12 +28,19 @@ def test_its_weights_score_and_write_as_they_did(dlm, stored):
     assert dlm("sample", run, "--prompt", "one").stdout == "uno\n"
 
 
-@pytest.mark.parametrize(("name", "rouge"), [("format1_smoothie", 85), ("format1_aligned", 87.5)])
-def test_it_translates_and_reports_as_it_did(dlm, stored, name, rouge):
+# What the release wrote for the held-out sources. The second run has lost one, which was in its test.tsv.
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [
+        ("format1_smoothie", ["dos cinco", "dos s s", "cuatro uno", "seis cuatro"]),
+        ("format1_aligned", ["dos cinco", "dos s", "cuatro uno"]),
+    ],
+)
+def test_it_translates_and_reports_as_it_did(dlm, stored, tmp_path, name, texts):
     run = stored(name)
     assert dlm("sample", run, "--prompt", "two five").stdout == "dos cinco\n"
-    # One word of the four held-out texts may follow the noise.
-    assert json.loads(dlm("eval", run, "--json", cwd=run).stdout)["rouge1"] == pytest.approx(rouge, abs=15)
+    dlm("eval", run, "--outputs", tmp_path / "texts.jsonl", cwd=run)
+    assert [json.loads(line)["text"] for line in (tmp_path / "texts.jsonl").read_text().splitlines()] == texts
     dlm("report", run, "--out", run / "page.html", "--no-profile", cwd=run)
     saved = json.loads((run / "evaluations.jsonl").read_text())
     assert saved["rouge1_protocol"] in (run / "page.html").read_text()
