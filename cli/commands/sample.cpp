@@ -138,6 +138,7 @@ class SampleCommand : public Command {
   std::vector<Prompt> prompts_of(std::vector<Record> records) const {
     if (gap_) {
       std::vector<Prompt> prompts;
+      prompts.reserve(records.size());
       for (const Record& asked : records)
         prompts.push_back(prompt_with_gaps(asked.source, *gap_, run_.tokenizer));
       return prompts;

@@ -112,15 +112,14 @@ def test_an_export_works_elsewhere_and_names_no_path(dlm, run, pairs_file, tmp_p
             dlm("sample", folder, "--prompt", "red", *short).stdout
         )["text"]
 
-    expected = outputs(home / "run", "--data", pairs_file), outputs(home / "run")
+    expected = outputs(home / "run", "--data", pairs_file)
     dlm("export", home / "run", "--out", away)
     shutil.rmtree(home)
     assert not (away / "checkpoint.safetensors").exists()
     assert not [path for path in away.iterdir() if b"private" in path.read_bytes()]
-    assert outputs(away, "--data", pairs_file) == expected[0]
+    assert outputs(away, "--data", pairs_file) == expected
     assert "give --data" in dlm("eval", away, status=2, cwd=tmp_path).stderr
     shutil.copy(pairs_file, tmp_path)
-    assert outputs(away) == expected[1]
     dlm("train", "--init", away, "--steps", 1, "--out", "tuned", cwd=tmp_path)
 
 

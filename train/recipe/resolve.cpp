@@ -41,8 +41,6 @@ bool choose_data(Recipe& recipe, const std::optional<Parent>& parent, const Venu
   }
   if (!data.built_in || data.pack)
     throw InputError("give the data with --data FILE: only the tiny recipes have a built-in task");
-  if (parent && parent->folder() == nullptr && !venue.is_dry && !recipe.chose(&data.built_in))
-    throw InputError("give the data to fine-tune on with --data FILE, or only convert with --steps 0");
   return true;
 }
 
@@ -76,6 +74,9 @@ Resolved resolve(const RunOrigin& origin, const Venue& venue, const Notice& noti
   if (!origin.init.empty()) skip_fade_ins(recipe, *made.parent);
   if (made.parent) inherit(recipe, *made.parent, notice);
   expect_sound(recipe, reads_data, venue);
+  const bool is_published = made.parent && made.parent->folder() == nullptr;
+  if (is_published && recipe.data.is_built_in() && !recipe.chose(&recipe.data.built_in) && !venue.is_dry)
+    throw InputError("give the data to fine-tune on with --data FILE, or only convert with --steps 0");
 
   // The device.
   if (venue.device.stands_in && recipe.train.precision == "auto") recipe.train.precision = "bf16";
