@@ -164,6 +164,7 @@ Trace trace_step(const Workload& workload, const DeviceChoice& choice, bool keep
 
   const Step step = scheduled_step(config, *workload.rows, trace.step);
   std::vector<NumberedExample> examples;
+  examples.reserve(config.batch);
   for (int32_t i = 0; i < config.batch; ++i)
     examples.push_back({workload.rows->at(scheduled_row(config, workload.rows->size(), trace.step, i)), i});
   const std::vector<std::string> terms = model->loss_terms();
