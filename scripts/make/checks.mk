@@ -52,7 +52,8 @@ test-unit: $(BUILD)/unit_tests
 test-python: $(BUILD)/dlm $(PORT_PROGRAM) python | $(if $(filter test,$(MAKECMDGOALS)),test-unit)
 	DLM_BUILD=$(BUILD) $(PYTHON) -m pytest -q --ignore tests/scripts/install_test.py $(PYTEST_FLAGS) $(PYTEST_FILES)
 test-judges: $(JUDGE_VENV)/ready
-	DLM_BUILD=$(BUILD) $(JUDGE_VENV)/bin/python -m pytest -q tests/scripts/judge_test.py tests/cli/transformers_test.py
+	PATH="$$PATH:$(dir $(PYTHON))" DLM_BUILD=$(BUILD) $(JUDGE_VENV)/bin/python -m pytest -q \
+	  tests/scripts/judge_test.py tests/cli/transformers_test.py
 
 # The engine's and the ops' tests alone. They need no library but Catch2's one header, so they can be cross-compiled.
 OP_TEST_OBJECTS := $(ENGINE_OBJECTS) $(filter $(addprefix $(BUILD)/obj/tests/,main% engine/% ops/%),$(TEST_OBJECTS))
