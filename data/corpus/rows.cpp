@@ -152,16 +152,13 @@ class PairRows final : public ItemRows {
 class DocumentRows final : public ItemRows {
  public:
   DocumentRows(std::vector<Shard> shards, SpecialTokens special, const DataOptions& options)
-      : ItemRows(std::move(shards), special, options, 1),
-        stored_begin_(special.begin != special.end),
-        most_kept_(options.drop_long ? options.target_length : 0) {
-    stride_ = capped(options.context - 1, options.target_length > most_kept_ ? options.target_length + 1 : 0);
+      : ItemRows(std::move(shards), special, options, 1), stored_begin_(special.begin != special.end) {
+    const bool divides = options.target_length > 0 && !options.drop_long;
+    stride_ = capped(options.context - 1, divides ? options.target_length + 1 : 0);
     index([&](const Shard& shard, int64_t text, bool is_dropped) {
       if (length(shard, text) < 0)
         throw InputError(concat(shard.name(), ": document ", text + 1, " has no end token"));
-      const int64_t lost = length(shard, text) - (is_dropped ? 0 : kept(shard, text));
-      cuts_.targets += !is_dropped && lost > 0;
-      cuts_.dropped_tokens += lost;
+      if (is_dropped) cuts_.dropped_tokens += length(shard, text);
     });
   }
 
@@ -182,20 +179,18 @@ class DocumentRows final : public ItemRows {
 
  private:
   int64_t length(const Shard& shard, int64_t text) const { return shard.length(text) - stored_begin_ - 1; }
-  int64_t kept(const Shard& shard, int64_t text) const { return capped(length(shard, text), most_kept_); }
 
   int64_t rows_in(const Shard& shard, int64_t text) const override {
-    const int64_t tokens = kept(shard, text);
-    return options_.drop_long && tokens < length(shard, text) ? 0 : tokens / stride_ + 1;
+    const int64_t tokens = length(shard, text);
+    return options_.drop_long && capped(tokens, options_.target_length) < tokens ? 0 : tokens / stride_ + 1;
   }
 
   RowShape shape_at(const Place& place) const {
-    const int64_t left = kept(*place.shard, place.text) + 1 - place.row * stride_;
+    const int64_t left = length(*place.shard, place.text) + 1 - place.row * stride_;
     return {1, static_cast<int>(std::min(left, stride_)), left <= stride_};
   }
 
   bool stored_begin_;
-  int64_t most_kept_;  // of a document; 0: all
 };
 
 // Slices of all the documents end to end. Each row starts with the last token of the one before.
