@@ -25,16 +25,15 @@ from tests.twin.methods import Twin, alpha_and_sigma
 from tests.twin.network import Network
 
 TOKENS = 32
-SOLVER_STEPS = 10
+FULL_SIZE_STEPS = {"ar": "", "clock": "sample.updates=16", "smoothie": "sample.steps=10"}
 
 
 class CachedNetwork(Network):
     """The twin's DiT, for one text whose earlier keys and values are kept."""
 
-    def __init__(self, twin: Twin, length: int) -> None:
-        super().__init__(
-            twin.weights, twin.network.config, conditional=False
-        )  # which spares it the alignment
+    def __init__(self, twin: Twin, prompt: int, length: int) -> None:
+        super().__init__(twin.weights, twin.network.config, twin.recipe["run"]["conditional"])
+        self.separator, length = prompt - 1, prompt + length + twin.clock["window"]
         like = self.weights["embedding.weight"]
         shape = (2, 1, self.heads, length, self.head_size)
         self.cache = {
@@ -48,22 +47,24 @@ class CachedNetwork(Network):
         first, rows = len(clean), len(clean) + noisy
         mask = self.causal[cached : cached + rows, : cached + rows].clone()
         mask[first:] = True
+        outputs = self.places[first if noisy else first - 1 : rows]
         return SimpleNamespace(
             position=self.places[cached : cached + rows],
             token=torch.cat([clean, clean.new_zeros(noisy)]) if noisy else clean,
             condition=(self.places[:rows] - (first - 1)).clamp(min=0),
             noisy=self.places[first:rows],
-            outputs=self.places[first if noisy else first - 1 : rows],
-            next_tokens=[],
+            separator=self.separator,
+            outputs=outputs,
+            shifted_outputs=torch.cat([outputs, self.places[first - 1 : first]]) if self.is_shifted else None,
+            before=self.places[: noisy + 1].roll(1)[:noisy] if self.is_shifted else None,
+            next_tokens=[] if noisy else [None],
             mask=mask,
         )
 
     def attend(self, block: str, x: Tensor, layout: Any, cos: Tensor, sin: Tensor) -> Tensor:
-        qk, v = self.linear(block + "qkv", x).view(len(x), -1, self.head_size).split(2 * self.heads, 1)
-        a, b = qk.chunk(2, -1)
-        q, k = torch.cat([a * cos - b * sin, a * sin + b * cos], -1).to(v.dtype).transpose(0, 1).chunk(2)
+        q, k, v = self.project(block, x, cos, sin).transpose(0, 1).chunk(3)
         keys, values = (half[:, :, : layout.mask.shape[1]] for half in self.cache[block])
-        keys[0, :, -len(x) :], values[0, :, -len(x) :] = k, v.transpose(0, 1)
+        keys[0, :, -len(x) :], values[0, :, -len(x) :] = k, v
         return self.attention(q[None], keys, values, layout)[0].transpose(0, 1).flatten(1)
 
 
@@ -77,16 +78,20 @@ def write_ar(network: CachedNetwork, prompt: Tensor, length: int) -> list[int]:
     return written
 
 
-def write_clock(twin: Twin, network: CachedNetwork, prompt: Tensor, length: int, updates: int) -> list[int]:
+def write_clock(twin: Twin, network: CachedNetwork, prompt: Tensor, length: int) -> list[int]:
     """The standard sampler at temperature 0, as in tests/twin/sampling.py."""
     size, table = twin.clock["window"], twin.table()
+    updates, tau, noise = (
+        twin.recipe["sample"][key] for key in ("updates", "noise_temperature", "greedy_noise")
+    )
     gammas = twin.schedule(1 - torch.arange(updates + 1, device=twin.device) / updates)[0]
     (alpha, sigma), ratio = alpha_and_sigma(gammas), gammas.diff().exp()[:, None]
+    kept = ratio ** (1 / tau)
     steps = torch.stack(
-        [ratio * alpha[1:] / alpha[:-1], (1 - ratio) * alpha[1:], (1 - ratio).sqrt() * sigma[1:]]
+        [kept * alpha[1:] / alpha[:-1], (1 - kept) * alpha[1:], noise * (1 - ratio).sqrt() * sigma[1:]]
     )
     starts = network.places[: length + size] * updates // size
-    z = torch.randn(length + size, table.shape[1], device=twin.device)
+    z = noise * torch.randn(length + size, table.shape[1], device=twin.device)
     written: list[int] = []
     previous, clean, cached, call = torch.zeros_like(z), prompt, 0, 0
     while len(written) < length:
@@ -96,15 +101,19 @@ def write_clock(twin: Twin, network: CachedNetwork, prompt: Tensor, length: int,
         _, logits, previous[window] = twin.denoise(layout, z[window], gammas[ages], previous[window], None, 1)
         chosen, (keep, towards, spread) = logits.argmax(1), steps[:, ages]
         z[window] = keep * z[window] + towards * table[chosen] + spread * torch.randn_like(z[window])
-        cached, clean, call = cached + len(clean), chosen[ages == updates - 1], call + 1
-        written += clean.tolist()
+        finished, call = chosen[ages == updates - 1], call + 1
+        written += finished.tolist()
+        if network.is_shifted and not len(finished):  # the window's first latent is read from the last token
+            cached, clean = cached + len(clean) - 1, clean[-1:]
+        else:
+            cached, clean = cached + len(clean), finished
     return written
 
 
-def pytorch_samplers(workload: Workload, options: Options, updates: int) -> dict[str, Callable[[], float]]:
+def pytorch_samplers(workload: Workload, options: Options) -> dict[str, Callable[[], float]]:
     """For each attention, a function that writes one text and gives its tokens a second."""
     twin, prompt = twin_of(workload, options), list(range(workload.prompt))
-    is_bf16 = (twin.train if isinstance(twin, Twin) else twin.recipe["train"])["precision"] == "bf16"
+    is_bf16 = twin.recipe["train"]["precision"] == "bf16"
     for name, weight in twin.weights.items():
         is_linear = (
             name.endswith(".weight") or name.replace(".bias", ".weight") != name and "norm" not in name
@@ -112,13 +121,13 @@ def pytorch_samplers(workload: Workload, options: Options, updates: int) -> dict
         twin.weights[name] = weight.detach().to(torch.bfloat16 if is_bf16 and is_linear else weight.dtype)
     write: Callable[[], object]
     if isinstance(twin, Twin):
-        twin.network = network = CachedNetwork(twin, workload.prompt + workload.target + twin.clock["window"])
+        twin.network = network = CachedNetwork(twin, workload.prompt, workload.target)
         text = network, torch.tensor(prompt, device=twin.device), workload.target
-        write = partial(write_clock, twin, *text, updates) if twin.is_clock else partial(write_ar, *text)
+        write = partial(write_clock, twin, *text) if twin.is_clock else partial(write_ar, *text)
         if twin.is_clock:
             twin.table = twin.table().detach  # type: ignore[method-assign]
     else:
-        write = partial(twin.sample, [prompt], SOLVER_STEPS)
+        write = partial(twin.sample, [prompt], twin.recipe["sample"]["steps"])
 
     def turn(fused: bool) -> float:
         use_attention(twin, fused)
@@ -133,12 +142,9 @@ def our_text(workload: Workload, options: Options, repeats: int = 1) -> Profile:
     return workload.profile(options, "--sample", "--repeats", repeats, "--no-peaks")
 
 
-def for_sampling(workload: Workload, updates: int = 16) -> Workload:
+def for_sampling(workload: Workload) -> Workload:
     """Random weights seldom end a text, so it gets its full length. Smoothie's is its canvas."""
-    if workload.is_smoothie:
-        return workload.changed(f"sample.steps={SOLVER_STEPS}")
-    steps = f"sample.updates={updates}" * ("clock" in workload.name.lower())
-    return workload.changed(f"sample.temperature=0 {steps}", target=TOKENS)
+    return workload if workload.is_smoothie else workload.changed("sample.temperature=0", target=TOKENS)
 
 
 def beside_pytorch(workload: Workload, options: Options, is_full_size: bool) -> Line:
@@ -152,7 +158,7 @@ def beside_pytorch(workload: Workload, options: Options, is_full_size: bool) -> 
         return (workload.target if workload.is_smoothie else profile["tokens"]) / profile["seconds"]
 
     peers: dict[str, Callable[[], float]] = {
-        name: partial(mean_of, turn) for name, turn in pytorch_samplers(workload, options, 16).items()
+        name: partial(mean_of, turn) for name, turn in pytorch_samplers(workload, options).items()
     }
     rates = take_turns(rounds(options, is_full_size), {"dlm": ours, **peers})
     what, speeds = f"sampling at batch 1, {workload.name}", rates.pop("dlm")
@@ -165,20 +171,23 @@ def tiny_sampling(options: Options) -> Iterator[Line]:
 
 def full_sampling(options: Options) -> Iterator[Line]:
     return (
-        beside_pytorch(full_size(method, options), options, True) for method in ("ar", "clock", "smoothie")
+        beside_pytorch(full_size(method, options).changed(steps), options, True)
+        for method, steps in FULL_SIZE_STEPS.items()
     )
 
 
 def one_token_and_a_window(options: Options) -> Iterator[Line]:
     """With 16-bit weights. A block clock gives every call a window of 16."""
     token = for_sampling(full_size("ar", options)).changed("train.precision=bf16")
-    window = for_sampling(full_size("clock", options), 8).changed("train.precision=bf16 clock.kind=block")
+    window = for_sampling(full_size("clock", options)).changed(
+        "train.precision=bf16 clock.kind=block sample.updates=8"
+    )
     what = f"one-token decoding, {token.name}, 16 bits"
     contestants: dict[str, Callable[[], Any]] = {
         "peaks": partial(Profile, options, "--peaks"),
         "window": partial(our_text, window, options),
         "token": partial(our_text, token, options),
-        **pytorch_samplers(token, options, 0),
+        **pytorch_samplers(token, options),
     }
     results = take_turns(rounds(options), contestants)
     speeds = [result.tokens_per_second() for result in results["token"]]

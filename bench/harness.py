@@ -98,13 +98,12 @@ class Workload:
 
 
 def tiny(method: str) -> Workload:
-    """Rows as long as ParaDetox's. Smoothie's canvas is then 20 tokens, and is never tried again longer.
+    """The recipe as it ships, on rows as long as ParaDetox's.
 
-    The decoders have the papers' attention, read-out and optimiser, for which the twin is tuned.
+    Smoothie's canvas is then 20 tokens, and is never tried again longer.
     """
-    plain = "train.muon=0 model.qk_norm=false"
-    settings = {"smoothie": "data.target_length=19", "ar": plain, "clock": f"{plain} model.shifted=false"}
-    return Workload(f"{method}-tiny", f"{method}-tiny", 18, 13, 2048, settings[method])
+    settings = "data.target_length=19" * (method == "smoothie")
+    return Workload(f"{method}-tiny", f"{method}-tiny", 18, 13, 2048, settings)
 
 
 def full_size(method: str, options: Options) -> Workload:

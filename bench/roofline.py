@@ -65,9 +65,7 @@ def busy_machine(options: Options) -> Iterator[Line]:
 
 
 def growth(options: Options) -> Iterator[Line]:
-    row = tiny("clock").changed(
-        "data.context=2560 train.batch=1 clock.self_conditioning=0", prompt=1, target=255
-    )
+    row = tiny("clock").changed("data.context=2560 train.batch=1", prompt=1, target=255)
     pairs = {"length, ClockDLM": (row, row.changed(target=2559))}
     for name, batch in {"ClockDLM": tiny("clock"), "Smoothie": tiny("smoothie")}.items():
         pairs[f"vocabulary, {name}"] = batch.changed(vocabulary=5000), batch.changed(vocabulary=50000)

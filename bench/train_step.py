@@ -1,8 +1,8 @@
 """Times a training step beside the PyTorch twin: the same recipe, shapes and precision, taking turns.
 
 The twin gets its best: rows that need no padding, batches laid out beforehand, a tuned allocator, fused
-AdamW, and whichever of its attentions is fastest, eager or with the whole loss compiled. Our time includes
-laying out each batch.
+AdamW, Muon in batches, and whichever of its attentions is fastest, eager or with the whole loss compiled.
+Our time includes laying out each batch.
 """
 
 import random
@@ -32,6 +32,7 @@ from bench.harness import (
 from bench.twins import AnyTwin, twin_of, use_attention
 from tests.twin.layout import Layout, Row
 from tests.twin.methods import Twin
+from tests.twin.optimizer import Optimizer
 
 
 def flex_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
@@ -51,10 +52,8 @@ class TwinTrainer:
 
     def __init__(self, twin: AnyTwin, workload: Workload, steps: int) -> None:
         self.twin = twin
-        self.train = twin.train if isinstance(twin, Twin) else twin.recipe["train"]
-        self.rate = (twin.network.config if isinstance(twin, Twin) else twin.network.model)["dropout"]
-        self.optimizer, self.weights = twin.optimizer(fused=True), list(twin.weights.values())
-        self.average = [weight.detach().clone() for weight in self.weights]
+        self.train, self.rate = twin.recipe["train"], twin.recipe["model"]["dropout"]
+        self.optimizer, self.weights = Optimizer(twin.weights, twin.recipe), list(twin.weights.values())
         draw, length = random.Random(0), workload.prompt + workload.target
         texts = (draw.choices(range(workload.vocabulary), k=length) for _ in range(self.train["batch"]))
         rows = [Row(number, tokens, workload.prompt) for number, tokens in enumerate(texts)]
@@ -73,20 +72,14 @@ class TwinTrainer:
     def add_gradients(self, batch: Any, loss: Callable[[Any], Tensor]) -> None:
         # The schedule's few numbers take second derivatives, which torch.compile cannot.
         if isinstance(self.twin, Twin) and self.twin.is_clock:
-            batch = replace(batch, levels=self.twin.schedule(batch.layout.times))
+            levels, learns = self.twin.schedule(batch.layout.times), self.train["schedule_learning_rate"] > 0
+            batch = replace(batch, levels=levels if learns else tuple(map(Tensor.detach, levels)))
         with torch.autocast(self.twin.device, torch.bfloat16, enabled=self.precision == "bf16"):
             total = loss(batch)
         total.backward()
 
     def update(self) -> None:
-        if isinstance(self.twin, Twin):
-            self.twin.clip(self.optimizer)
-        else:
-            torch.nn.utils.clip_grad_norm_(self.weights, self.train["clip"])
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        with torch.no_grad():
-            torch._foreach_lerp_(self.average, self.weights, 1 - self.train["ema"])
+        self.optimizer.step(1)
 
     def run(self, loss: Callable[[Any], Tensor]) -> None:
         for batch in self.batches:

@@ -1,6 +1,7 @@
 """The twin as the benchmarks' peer, on the machines that they run on."""
 
 import argparse
+import json
 from dataclasses import replace
 from functools import partial
 
@@ -8,13 +9,16 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
+from bench.decode import CachedNetwork, write_ar, write_clock
 from bench.harness import Workload
 from bench.packed_twin import PackedTwin, mask_for, random_weights
 from bench.recipe_step import recipe_of
 from bench.train_step import TwinTrainer, add_block_mask, flex_attention
 from bench.twins import twin_of
+from tests.jobs import sets
 from tests.twin.layout import Row
 from tests.twin.methods import Twin
+from tests.twin.run import Run
 
 SMALL = "data.tokenizer= model.width=32 model.heads=2 model.dropout=0 data.context=32 clock.window=6"
 SMALL += " train.batch=8 train.precision=fp32 clock.self_conditioning=0.5 clock.prior_warmup=3"
@@ -67,7 +71,8 @@ def test_pytorch_compiles_the_whole_loss_as_one_graph(options):
     batch = trainer.batches[0]
 
     def gradients(loss):
-        trainer.optimizer.zero_grad()
+        for weight in trainer.weights:
+            weight.grad = None
         trainer.add_gradients(batch, loss)
         return [weight.grad for weight in trainer.weights]
 
@@ -81,3 +86,22 @@ def test_pytorch_compiles_the_whole_loss_as_one_graph(options):
             add_block_mask(layout)
         trainer.twin.network.attention = flex_attention
         torch.testing.assert_close(compiled(batch), expected)
+
+
+@pytest.mark.parametrize("method", ["ar", "clock"])
+def test_the_cached_twin_writes_the_tiny_recipes_text(dlm, pairs, pairs_file, tmp_path, method):
+    flags = ["--data", pairs_file, "--source", "source", "--target", "target", "--out", tmp_path]
+    keys = "model.layers=2 model.width=48 model.heads=3 train.batch=12 train.precision=fp32 train.samples=0"
+    keys += " train.warmup=5" + " clock.prior_warmup=10" * (method == "clock")
+    dlm("train", f"{method}-tiny", *flags, "--stop-at", 100, *sets(keys))
+    run = Run(tmp_path)
+    twin, lengths = run.twin("model"), []
+    for source, _ in pairs[:6]:
+        ours = json.loads(dlm("sample", run.folder, "--prompt", source, "--json").stdout)
+        prompt, length = torch.tensor(run.prompt(source)), ours["tokens"] + ours["ended"]
+        twin.network = network = CachedNetwork(twin, len(prompt), length)
+        with torch.no_grad():
+            tokens = (partial(write_clock, twin) if twin.is_clock else write_ar)(network, prompt, length)
+        assert run.tokenizer.decode(tokens) == ours["text"]
+        lengths.append(length)
+    assert max(lengths) > 4  # a window

@@ -56,7 +56,9 @@ class Layout:
         self.noisy = self.is_noisy.nonzero()[:, 0]
         self.condition = self.is_noisy.cumsum(0) * self.is_noisy
         self.outputs = torch.cat([longs(predicting), self.noisy])
-        self.before = longs(before)  # the row that a shifted network reads each noisy one from
+        # A shifted network reads each noisy row from the one before it, which joins the outputs if need be.
+        places = {row: place for place, row in enumerate(dict.fromkeys(self.outputs.tolist() + before))}
+        self.shifted_outputs, self.before = longs(list(places)), longs([places[row] for row in before])
         self.next_tokens, self.targets = longs(next_tokens), longs(targets)
         self.times = torch.tensor([u for row in rows for u in row.times], device=device)
 

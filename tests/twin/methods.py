@@ -1,4 +1,4 @@
-"""Clock Diffusion and the autoregressive baseline in plain PyTorch: losses, the bound and the optimiser."""
+"""Clock Diffusion and the autoregressive baseline in plain PyTorch: the losses and the bound."""
 
 import math
 from dataclasses import dataclass, replace
@@ -45,35 +45,12 @@ class Twin:
         }
         self.network = Network(self.weights, recipe["model"], recipe["run"]["conditional"])
         self.is_clock = recipe["model"]["method"] == "clock"
-        self.clock, self.train, self.device = recipe["clock"], recipe["train"], device
+        self.recipe, self.clock, self.train, self.device = recipe, recipe["clock"], recipe["train"], device
         self.kind, self.context = self.clock["kind"], recipe["data"]["context"]
         self.longest_target = 0 if recipe["data"]["pack"] else recipe["data"]["target_length"]
         self.window = self.context if self.kind == "full" else self.clock["window"]
         is_causal = self.kind == "sliding" or self.clock["joint_weight"] > 0 or "own_row.weight" in weights
         self.clean_block = 1 if is_causal else self.window
-
-    def optimizer(self, **options: Any) -> torch.optim.AdamW:
-        def group(names: list[str], rate: str, decay: float = 0) -> dict[str, Any]:
-            return {"params": [self.weights[n] for n in names], "lr": self.train[rate], "weight_decay": decay}
-
-        def ending(*suffixes: str) -> list[str]:
-            return [name for name in self.weights if name.endswith(suffixes)]
-
-        groups = [
-            group(ending(".weight"), "learning_rate", self.train["weight_decay"]),
-            group(ending(".bias", ".gain"), "learning_rate"),
-            group(ending("table"), "table_learning_rate"),
-            group(ending(".ends"), "schedule_learning_rate", 0.1 * self.clock["as_plaid"]),
-            group(ending(".shape"), "schedule_learning_rate"),
-        ]
-        betas = (self.train["beta1"], self.train["beta2"])
-        return torch.optim.AdamW(groups, betas=betas, eps=self.train["eps"], **options)
-
-    def clip(self, optimizer: torch.optim.AdamW) -> None:
-        matrices, vectors, table, ends, shape = (group["params"] for group in optimizer.param_groups)
-        for part in (matrices + vectors, table, ends + shape):
-            if part:
-                torch.nn.utils.clip_grad_norm_(part, self.train["clip"])
 
     def room(self, prompt: int) -> int:
         canvas = self.longest_target + 1 if self.kind == "full" and self.longest_target else self.context

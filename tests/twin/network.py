@@ -41,6 +41,7 @@ class Network:
     def __init__(self, weights: dict[str, Tensor], config: dict[str, Any], conditional: bool) -> None:
         self.weights, self.config = weights, config
         self.is_aligned = conditional and config["aligned"]
+        self.is_shifted = "own_row.weight" in weights
         self.attention: Attention = plain_attention
         self.is_dit = config["network"] == "dit"
         self.eps = config.get("norm_eps") or (1e-5 if self.is_dit else 1e-6)
@@ -61,17 +62,20 @@ class Network:
             return [None] * count
         return list(self.linear(name, conditions).index_select(0, which).chunk(count, 1))
 
-    def attend(self, block: str, x: Tensor, layout: Layout, cos: Tensor, sin: Tensor) -> Tensor:
+    def project(self, block: str, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """Each row's heads: the rotated queries, the rotated keys, and the values."""
         heads = self.linear(block + "qkv", x).unflatten(1, (-1, self.head_size))
         qk, v = heads.split([self.heads + self.key_heads, self.key_heads], 1)
         if block + "q_norm.gain" in self.weights:
-            gains = [
-                self.weights[f"{block}{part}_norm.gain"] for part in "q" * self.heads + "k" * self.key_heads
-            ]
-            qk = (F.rms_norm(qk, [self.head_size], eps=self.eps) * torch.cat(gains)).to(qk.dtype)
+            q_gain, k_gain = (self.weights[f"{block}{part}_norm.gain"] for part in "qk")
+            gains = torch.cat([q_gain.expand(self.heads, -1), k_gain.expand(self.key_heads, -1)])
+            qk = F.rms_norm(qk, [self.head_size], eps=self.eps) * gains.to(qk.dtype)
         a, b = qk.chunk(2, -1)
         cos, sin = cos.to(a.dtype), sin.to(a.dtype)
-        qkv = torch.cat([torch.cat([a * cos - b * sin, a * sin + b * cos], -1), v], 1)
+        return torch.cat([torch.cat([a * cos - b * sin, a * sin + b * cos], -1), v], 1)
+
+    def attend(self, block: str, x: Tensor, layout: Layout, cos: Tensor, sin: Tensor) -> Tensor:
+        qkv = self.project(block, x, cos, sin)
         padded = qkv.index_select(0, layout.padded.flatten()).unflatten(0, layout.padded.shape)
         q, k, v = padded.transpose(1, 2).split([self.heads, self.key_heads, self.key_heads], 1)
         if self.key_heads < self.heads:
@@ -92,7 +96,6 @@ class Network:
         angles = position[:, None, None] * self.config["rope_base"] ** -exponents
         cos, sin = angles.cos().float(), angles.sin().float()
         rows: Tensor | slice = slice(None)
-        is_shifted = "own_row.weight" in self.weights
 
         def branch(h: Tensor, gate: Tensor | None, site: int) -> Tensor:
             h = dropout(h, site, layout, rows) if dropout is not None else h
@@ -103,7 +106,7 @@ class Network:
             parts = self.modulation(block + "modulation", conditions, layout.condition, 6)
             h = self.attend(block, self.norm(block + "attention_norm", x, *parts[:2]), layout, cos, sin)
             if layer == self.config["layers"] - 1:
-                rows = torch.arange(len(x), device=x.device) if is_shifted else layout.outputs
+                rows = layout.shifted_outputs if self.is_shifted else layout.outputs
                 x, h = x.index_select(0, rows), h.index_select(0, rows)
                 parts = [None if part is None else part.index_select(0, rows) for part in parts]
             x = x + branch(self.linear(block + "out", h), parts[2], 2 * layer)
@@ -112,10 +115,10 @@ class Network:
             x = x + branch(self.linear(block + "down", h), parts[5], 2 * layer + 1)
         parts = self.modulation("final_modulation", conditions, layout.condition[rows], 2)
         hidden = self.norm("final_norm", x, *parts)
-        if not is_shifted:
+        if not self.is_shifted:
             return hidden
-        latents = hidden[layout.before] + self.linear("own_row", hidden[layout.noisy])
-        return torch.cat([hidden[layout.outputs[: len(layout.next_tokens)]], latents])
+        clean, own = hidden[: len(layout.outputs)].split([len(layout.next_tokens), len(layout.noisy)])
+        return torch.cat([clean, hidden.index_select(0, layout.before) + self.linear("own_row", own)])
 
     def embed(self, layout: Layout) -> Tensor:
         return F.embedding(layout.token, self.weights["embedding.weight"])

@@ -1,13 +1,6 @@
 """Smoothie, Embedding and Simplex in plain PyTorch, with whole m×V tensors: the loss and the solvers.
 
-To time it, set `twin.own_noise = True`, so that it draws with PyTorch's generator and not from dlm's streams:
-
-    twin = SmoothieTwin.of(Run(folder))
-    optimizer, batch = twin.optimizer(fused=True), twin.training_batch(rows, step)
-    twin.train_step(batch, optimizer)    # the noise, the loss, its gradients, clipping and AdamW
-    twin.sample(prompts, steps=25)       # one batch of texts, as token ids
-
-`twin.network.attention` may be set to `F.scaled_dot_product_attention`, and `twin.network.forward` compiled.
+With `own_noise` it draws with PyTorch's generator and not from dlm's streams, as the benchmarks want.
 """
 
 import math
@@ -206,23 +199,6 @@ class SmoothieTwin:
                 F.cross_entropy(output, batch.entries, reduction="none", ignore_index=-1) * batch.weights
             ).sum()
         return ((output - truth).square().mean(1) * batch.weights).sum()
-
-    def optimizer(self, **options: Any) -> torch.optim.AdamW:
-        train = self.recipe["train"]
-        matrices = [w for name, w in self.weights.items() if name.endswith(".weight")]
-        vectors = [w for name, w in self.weights.items() if not name.endswith(".weight")]
-        groups = [{"params": matrices, "weight_decay": train["weight_decay"]}, {"params": vectors}]
-        betas = (train["beta1"], train["beta2"])
-        return torch.optim.AdamW(groups, train["learning_rate"], betas, train["eps"], 0, **options)
-
-    def train_step(self, batch: Batch, optimizer: torch.optim.AdamW, bf16: bool = False) -> None:
-        rate = self.recipe["model"]["dropout"]
-        optimizer.zero_grad()
-        with torch.autocast(self.device, torch.bfloat16, bf16):
-            loss = self.loss(batch, (lambda x, *_: F.dropout(x, rate)) if rate else None)
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.weights.values(), self.recipe["train"]["clip"])
-        optimizer.step()
 
     def solve(self, solver: str, state: Tensor, clean: Tensor, t: Tensor, s: Tensor, noise: Tensor) -> Tensor:
         """One step, for a noise that has been multiplied by δ̃."""

@@ -12,6 +12,7 @@ from tests.twin.run import Run
 from tests.twin.smoothie import SmoothieTwin
 from tests.twin.smoothie_network import same_dropout
 from tests.twin.streams import scheduled_row
+from tests.twin.updates import check_updates
 
 SMALL = (
     "model.layers=3 model.width=24 model.heads=2 model.hidden=40 data.context=40"
@@ -88,16 +89,32 @@ def prompt_of(run, text):
     return run.prompt(text) if run.recipe["run"]["conditional"] else run.prompt(text)[:-1]
 
 
-def test_loss_and_every_gradient(trained, examples):
-    # With no momentum and no clipping, Adam's first moment is the last step's gradient.
-    run, twin = trained
+def batch_of_step(run, twin, examples, step):
     train, rows = run.recipe["train"], []
     for i in range(train["batch"]):
-        source, target = examples[scheduled_row(train["seed"], len(examples), STEP * train["batch"] + i)]
+        source, target = examples[scheduled_row(train["seed"], len(examples), step * train["batch"] + i)]
         prompt = prompt_of(run, source if twin.conditional else "")
         kept = run.prompt(target)[1:-1][: run.recipe["data"]["target_length"] or None]
         rows.append(Row(i, [*prompt, *kept, run.end], len(prompt)))
-    batch = twin.training_batch(rows, STEP)
+    return twin.training_batch(rows, step)
+
+
+@pytest.mark.parametrize("settings", ["", "train.muon=2.5 smoothie.self_conditioning=0.5"])
+def test_the_weights_and_their_average_after_some_steps(dlm, pairs, pairs_file, tmp_path, settings):
+    flags = ["--data", pairs_file, "--source", "source", "--target", "target", "--out", tmp_path]
+    keys = f"{SMALL} train.beta1=0.9 train.clip=1 model.dropout=0 train.learning_rate=2e-3 {settings}"
+    dlm("train", "smoothie-tiny", *flags, "--stop-at", 4, *sets(keys))
+    run = Run(tmp_path)
+    twin = SmoothieTwin.of(run)
+    check_updates(
+        dlm, run, twin, lambda step: twin.loss(batch_of_step(run, twin, pairs, step), None), range(4, 8)
+    )
+
+
+def test_loss_and_every_gradient(trained, examples):
+    # With no momentum and no clipping, Adam's first moment is the last step's gradient.
+    run, twin = trained
+    train, batch = run.recipe["train"], batch_of_step(run, twin, examples, STEP)
     assert batch.first or not twin.config["self_conditioning"]
     assert len(batch.weights.unique()) == (2 if twin.conditional and twin.config["canvas_margin"] else 1)
 

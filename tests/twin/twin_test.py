@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from functools import partial
 
 import pytest
@@ -11,8 +10,10 @@ from safetensors.torch import load_file
 
 from tests.jobs import sets
 from tests.twin.network import same_dropout
+from tests.twin.optimizer import Muon
 from tests.twin.run import Run
 from tests.twin.sampling import sample
+from tests.twin.updates import check_updates, relative_error
 
 SIZE = "model.layers=2 model.width=48 model.heads=3 data.vocabulary=330 train.batch=12"
 CLOCK = f"{SIZE} clock.self_conditioning=0.25 train.schedule_learning_rate=0.01 clock.prior_warmup=20"
@@ -21,6 +22,7 @@ BLOCKS = f"{SIZE} model.method=bd3lm model.shifted=false model.qk_norm=false"
 PAPER = "model.condition=24 model.tied=false model.aligned=false clock.gamma0=-3 clock.gamma1=6"
 VARIANTS = {
     "clock-tiny": "clock.prior_warmup=20",
+    "guessing": "clock.prior_warmup=20 clock.guess_weight=16 clock.joint_weight=8",
     "adaln": f"{SMALL} {PAPER} model.dropout=0.2 train.micro_batch=5",
     "qwen3": f"{CLOCK} model.shifted=false model.network=qwen3 model.heads=4"
     " model.kv_heads=2 model.head_size=16",
@@ -62,10 +64,6 @@ def step_losses(run, twin, pairs, step):
     return twin.losses(batch, step, dropout)
 
 
-def relative_error(got, expected):
-    return float((got - expected).norm() / expected.norm().clamp(min=1e-30))
-
-
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_loss_and_every_gradient(dlm, train, pairs, variant):
     # With no momentum and no clipping, Adam's first moment is the last step's gradient.
@@ -86,44 +84,28 @@ def test_loss_and_every_gradient(dlm, train, pairs, variant):
     assert {name: error for name, error in errors.items() if not error < 1e-4} == {}
 
 
-@pytest.mark.parametrize("muon", [0, 10])
-def test_updates_follow_adamw_and_muon(dlm, train, pairs, monkeypatch, muon):
-    keys = f"train.ema=0.45 train.weight_decay=0.5 train.warmup=10 train.muon={muon}"
-    run = train(f"{SMALL} {keys} clock.as_plaid={'false' if muon else 'true'}", stop_at=4)
-    twin, before = run.twin(), load_file(run.folder / "checkpoint.safetensors")
-    before = {name: tensor.clone() for name, tensor in before.items()}
-    optimizer = twin.optimizer()
-    for name, weight in twin.weights.items():
-        moments = {"exp_avg": before[f"adam.first.{name}"], "exp_avg_sq": before[f"adam.second.{name}"]}
-        optimizer.state[weight] = {"step": torch.tensor(4.0), **moments}
-    optimizers, matrices = [optimizer], [name for name in twin.weights if re.match(r"blocks.*weight", name)]
-    if muon:
-        monkeypatch.setattr(torch, "bfloat16", torch.float32)  # in which PyTorch always iterates
-        train_keys = run.recipe["train"]
-        weights = [twin.weights[name] for name in matrices]
-        optimizers.insert(
-            0, torch.optim.Muon(weights, muon * train_keys["learning_rate"], 0.5, train_keys["beta1"])
-        )
-        for name in matrices:
-            optimizers[0].state[twin.weights[name]] = {"momentum_buffer": before[f"adam.first.{name}"]}
-    groups = [(group, group["lr"]) for one in optimizers for group in one.param_groups]
-    average = {name: before[f"ema.{name}"].clone() for name in twin.weights}
-    for step in range(4, 8):
-        sum(step_losses(run, twin, pairs, step).values()).backward()
-        twin.clip(optimizer)
-        for group, rate in groups:
-            group["lr"] = rate * (step + 1) / 10
-        for one in optimizers:
-            one.step()
-            one.zero_grad()  # so AdamW skips the weights that Muon has moved
-        for name, weight in twin.weights.items():
-            average[name].lerp_(weight.detach(), 1 - min(0.45, (step + 2) / (step + 11)))
+@pytest.mark.parametrize("variant", ["clock-tiny", "guessing", "AdamW alone"])
+def test_the_weights_and_their_average_after_some_steps(dlm, train, pairs, variant):
+    keys = VARIANTS.get(variant, f"{SMALL} train.muon=0 clock.as_plaid=true")
+    run = train(f"{keys} train.ema=0.45 train.weight_decay=0.5 train.warmup=10", stop_at=4)
+    twin = run.twin()
+    check_updates(dlm, run, twin, lambda step: sum(step_losses(run, twin, pairs, step).values()), range(4, 8))
 
-    dlm("train", "--resume", run.folder, "--stop-at", 8)
-    raw, averaged = (load_file(run.folder / f"{name}.safetensors") for name in ("checkpoint", "model"))
-    for name, weight in twin.weights.items():
-        assert relative_error(raw[name] - before[name], weight.detach() - before[name]) < 2e-3, name
-        assert relative_error(averaged[name] - before[name], average[name] - before[name]) < 2e-3, name
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
+def test_muon_in_batches_is_pytorchs(monkeypatch, dtype, error):
+    torch.manual_seed(0)
+    start = [torch.randn(shape) / 10 for shape in [(8, 24), (24, 8), (8, 8)] * 2]
+    ours, theirs = ([weight.clone() for weight in start] for _ in range(2))
+    settings = {"lr": 0.1, "weight_decay": 0.5, "momentum": 0.9}
+    rules = Muon(ours, dtype, **settings), torch.optim.Muon(theirs, **settings)
+    monkeypatch.setattr(torch, "bfloat16", dtype)  # in which PyTorch always iterates
+    for _ in range(3):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = other.grad = torch.randn_like(one)
+        for rule in rules:
+            rule.step()
+    assert max(relative_error(a - s, b - s) for a, b, s in zip(ours, theirs, start, strict=True)) < error
 
 
 def check_bound(dlm, run, pairs, pairs_file):
