@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.jobs import lines_of, objects_in
+
 HELD_OUT_BY_THE_RELEASE = {"four one", "six four", "two five", "two six"}  # in format1_chats
 
 
@@ -138,3 +140,42 @@ def test_files_that_have_changed_are_refused(dlm, stored, name, file):
     for command in (["train", "--resume"], ["eval"]):
         assert "has changed" in dlm(*command, run, cwd=run, status=2).stderr
     assert not (run / "rows.json").exists()
+
+
+# The runs below are of version 0.3.0, and keep their rows. Their files of data, and the model, are gone.
+
+
+@pytest.mark.parametrize(
+    ("name", "texts", "nats"),
+    [
+        ("format1_rows", ["cuatro uno"], 0.0123506),
+        ("format1_finished", ["cuatro uno"], None),
+        ("format1_published", ["cuatro cuatro", "uatreincuao uatro"], 0.867245),
+    ],
+)
+def test_it_scores_the_rows_that_it_kept_as_it_did(dlm, stored, tmp_path, name, texts, nats):
+    run = stored(name)
+    result = json.loads(dlm("eval", run, "--outputs", tmp_path / "texts.jsonl", "--json").stdout)
+    assert [line["text"] for line in lines_of(tmp_path / "texts.jsonl")] == texts
+    assert (result.get("nats"), result["rows_seen_in_training"]) == (pytest.approx(nats, rel=1e-3), 0)
+    assert dlm("sample", run, "--prompt", "two five").stdout == "dos cinco\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "loss"), [("format1_rows", 1201, 0.0153747), ("format1_published", 601, 0.00770097)]
+)
+def test_it_resumes_on_the_rows_that_it_kept_to_the_loss_it_did(dlm, stored, name, step, loss):
+    run = stored(name)
+    dlm("train", "--resume", run, "--stop-at", step)
+    last = last_line(run / "metrics.jsonl")
+    assert (last["step"], last["loss"]) == (step, pytest.approx(loss, rel=1e-3))
+
+
+def test_it_chats_by_the_template_that_it_kept(dlm, stored):
+    answers = objects_in(
+        dlm("chat", stored("format1_published"), "--json", input="one two\ntwo one one\n").stdout
+    )
+    assert [(answer["text"], answer["ended"]) for answer in answers] == [
+        ("uno dos", True),
+        ("dos uno uno", True),
+    ]
