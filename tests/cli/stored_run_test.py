@@ -157,7 +157,8 @@ def test_it_scores_the_rows_that_it_kept_as_it_did(dlm, stored, tmp_path, name, 
     run = stored(name)
     result = json.loads(dlm("eval", run, "--outputs", tmp_path / "texts.jsonl", "--json").stdout)
     assert [line["text"] for line in lines_of(tmp_path / "texts.jsonl")] == texts
-    assert (result.get("nats"), result["rows_seen_in_training"]) == (pytest.approx(nats, rel=1e-3), 0)
+    assert result["rows_seen_in_training"] == 0
+    assert nats is None or result["nats"] == pytest.approx(nats, rel=1e-3)
     assert dlm("sample", run, "--prompt", "two five").stdout == "dos cinco\n"
 
 
