@@ -1,12 +1,15 @@
 #include "data/io/safetensors.h"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "data/io/json.h"
 #include "data/tokenizer/model_folder.h"
@@ -107,22 +110,23 @@ void sort_and_check_coverage(std::vector<StoredTensor>& tensors, std::span<const
   if (!body.empty()) throw InputError(concat(body.size(), " bytes follow the last tensor"));
 }
 
-// CRC-32 of the other metadata, then of each tensor's name and bytes in the order of their names.
-std::string checksum(std::vector<StoredTensor> tensors, const Metadata& metadata,
-                     const FillBytes& fill = {}) {
+uLong crc_of(const auto& bytes, uLong before = 0) {
+  return crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+// CRC-32 of the other metadata, then of each tensor's name and bytes in the order of their names. `own` has
+// the CRC of each one's bytes.
+std::string checksum(std::span<const StoredTensor> tensors, const std::vector<uLong>& own,
+                     const Metadata& metadata) {
   uLong crc = 0;
-  const auto add = [&crc](const auto& bytes) {
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-  };
   for (const auto& [key, value] : metadata) {
-    if (key != "crc32") add(key + value);
+    if (key != "crc32") crc = crc_of(key + value, crc);
   }
-  std::sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) { return a.name < b.name; });
-  for (const StoredTensor& tensor : tensors) {
-    if (fill) fill(tensor);
-    add(tensor.name);
-    add(tensor.bytes);
-  }
+  std::vector<size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) -> const std::string& { return tensors[i].name; });
+  for (const size_t i : order)
+    crc = crc32_combine(crc_of(tensors[i].name, crc), own[i], std::ssize(tensors[i].bytes));
   return fmt::format("{:08x}", crc);
 }
 
@@ -180,11 +184,18 @@ std::string safetensors_bytes(std::span<const StoredTensor> tensors, const Metad
 void write_sealed_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
                               Metadata metadata, const FillBytes& fill) {
   metadata.emplace("dlm_format", kFormat);
-  metadata["crc32"] = checksum({tensors.begin(), tensors.end()}, metadata, fill);
+  std::vector<uLong> own;
+  for (const StoredTensor& tensor : tensors) {
+    if (fill) fill(tensor);
+    own.push_back(crc_of(tensor.bytes));
+  }
+  metadata["crc32"] = checksum(tensors, own, metadata);
   write_safetensors(path, tensors, metadata, fill);
 }
 
-Safetensors::Safetensors(const std::string& path) : Safetensors(path, map_file(path)) {}
+Safetensors::Safetensors(const std::string& path) : Safetensors(path, map_file(path)) {
+  is_own_mapping_ = true;
+}
 
 Safetensors::Safetensors(std::string path, const MappedFile& file)
     : path_(std::move(path)), mapping_(file.owner) {
@@ -207,9 +218,21 @@ void Safetensors::check_seal() const {
   if (const auto format = metadata_.find("dlm_format");
       format != metadata_.end() && format->second != kFormat)
     throw InputError(concat(path_, ": written in format ", format->second, ", which needs a newer dlm"));
-  if (const auto crc = metadata_.find("crc32");
-      crc != metadata_.end() && crc->second != checksum(tensors_, metadata_))
+  if (!metadata_.contains("crc32")) return;
+  std::vector<uLong> own(tensors_.size());
+#pragma omp parallel for schedule(dynamic)
+  for (size_t i = 0; i < own.size(); ++i) {
+    own[i] = crc_of(tensors_[i].bytes);
+    release(tensors_[i]);
+  }
+  if (metadata_.at("crc32") != checksum(tensors_, own, metadata_))
     throw InputError(path_ + ": damaged: its checksum does not match its contents");
+}
+
+void Safetensors::release(const StoredTensor& tensor) const {
+  if (!is_own_mapping_) return;
+  const size_t before = reinterpret_cast<uintptr_t>(tensor.bytes.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(tensor.bytes.data() - before), before + tensor.bytes.size(), MADV_DONTNEED);
 }
 
 const StoredTensor& Safetensors::at(const std::string& name) const {

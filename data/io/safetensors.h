@@ -48,10 +48,13 @@ class Safetensors {
   const StoredTensor& at(const std::string& name) const;
   // Throws if the version is newer or the checksum is wrong. Another program's file has neither, and passes.
   void check_seal() const;
+  // Stops counting a tensor's pages as this program's memory. They come back if it is read again.
+  void release(const StoredTensor& tensor) const;
 
  private:
   std::string path_;
   std::shared_ptr<const void> mapping_;
+  bool is_own_mapping_ = false;
   std::vector<StoredTensor> tensors_;
   Metadata metadata_;
 };

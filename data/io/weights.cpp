@@ -38,21 +38,24 @@ Facts load_sections(const std::string& path, Parameters& parameters, const std::
   file.check_seal();
   if (!sections.empty() && !file.metadata().contains("crc32"))
     throw InputError(path + ": damaged: it has no checksum");
-  const auto values = [&](const std::string& prefix, const Parameters::Entry& entry) {
+  const auto load = [&](const std::string& prefix, const Parameters::Entry& entry, const auto& use) {
     const StoredTensor& stored = file.at(prefix + entry.name);
     if (stored.dtype != "F32" || stored.shape != std::vector{entry.rows, entry.cols}) {
       throw InputError(fmt::format("{}: {} is {} [{}], but the recipe needs F32 [{}, {}]", path, stored.name,
                                    stored.dtype, fmt::join(stored.shape, ", "), entry.rows, entry.cols));
     }
-    std::vector<float> numbers(entry.rows * entry.cols);
-    std::memcpy(numbers.data(), stored.bytes.data(), stored.bytes.size());
-    return numbers;
+    const size_t count = entry.rows * entry.cols;
+    std::vector<float> copy(reinterpret_cast<uintptr_t>(stored.bytes.data()) % alignof(float) ? count : 0);
+    if (!copy.empty()) std::memcpy(copy.data(), stored.bytes.data(), stored.bytes.size());
+    use(std::span(copy.empty() ? reinterpret_cast<const float*>(stored.bytes.data()) : copy.data(), count));
+    file.release(stored);
   };
   std::set<std::string> known;
   for (const Parameters::Entry& entry : parameters.entries()) {
     for (const Section& section : sections)
-      write<float>(Parameters::part(section.flat, entry), values(section.prefix, entry));
-    parameters.set(entry, values("", entry));  // last, since with no average the weights stand in for it
+      load(section.prefix, entry, [&](auto values) { write(Parameters::part(section.flat, entry), values); });
+    // Last, since with no average the weights stand in for it.
+    load("", entry, [&](auto values) { parameters.set(entry, values); });
     known.insert(
         {entry.name, kFirstMoments + entry.name, kSecondMoments + entry.name, kAverage + entry.name});
   }

@@ -114,14 +114,13 @@ int64_t Parameters::count() const {
 
 void Parameters::set(const Entry& entry, std::span<const float> values) {
   Tensor& tensor = std::ranges::find(entries_, entry.offset, &Entry::offset)->tensor;
+  const bool is_matrix = entry.group == Group::kMatrices;
+  const Tensor copy = pack_ != nullptr && is_matrix ? pack_(*device_, values, entry.cols) : Tensor();
   if (pack_ != nullptr) tensor = Tensor(*device_, entry.rows, entry.cols, type_of(entry, compute_));
+  if (copy) tensor.set_for_products(copy);
+  if (copy && entry.in_block) return tensor.drop_values();
   write(tensor, values);
-  if (entry.group != Group::kMatrices) return;
-  if (rounded_) write(part(values_, entry), values);
-  if (const Tensor copy = pack_ != nullptr ? pack_(tensor) : Tensor()) {
-    tensor.set_for_products(copy);
-    if (entry.in_block) tensor.drop_values();
-  }
+  if (rounded_ && is_matrix) write(part(values_, entry), values);
 }
 
 void Parameters::forget_gradients() const {

@@ -58,7 +58,7 @@ class Parameters {
   // Instead of `allocate`, for a model that never trains: there are no flat buffers, and a matrix is held in
   // the compute type alone. If `pack` returns a copy of a matrix that is set, products take that, and a
   // block's matrix keeps nothing else.
-  using Pack = Tensor (*)(const Tensor&);
+  using Pack = Tensor (*)(Device&, std::span<const float> values, int64_t cols);
   void allocate_frozen(Device& device, DType compute, Pack pack = nullptr);
   // Instead of `allocate`: stands on buffers that another owns.
   void share(const Tensor& values, const Tensor& rounded);

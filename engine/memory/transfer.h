@@ -48,7 +48,9 @@ To convert(From value) {
 template <class T>
 void encode(std::span<const T> values, DType dtype, void* bytes) {
   with_element_type(dtype, [&]<class Stored>(Stored) {
-    std::transform(values.begin(), values.end(), static_cast<Stored*>(bytes), convert<Stored, T>);
+    auto* stored = static_cast<Stored*>(bytes);
+#pragma omp simd
+    for (size_t i = 0; i < values.size(); ++i) stored[i] = convert<Stored>(values[i]);
   });
 }
 

@@ -3,65 +3,71 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/cpu/cpu.h"
+#include "engine/memory/transfer.h"
+
 namespace dlm {
 namespace {
 
 constexpr int64_t kWord = 4;
 
-// `write_row(r, bytes)` gives each row as it is before the transposition.
+// `write_row(values, bytes)` gives each row as it is before the transposition.
 template <class WriteRow>
-Tensor in_panels(const Tensor& weight, int64_t cols, DType dtype, const WriteRow& write_row) {
-  if (weight.cols() % 32 != 0) return {};
-  const Tensor result(weight.device(), weight.rows(), cols, dtype);
-#pragma omp parallel for
-  for (int64_t first = 0; first < weight.rows(); first += kPackedRows) {
-    View rows = result.view().row_range(first, std::min(kPackedRows, weight.rows() - first));
-    for (int64_t r = 0; r < rows.rows; ++r)
-      write_row(first + r, static_cast<int8_t*>(rows.row_range(r, 1).data));
-    if (rows.rows < kPackedRows) continue;
-    auto* panel = static_cast<int8_t*>(rows.data);
-    std::vector<int8_t> copy(panel, panel + rows.bytes());
-    rows.data = copy.data();
-    pack_panel(rows, panel);
-  }
+Tensor in_panels(Device& device, std::span<const float> weight, int64_t depth, int64_t cols, DType dtype,
+                 const WriteRow& write_row) {
+  if (depth % 32 != 0) return {};
+  const Tensor result(device, std::ssize(weight) / depth, cols, dtype);
+  dynamic_cast<Cpu&>(device).for_rows(
+      ceil_div(result.rows(), kPackedRows), kPackedRows * depth, [&](int64_t n) {
+        const int64_t first = n * kPackedRows;
+        const View rows = result.view().row_range(first, std::min(kPackedRows, result.rows() - first));
+        for (int64_t r = 0; r < rows.rows; ++r)
+          write_row(&weight[(first + r) * depth], static_cast<int8_t*>(rows.row_range(r, 1).data));
+        if (rows.rows < kPackedRows) return;
+        std::vector<int8_t> plain(rows.row<int8_t>(0), rows.row<int8_t>(0) + rows.bytes());
+        pack_panel({plain.data(), rows.rows, cols, cols, dtype}, rows.data);
+      });
   return result;
 }
 
 }  // namespace
 
 void pack_panel(const View& rows, void* panel) {
-  const int64_t words = rows.cols * size_of(rows.dtype) / kWord;
-  if (rows.rows < kPackedRows) std::memset(panel, 0, words * kPackedRows * kWord);
-  for (int64_t r = 0; r < rows.rows; ++r) {
-    const auto* row = static_cast<const char*>(rows.row_range(r, 1).data);
-    for (int64_t k = 0; k < words; ++k)
-      std::memcpy(static_cast<char*>(panel) + (k * kPackedRows + r) * kWord, row + k * kWord, kWord);
+  const int64_t count = rows.rows, row_bytes = rows.cols * size_of(rows.dtype);
+  if (count < kPackedRows) std::memset(panel, 0, row_bytes * kPackedRows);
+  const auto* source = static_cast<const char*>(rows.data);
+  for (int64_t k = 0; k < row_bytes; k += kWord) {
+#pragma GCC unroll 8
+    for (int64_t r = 0; r < count; ++r)
+      std::memcpy(static_cast<char*>(panel) + k * kPackedRows + r * kWord, source + r * row_bytes + k, kWord);
   }
 }
 
-Tensor packed(const Tensor& weight) {
-  return in_panels(weight, weight.cols(), DType::kPackedBf16, [&](int64_t r, int8_t* bytes) {
-    std::memcpy(bytes, weight.view().row<uint16_t>(r), weight.cols() * sizeof(uint16_t));
-  });
+Tensor packed(Device& device, std::span<const float> weight, int64_t depth) {
+  return in_panels(
+      device, weight, depth, depth, DType::kPackedBf16,
+      [depth](const float* values, int8_t* bytes) { encode(std::span(values, depth), DType::kBf16, bytes); });
 }
 
-Tensor quantised(const Tensor& weight) {
-  const int64_t depth = weight.cols();
-  return in_panels(weight, depth + kWord, DType::kPackedI8, [&](int64_t r, int8_t* bytes) {
-    const float* values = weight.view().row<float>(r);
-    float largest = 0;
+Tensor quantised(Device& device, std::span<const float> weight, int64_t depth) {
+  const auto write_row = [depth](const float* values, int8_t* bytes) {
+    constexpr float kRounder = 0x1.8p23f;  // a sum with it has no fraction
+    float largest = 1e-30f, products = 0, squares = 0;
+#pragma omp simd reduction(max : largest)
     for (int64_t k = 0; k < depth; ++k) largest = std::max(largest, std::abs(values[k]));
+    const float steps = 127 / largest;
     // The scale is then fitted to the integers, by least squares.
-    double products = 0, squares = 0;
+#pragma omp simd reduction(+ : products, squares)
     for (int64_t k = 0; k < depth; ++k) {
-      bytes[k] = static_cast<int8_t>(std::lrint(largest > 0 ? 127 * (values[k] / largest) : 0));
-      products += double{values[k]} * bytes[k];
-      squares += bytes[k] * bytes[k];
+      const float rounded = values[k] * steps + kRounder - kRounder;
+      bytes[k] = static_cast<int8_t>(rounded);
+      products += values[k] * rounded;
+      squares += rounded * rounded;
     }
-    for (int64_t k = 0; k < depth; k += kWord) std::swap(bytes[k + 1], bytes[k + 2]);
-    const auto scale = static_cast<float>(products / std::max(squares, 1.0));
+    const float scale = products / std::max(squares, 1.f);
     std::memcpy(bytes + depth, &scale, sizeof scale);
-  });
+  };
+  return in_panels(device, weight, depth, depth + kWord, DType::kPackedI8, write_row);
 }
 
 }  // namespace dlm

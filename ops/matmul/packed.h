@@ -9,12 +9,11 @@ namespace dlm {
 
 constexpr int64_t kPackedRows = 32;
 
-// From bf16. Its products have the bits of the weight's own.
-Tensor packed(const Tensor& weight);
+// In bf16. Its products have the bits of a plain bf16 weight's.
+Tensor packed(Device& device, std::span<const float> weight, int64_t depth);
 
-// From fp32, in 8 bits. A row is K integers within ±127, and then the fp32 scale by which they give its
-// values. Each four integers lie in the order 0, 2, 1, 3, so that two shifts part them into two pairs.
-Tensor quantised(const Tensor& weight);
+// In 8 bits. A row is K integers within ±127, and then the fp32 scale by which they give its values.
+Tensor quantised(Device& device, std::span<const float> weight, int64_t depth);
 
 // Transposes up to a panel's rows, and fills up with zeros.
 void pack_panel(const View& rows, void* panel);
