@@ -2,7 +2,9 @@
 #include <numeric>
 
 #include "models/smoothie/variants.h"
+#include "ops/copy/copy.h"
 #include "ops/modulate/modulate.h"
+#include "ops/multiply/multiply.h"
 #include "ops/norm/norm.h"
 #include "ops/pick/pick.h"
 #include "sample/solvers.h"
@@ -78,6 +80,24 @@ Estimator adjusted_estimator(const SmoothieModel& model, const SolverConfig& con
   if (config.end_threshold > 0)
     estimate = deciding_the_end(model, config.end_threshold, model.entry_of(end), estimate);
   return estimate;
+}
+
+// While a word's place is unsure, two neighbours both lean to it, and each then takes its own lean for
+// evidence. So x loses its part along its rival y, x - r·y·⟨x, y⟩/|y|², and its second choice gets the
+// strength. As r < 1, a row that equals its rival, as padding does, stays as it is.
+Repulsion repulsion(const SmoothieModel& model, const SolverConfig& config) {
+  const bool is_simplex = dynamic_cast<const SimplexModel*>(&model) != nullptr;
+  if (config.repulsion == 0 || config.strength == 0 || is_simplex || !model.text().conditional) return {};
+  const int64_t width = model.text().embeddings->width;
+  const auto factor = static_cast<float>(-config.repulsion / (width * config.strength * config.strength));
+  const Tensor to_shares = upload(model.device(), std::vector(width * width, factor), width);
+  const Estimator rescale =
+      rescaling(model, config.strength, std::bind_front(&SmoothieModel::estimate, &model));
+  return [to_shares, rescale](const Tensor& estimates, const RowIndex& rivals) {
+    const Tensor rival = take_rows(estimates, rivals),
+                 shares = linear(product_of(estimates, rival), to_shares);
+    overwrite(estimates, rescale(sum_of(estimates, product_of(shares, rival)), false).embeddings);
+  };
 }
 
 }  // namespace dlm

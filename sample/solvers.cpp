@@ -26,6 +26,7 @@ class SolverSampler : public Sampler {
         config_(setup.config.own.of<SolverConfig>()),
         estimate_(adjusted_estimator(model, config_, model.padding())),
         gap_estimate_(adjusted_estimator(model, never_ending(config_), model.padding())),
+        repel_(repulsion(model, config_)),
         inputs_(device_) {
     if (int64_t{setup.slots} * model.text().context > INT32_MAX)
       throw InputError(concat("a batch of ", setup.slots, " is too large for this context"));
@@ -60,6 +61,7 @@ class SolverSampler : public Sampler {
       aim_at(goal_of(estimate), all_rows_);
       if (gap_rows_.index)
         aim_at(goal_of(gap_estimate_(take_rows(output, gap_rows_), is_read || rounds)), gap_rows_);
+      if (repel_ && !rounds) repel_(goal_.embeddings, rivals_);
       if (known_.entries) aim_at(known_, known_rows_);
     };
     is_read ? work() : replays_->run(inputs_.layout(), work);
@@ -88,7 +90,7 @@ class SolverSampler : public Sampler {
   // Puts the drafts' canvases end to end, with a prediction of zeros, and encodes their sources.
   void lay_out(std::vector<Draft>& drafts) {
     std::vector<std::span<const Token>> prompts;
-    std::vector<int32_t> numbers, lengths, known_rows, known_entries, gap_rows;
+    std::vector<int32_t> numbers, lengths, known_rows, known_entries, gap_rows, rivals;
     int32_t count = 0;
     for (Draft& draft : drafts) {
       const int longest = model_.canvases().longest(draft.prompt);
@@ -103,6 +105,10 @@ class SolverSampler : public Sampler {
         (given[place] == kNoToken ? gap_rows : known_rows).push_back(count + place);
         if (given[place] != kNoToken) known_entries.push_back(model_.entry_of(given[place]));
       }
+      // A row's rival is the next one, unless the text may need to copy a doubled token from its source.
+      const bool has_double = std::ranges::adjacent_find(draft.tokens) != draft.tokens.end();
+      for (int32_t next = 1; next <= canvas; ++next)
+        rivals.push_back(has_double || next == canvas ? -1 : count + next);
       prompts.emplace_back(draft.tokens);
       numbers.push_back(draft.number);
       lengths.push_back(canvas);
@@ -117,6 +123,7 @@ class SolverSampler : public Sampler {
     std::iota(all.begin(), all.end(), 0);
     all_rows_ = RowIndex(device_, all);
     known_rows_ = RowIndex(device_, known_rows);
+    if (repel_) rivals_ = RowIndex(device_, rivals);
     gap_rows_ = gap_rows.empty() ? RowIndex() : RowIndex(device_, gap_rows);
     known_ =
         known_rows.empty() ? SmoothieModel::Estimate() : model_.estimate_of(upload(device_, known_entries));
@@ -170,6 +177,7 @@ class SolverSampler : public Sampler {
   SamplerSetup setup_;
   SolverConfig config_;
   Estimator estimate_, gap_estimate_;
+  Repulsion repel_;
   // With a row for each step.
   Tensor levels_;
   Modulations times_;
@@ -179,7 +187,7 @@ class SolverSampler : public Sampler {
   std::optional<Replays> replays_;
   std::optional<TextRows> rows_;
   SourceKeys sources_;
-  RowIndex all_rows_, known_rows_, gap_rows_;
+  RowIndex all_rows_, known_rows_, gap_rows_, rivals_;
   SmoothieModel::Estimate goal_, known_;  // the last prediction, and the prompts' part of it
   Tensor state_;                          // what DDPM and DDIM keep
 };

@@ -12,7 +12,7 @@ struct SolverConfig {
   bool feed_back = true;
 
   // Ours, and off by default: solver_additions.cpp.
-  double end_threshold = 0, end_probability = 0, strength = 0;
+  double end_threshold = 0, end_probability = 0, strength = 0, repulsion = 0;
 };
 
 // "rebuild", "ddpm", "ddim" or "hybrid". docs/smoothie.md describes them.
@@ -22,5 +22,10 @@ std::unique_ptr<Sampler> solver_sampler(const SmoothieModel& model, const Sample
 // paper. Otherwise the end token is decided apart from the others.
 using Estimator = std::function<SmoothieModel::Estimate(const Tensor& output, bool decodes)>;
 Estimator adjusted_estimator(const SmoothieModel& model, const SolverConfig& config, Token end);
+
+// Ours too. It turns each row of the estimates away from the row that `rivals` names, if any. With the
+// default keys it is empty.
+using Repulsion = std::function<void(const Tensor& estimates, const RowIndex& rivals)>;
+Repulsion repulsion(const SmoothieModel& model, const SolverConfig& config);
 
 }  // namespace dlm

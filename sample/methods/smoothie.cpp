@@ -49,6 +49,8 @@ RecipeKeys keys(ModelConfig& model, SampleConfig& sample) {
       {"sample.end_probability", &solver.end_probability,
        "Simplex predicts the end token only if it is more probable than this, and else the best other one", 0, 1},
       {"sample.strength", &solver.strength, "a predicted embedding is scaled to this RMS; 0: off", 0, 100},
+      {"sample.repulsion", &solver.repulsion,
+       "a predicted embedding loses this share of its part along the next one, unless the source doubles a token", 0, 0.99},
   });
 }
 
@@ -59,19 +61,22 @@ Scopes scopes(const ModelConfig& model, const SampleConfig& /*sample*/, bool con
   return {
       {{"smoothie.sigma_min", "smoothie.sigma_max", "smoothie.delta", "smoothie.variance", "smoothie.rescale_input"},
        model.method == "smoothie", method},
-      {{"smoothie.schedule_scale", "sample.estimate", "sample.end_threshold", "sample.strength"}, !simplex, method},
+      {{"smoothie.schedule_scale", "sample.estimate", "sample.end_threshold", "sample.strength", "sample.repulsion"},
+       !simplex, method},
       {{"smoothie.simplex_value", "smoothie.simplex_first", "smoothie.simplex_last", "sample.end_probability"},
        simplex, method},
       {{"smoothie.self_conditioning_layers", "sample.feed_back"}, smoothie.self_conditioning > 0,
        "smoothie.self_conditioning is 0"},
       {{"model.rope_base"}, smoothie.rotary, "smoothie.rotary is false"},
-      {{"smoothie.encoder_layers", "smoothie.canvas_margin"}, conditional, "plain text has no source"},
+      {{"smoothie.encoder_layers", "smoothie.canvas_margin", "sample.repulsion"}, conditional, "plain text has no source"},
   };
 }
 // clang-format on
 
 Scopes sampler_scopes(const ModelConfig& /*model*/, const SampleConfig& sample) {
-  return {{{"sample.ddpm_share"}, sample.sampler == "hybrid", "the sampler is " + sample.sampler}};
+  return {{{"sample.ddpm_share"}, sample.sampler == "hybrid", "the sampler is " + sample.sampler},
+          {{"sample.repulsion"}, sample.own.of<SolverConfig>().strength > 0, "sample.strength is 0"},
+          {{"sample.repulsion"}, sample.estimate != "token", "sample.estimate is token"}};
 }
 
 void check(const ModelConfig& model) {

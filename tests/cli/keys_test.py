@@ -29,6 +29,7 @@ TEXT = f"--data {STORED}/format1_documents/data"
         ),
         ("train clock-tiny --source a", "data.source", "the data is the built-in task"),
         (f"train clock-tiny {PAIRS} --set data.pack=true", "data.pack", "pairs are never packed"),
+        (f"train smoothie-tiny {TEXT} --set sample.repulsion=0.5", "sample.repulsion", "plain text has no"),
         (f"train clock-tiny {TEXT} --set model.aligned=true", "model.aligned", "plain text has no source"),
         (
             f"train clock-tiny {PAIRS} --valid x --set data.valid_share=0.5",

@@ -182,6 +182,19 @@ TEST_CASE("the end token is decided apart from the others") {
         1e-5);
 }
 
+TEST_CASE("neighbours that lean to one token are turned apart, and padding stays") {
+  const auto device = open_device("cpu", {.threads = 1});
+  const SmoothieModel model(*device, small("smoothie"), text_with({1, 1, 1, -1}, 2, true));
+  // All have length 5. Half of the first's part along the second is (2, 0), which leaves (2, 3).
+  const Tensor estimates = upload(*device, std::vector<float>{4, 3, 5, 0, 0, 5, 0, 5}, 2);
+  const double strength = 5 / std::sqrt(2), scale = 5 / std::hypot(2, 3);
+  repulsion(model, {.strength = strength, .repulsion = 0.5})(estimates, RowIndex(*device, {1, 2, 3, -1}));
+  const std::vector<double> wanted{2 * scale, 3 * scale, 5, 0, 0, 5, 0, 5};
+  const std::vector<float> found = read<float>(estimates);
+  for (size_t i = 0; i < wanted.size(); ++i) CHECK(std::abs(found[i] - wanted[i]) < 1e-5);
+  CHECK_FALSE(repulsion(model, {.strength = 1}));
+}
+
 TEST_CASE("Simplex ends a text only when it is sure enough") {
   const auto device = open_device("cpu", {.threads = 1});
   const auto model = made(*device, small("simplex"), random_text(3, 16, false));

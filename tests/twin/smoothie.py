@@ -5,6 +5,7 @@ With `own_noise` it draws with PyTorch's generator and not from dlm's streams, a
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -223,6 +224,16 @@ class SmoothieTwin:
             output = settings["strength"] * output / output.square().mean(1, keepdim=True).sqrt()
         return output
 
+    def repelled(self, goal: Tensor, prompts: list[list[int]], lengths: list[int]) -> Tensor:
+        settings = self.recipe["sample"]
+        doubles = [any(a == b for a, b in pairwise(prompt)) for prompt in prompts]
+        yields = [
+            not double and i + 1 < n for double, n in zip(doubles, lengths, strict=True) for i in range(n)
+        ]
+        rival = F.normalize(goal.roll(-1, 0), dim=1) * torch.tensor(yields, device=self.device)[:, None]
+        goal = goal - settings["repulsion"] * (goal * rival).sum(1, keepdim=True) * rival
+        return settings["strength"] * goal / goal.square().mean(1, keepdim=True).sqrt()
+
     @torch.no_grad()
     def sample(
         self,
@@ -266,6 +277,8 @@ class SmoothieTwin:
             if rounds or self.method == "simplex" or step == steps - 1:
                 entries = self.nearest(output).masked_scatter(is_given, given)
             goal = self.table[entries] if rounds or self.method == "simplex" else output
+            if self.conditional and settings["strength"] and not rounds and self.method != "simplex":
+                goal = self.repelled(goal, prompts, lengths)
             goal[is_given] = self.table_and_zeros[given]
 
         assert entries is not None

@@ -135,7 +135,8 @@ def test_loss_and_every_gradient(trained, examples):
 def test_sampling(dlm, trained, solver):
     run, twin = trained[0], SmoothieTwin.of(trained[0], "model")
     # The second has tokens that a cut table lacks. Two slots, so the third takes over one of them.
-    prompts = ["red", "blue Zebra lamp", "seven north"]
+    # The last doubles a token.
+    prompts = ["red", "blue Zebra lamp", "seven north", "red QQ"]
     flags = ["--sampler", solver, "--steps", 5, "--delta", 0.8, "--seed", 9, "--batch", 2, "--threads", 1]
     lines = dlm("sample", run.folder, "--input", "-", "--json", *flags, input="\n".join(prompts)).stdout
     theirs = twin.sample([prompt_of(run, prompt) for prompt in prompts], 5, solver, 0.8, 9)
