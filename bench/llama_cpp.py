@@ -25,9 +25,20 @@ import gguf
 import numpy as np
 from safetensors.numpy import load_file
 
-from bench.harness import Line, Options, output_of, parser_for, print_table, rounds, take_turns
+from bench.harness import (
+    Line,
+    Options,
+    Profile,
+    fastest,
+    output_of,
+    parser_for,
+    print_table,
+    rounds,
+    take_turns,
+)
 
 MOST_TOKENS, GUESSES = 48, 6
+CONTEXT, LONG_PROMPT = 2048, 1900
 THEIR_TYPES = {"bf16": ("F16", "BF16"), "int8": ("Q8_0", "Q4_0")}
 TARGETS = {"bf16": 2.2, "int8": 2.8}
 
@@ -58,7 +69,7 @@ def write_gguf(run: Path, path: Path, kind: str) -> None:
         theirs |= {f"blk.{layer}.{name}": values for name, values in parts.items()}
 
     writer, vocabulary = gguf.GGUFWriter(path, "llama"), len(theirs["token_embd"])
-    sizes = {"block_count": model["layers"], "context_length": 1024, "embedding_length": width}
+    sizes = {"block_count": model["layers"], "context_length": CONTEXT, "embedding_length": width}
     sizes |= {"feed_forward_length": model["hidden"], "vocab_size": vocabulary}
     sizes |= {"attention.head_count": model["heads"], "attention.head_count_kv": model["kv_heads"]}
     for key, size in sizes.items():
@@ -88,24 +99,14 @@ def prompts_of(options: Options) -> list[list[int]]:
 
 
 @contextlib.contextmanager
-def llama_server(options: Options, flags: list[object]) -> Iterator[Callable[[list[int]], dict[str, Any]]]:
+def llama_server(options: Options, flags: list[object]) -> Iterator[Callable[..., dict[str, Any]]]:
     """Gives the function that completes a prompt, and returns the server's own timings."""
     address = f"http://127.0.0.1:{options.port}"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    command = [
-        options.llama_server,
-        "--port",
-        options.port,
-        "-t",
-        options.threads,
-        "-np",
-        1,
-        "-c",
-        1024,
-        *flags,
-    ]
+    command = [options.llama_server, "--port", options.port, "-t", options.threads, "-np", 1, "-c", CONTEXT]
+    command += flags
 
-    def complete(prompt: list[int]) -> dict[str, Any]:
+    def complete(prompt: list[int], **settings: object) -> dict[str, Any]:
         request = {
             "prompt": prompt,
             "n_predict": MOST_TOKENS,
@@ -113,7 +114,7 @@ def llama_server(options: Options, flags: list[object]) -> Iterator[Callable[[li
             "top_k": 1,
             "cache_prompt": False,
         }
-        with direct.open(f"{address}/completion", json.dumps(request).encode()) as answer:
+        with direct.open(f"{address}/completion", json.dumps(request | settings).encode()) as answer:
             return json.load(answer)["timings"]
 
     with subprocess.Popen(
@@ -204,6 +205,43 @@ def compare(options: Options, precision: str, scratch: Path) -> Iterator[Line]:
         )
 
 
+def after_a_long_prompt(options: Options, scratch: Path) -> Iterator[Line]:
+    """One token at a time, in 16 bits. dlm has random weights of the run's shape, which never end a text."""
+    prompt = list(itertools.islice(itertools.cycle(itertools.chain(*prompts_of(options))), LONG_PROMPT))
+    names = "reading the prompt", "one token"
+
+    def their_times(*flags: object) -> tuple[float, float]:
+        with llama_server(options, list(flags)) as complete:
+            timings = complete(prompt, ignore_eos=True)
+        return timings["prompt_ms"], timings["predicted_ms"] / (timings["predicted_n"] - 1)
+
+    def our_times() -> tuple[float, float]:
+        flags = f"--sample --no-peaks --repeats 1 --precision bf16 --set data.context={CONTEXT}"
+        flags += " --set sample.sampler=ar --set sample.temperature=0"
+        first, whole = (
+            1e3
+            * Profile(
+                options, options.run, *flags.split(), "--shape", f"prompt={LONG_PROMPT},target={count}"
+            )["seconds"]
+            for count in (1, 129)
+        )
+        return first, (whole - first) / 128
+
+    peers = {
+        f"llama.cpp, {kind}, flash attention {flash}": partial(
+            their_times, "-m", scratch / kind, "-fa", flash
+        )
+        for kind, flash in itertools.product(THEIR_TYPES["bf16"], ("on", "off"))
+    }
+    times = take_turns(rounds(options, slow=True), {"dlm": our_times, **peers})
+    for i, (name, tokens, target) in enumerate(zip(names, (LONG_PROMPT, 1), (None, 1.5), strict=True)):
+        rates = {who: [1e3 * tokens / turn[i] for turn in turns] for who, turns in times.items()}
+        speeds = rates.pop("dlm")
+        yield Line(
+            f"{name}, with {LONG_PROMPT} of context", "tokens/s", speeds, *fastest(rates), at_least=target
+        )
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("run", type=Path)
@@ -212,7 +250,8 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=8765, help="on which it listens, on this machine alone")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        print_table(line for precision in THEIR_TYPES for line in compare(options, precision, Path(scratch)))
+        races = [compare(options, precision, Path(scratch)) for precision in THEIR_TYPES]
+        print_table(itertools.chain(*races, after_a_long_prompt(options, Path(scratch))))
 
 
 if __name__ == "__main__":

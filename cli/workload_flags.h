@@ -29,7 +29,7 @@ struct WorkloadFlags {
     const bool has_data = run != nullptr || !recipe.data.files.empty();
     if (!shape.empty() && data.any()) throw InputError("give --shape, for random rows, or --data, not both");
     if (trains) expect_step_within_limits(recipe.train);
-    Workload workload = !shape.empty() || !has_data ? random_workload(recipe, Sizes(shape))
+    Workload workload = !shape.empty() || !has_data ? random_workload(recipe, Sizes(shape), run)
                         : run != nullptr            ? run_workload(*run, recipe, print_notice)
                                                     : data_workload(recipe, print_notice);
     expect_effect(workload.recipe, {.trains = true, .reads_data = true});

@@ -128,6 +128,8 @@ def test_every_way_to_the_same_fine_tuning_gives_the_same_bytes(dlm, train, mode
     others = [parts, tmp_path / "again", train("b", "--init", converted, *short)]
     for other in [*others, train("c", "clock-tiny", "--init", converted, *short)]:
         assert outcome(other) == outcome(direct), other.name
+    profile = dlm("profile", converted, "--shape", "prompt=2,target=4", "--no-peaks", "--repeats", 1).stdout
+    assert f"vocabulary={len(load_file(direct / 'model.safetensors')['embedding.weight'])}" in profile
 
 
 def test_a_published_model_is_not_fine_tuned_on_the_built_in_task(dlm, model, tmp_path):

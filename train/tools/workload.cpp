@@ -74,7 +74,7 @@ std::vector<Token> Workload::prompt(int64_t step, int64_t index) const {
   return example.tokens;
 }
 
-Workload random_workload(Recipe recipe, Sizes sizes) {
+Workload random_workload(Recipe recipe, Sizes sizes, const RunFolder* run) {
   recipe.check();
   const DataOptions& data = recipe.data;
   // A pair's prompt holds two special tokens, and its target one.
@@ -83,9 +83,13 @@ Workload random_workload(Recipe recipe, Sizes sizes) {
   const int room =
       std::min(data.context - prompt, data.target_length > 0 ? data.target_length + 1 : INT32_MAX);
   const RowShape shape{prompt, sizes.count("target", room, 1, room), true};
-  const bool asks_tokenizer = !data.tokenizer.empty() && !sizes.has("vocabulary");
-  const int vocabulary = sizes.count(
-      "vocabulary", asks_tokenizer ? Tokenizer::load(data.tokenizer).size() : data.vocabulary, 2, 1 << 20);
+  const auto usual = [&]() -> int {
+    if (run != nullptr && data.tokenizer == run->recipe().data.tokenizer &&
+        data.vocabulary == run->recipe().data.vocabulary)
+      return run->tokenizer().size();
+    return data.tokenizer.empty() ? data.vocabulary : Tokenizer::load(data.tokenizer).size();
+  };
+  const int vocabulary = sizes.count("vocabulary", sizes.has("vocabulary") ? 2 : usual(), 2, 1 << 20);
   recipe.run.conditional = prompt > 1;
   TextShape text{vocabulary,
                  data.context,
@@ -129,9 +133,8 @@ Workload quick_workload(const RunFolder& folder, Recipe recipe, Model& model) {
     try {
       return run_workload(folder, recipe, nullptr);
     } catch (const InputError&) {
-      recipe.data.vocabulary = model.text().vocabulary;
       recipe.data.context = std::min(recipe.data.context, kLongestRow);
-      return random_workload(recipe);
+      return random_workload(recipe, Sizes(), &folder);
     }
   }();
   int& batch = workload.recipe.train.batch;

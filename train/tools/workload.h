@@ -21,8 +21,9 @@ struct Workload {
 
 std::string data_summary(const std::vector<std::string>& files);
 
-// Random tokens, as many as the recipe allows or as `sizes` says: prompt, target and vocabulary.
-Workload random_workload(Recipe recipe, Sizes sizes = Sizes());
+// Random tokens, as many as the recipe allows or as `sizes` says: prompt, target and vocabulary. `run` is
+// the one that the recipe came from, if any, and has its tokenizer.
+Workload random_workload(Recipe recipe, Sizes sizes = Sizes(), const RunFolder* run = nullptr);
 // The rows that `dlm train` would make of the recipe's data.
 Workload data_workload(Recipe recipe, const Notice& notice);
 // A run's weights and tokenizer, and the data of `recipe`.
