@@ -55,8 +55,14 @@ class QueryTile {
     return key < lanes(prefix_) ? scores : key < lanes(begin_) ? hidden : key < lanes(end_) ? scores : hidden;
   }
 
-  // One query that sees a run of keys from the first on, as in autoregressive decoding.
-  bool is_lone() const { return count == 1 && any_.end == 0; }
+  // The same for one query, and the keys in the lanes.
+  DLM_INLINE Floats masked_keys(Floats scores, int32_t query, Ints keys) const {
+    const Floats hidden = splat(-INFINITY);
+    return keys < prefix_[query]  ? scores
+           : keys < begin_[query] ? hidden
+           : keys < end_[query]   ? scores
+                                  : hidden;
+  }
 
   const int32_t row, count, vectors;
 
@@ -79,7 +85,7 @@ void store_sums(const View& target, const float* sums, int64_t stride, const Sca
 
 struct ForwardBuffers {
   Word *queries, *spare, *values;
-  float *scores, *sums;
+  float *scores, *sums, *gathered;
 };
 
 // Each query's running softmax. Both ways to weigh a tile's keys give the same bits; they return the weights
@@ -117,18 +123,20 @@ struct Softmax {
     return transposed(tiles.panel(buffers.scores, keys, buffers.spare));
   }
 
-  // A lone query would leave most lanes idle, so here a key takes a lane. The rows of q are its heads.
-  Left weigh_lone(const Tiles& tiles, const ForwardBuffers& buffers, const View& q, const View& k,
-                  float scale, std::span<Prefetch> ahead) {
-    const View weights{buffers.scores, q.rows, k.rows, kKeyTile};
+  // A few queries would leave most lanes idle, so here a key takes a lane. q has `heads` rows for each.
+  Left weigh_few(const Tiles& tiles, const ForwardBuffers& buffers, const QueryTile& tile, Left q,
+                 int64_t heads, const View& k, int32_t first, float scale, std::span<Prefetch> ahead) {
+    const View weights{buffers.scores, tile.count * heads, k.rows, kKeyTile};
     tiles.pack_transposed(k, buffers.spare);
-    tiles.multiply(tiles.left(q, buffers.queries), buffers.spare, q.rows, k.rows, k.cols, buffers.scores,
-                   kKeyTile, false, ahead);
-    for (int64_t i = 0; i < q.rows; ++i) {
+    tiles.multiply(q, buffers.spare, weights.rows, k.rows, k.cols, buffers.scores, kKeyTile, false, ahead);
+    for (int64_t i = 0; i < weights.rows; ++i) {
+      const auto query = static_cast<int32_t>(i / heads);
       float* scores = weights.row<float>(i);
       Floats tops = splat(largest[i]);
       for_lanes(k.rows, [&](int64_t j, int count) {
-        const Floats score = lane_numbers() < count ? scale * load(scores + j) : splat(-INFINITY);
+        const Ints keys =
+            lane_numbers() < count ? lane_numbers() + first + static_cast<int32_t>(j) : INT32_MAX;
+        const Floats score = tile.masked_keys(scale * load(scores + j), query, keys);
         store(scores + j, score);
         tops = max(tops, score);
       });
@@ -142,21 +150,32 @@ struct Softmax {
   }
 };
 
-// A lone query may bring several `heads`, from `head` on, that share their keys.
+// A few queries may bring several `heads`, from `head` on, that share their keys.
 void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, const Sequence& sequence,
-                  const QueryTile& tile, int64_t head, int64_t heads) {
+                  const QueryTile& tile, int64_t head, int64_t heads, bool are_few) {
   const Tiles tiles(op.q.dtype);
   const int64_t d = op.head_size, width = round_up(d, kPanel),
                 key_column = head / (op.q.cols / op.k.cols) * d;
   const float scale = 1 / std::sqrt(static_cast<float>(d));
-  const auto mine = [&](const View& view, int64_t cols) {
-    const View rows = view.block(tile.row, tile.count, head * cols, cols);
-    return tile.is_lone() ? View{rows.data, heads, cols, cols, rows.dtype} : rows;
+  const int64_t rows = tile.count * heads;
+  const auto heads_of = [&](const View& view, int64_t query) {
+    return View{view.block(tile.row + query, 1, head * d, d).data, heads, d, d, view.dtype};
   };
-  const View q = mine(op.q, d);
-  if (!tile.is_lone()) tiles.pack_transposed(q, buffers.queries);
-  // A sequence's only tile is the first to read its keys, so it fetches the next head's meanwhile.
-  const bool fetches = sequence.queries == tile.count && key_column + d < op.k.cols;
+  Left few{};
+  if (are_few) {
+    const View gathered{buffers.gathered, rows, d, d};
+    for (int64_t i = 0; i < rows; ++i) {
+      const Row q(heads_of(op.q, i / heads), i % heads);
+      for_lanes(d, [&](int64_t c, int count) { store(gathered.row<float>(i) + c, q.load(c, count), count); });
+    }
+    few = tiles.left(gathered, buffers.queries);
+  } else {
+    tiles.pack_transposed(op.q.block(tile.row, tile.count, head * d, d), buffers.queries);
+  }
+  // A sequence's only tile is the first to read its keys, so it fetches the next ones meanwhile, or if there
+  // are few the next head's.
+  const bool is_long = sequence.keys > 4 * kKeyTile,
+             fetches = sequence.queries == tile.count && (is_long || key_column + d < op.k.cols);
   Softmax softmax;
   bool started = false;
 
@@ -166,37 +185,44 @@ void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, con
     };
     Prefetch next[2];
     if (fetches) {
-      const int64_t steps =
-          tile.is_lone() ? ceil_div(keys, kPanel) + width / kPanel : ceil_div(keys, kTileRows);
-      next[0] = Prefetch(part(op.k, key_column + d), steps);
-      next[1] = Prefetch(part(op.v, key_column + d), steps);
+      const int64_t steps = are_few ? ceil_div(keys, kPanel) + width / kPanel : ceil_div(keys, kTileRows);
+      const auto later = [&](const View& view) {
+        if (!is_long) return part(view, key_column + d);
+        return view.block(sequence.first_key + first + keys, std::min(kKeyTile, sequence.keys - first - keys),
+                          key_column, d);
+      };
+      next[0] = Prefetch(later(op.k), steps);
+      next[1] = Prefetch(later(op.v), steps);
     }
     const std::span ahead(next, fetches ? 2 : 0);
     const View k = part(op.k, key_column);
-    const Left weights = tile.is_lone() ? softmax.weigh_lone(tiles, buffers, q, k, scale, ahead)
-                                        : softmax.weigh(tiles, buffers, tile, k, first, scale, ahead);
-    for (int32_t i = 0; started && i < q.rows; ++i) {
+    const Left weights = are_few ? softmax.weigh_few(tiles, buffers, tile, few, heads, k, first, scale, ahead)
+                                 : softmax.weigh(tiles, buffers, tile, k, first, scale, ahead);
+    for (int32_t i = 0; started && i < rows; ++i) {
       for (float* sums = buffers.sums + i * width; sums < buffers.sums + i * width + d; sums += kLanes)
         store(sums, softmax.shrink[i] * load(sums));
     }
     tiles.pack(part(op.v, key_column), buffers.values);
-    tiles.multiply(weights, buffers.values, q.rows, d, keys, buffers.sums, width, started, ahead);
+    tiles.multiply(weights, buffers.values, rows, d, keys, buffers.sums, width, started, ahead);
     started = true;
   });
 
-  store_sums(mine(op.y, d), buffers.sums, width, [&](int64_t i) { return 1 / softmax.total[i]; });
-  for (int64_t i = 0; i < q.rows; i += kLanes) add_lanes(softmax.largest + i, log(load(softmax.total + i)));
-  for (int64_t i = 0; i < q.rows; ++i) *mine(op.log_sum, 1).row<float>(i) = softmax.largest[i];
+  for (int64_t i = 0; i < rows; i += kLanes) add_lanes(softmax.largest + i, log(load(softmax.total + i)));
+  for (int64_t query = 0, i = 0; query < tile.count; ++query, i += heads) {
+    store_sums(heads_of(op.y, query), buffers.sums + i * width, width,
+               [&](int64_t h) { return 1 / softmax.total[i + h]; });
+    std::copy_n(softmax.largest + i, heads, op.log_sum.row<float>(tile.row + query) + head);
+  }
 }
 
 // A task is one query tile, for a few heads: its mask is worked out once for all of them.
 void forward(Cpu& cpu, const AttentionForward& op) {
   const int64_t d = op.head_size, width = round_up(d, kPanel), heads = op.q.cols / d;
   const ThreadScratch scratch(cpu, [&](Carver& carver) {
-    return ForwardBuffers{carver.take<Word>(d * kPanel),
-                          carver.take<Word>(round_up(kKeyTile, kPanel) * width),
-                          carver.take<Word>(kKeyTile * width), carver.take<float>(kKeyTile * kPanel),
-                          carver.take<float>(kPanel * width)};
+    return ForwardBuffers{
+        carver.take<Word>(d * kPanel),       carver.take<Word>(round_up(kKeyTile, kPanel) * width),
+        carver.take<Word>(kKeyTile * width), carver.take<float>(kKeyTile * kPanel),
+        carver.take<float>(kPanel * width),  carver.take<float>(kPanel * d)};
   });
   const int64_t query_tiles = ceil_div(op.mask.most_queries, kPanel), sequences = op.mask.sequences.rows;
   // Heads that share their keys go together, if that leaves work for every thread.
@@ -209,9 +235,10 @@ void forward(Cpu& cpu, const AttentionForward& op) {
     const auto first = static_cast<int32_t>(task % query_tiles * kPanel);
     if (first >= sequence.queries) return;
     const QueryTile tile(op.mask.rule, sequence, first);
-    const int64_t split = task / query_tiles % splits, together = tile.is_lone() ? group : 1;
+    const bool are_few = tile.count <= kLanes / 2 && tile.count * group <= kPanel;
+    const int64_t split = task / query_tiles % splits, together = are_few ? group : 1;
     for (int64_t head = heads * split / splits; head < heads * (split + 1) / splits; head += together)
-      forward_tile(op, scratch.mine(), sequence, tile, head, together);
+      forward_tile(op, scratch.mine(), sequence, tile, head, together, are_few);
   });
 }
 
