@@ -265,16 +265,23 @@ std::vector<float> numbers_of(const StoredTensor& tensor, int64_t count, const s
   const bool is_narrow = tensor.dtype != "F32", is_bf16 = tensor.dtype == "BF16";
   if (is_narrow && !is_bf16 && tensor.dtype != "F16") throw refuse(tensor.dtype + " is not F32, F16 or BF16");
   std::vector<float> values(count);
-  if (!is_narrow) std::memcpy(values.data(), tensor.bytes.data(), values.size() * sizeof(float));
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (is_narrow) {
-      uint16_t half = 0;
-      std::memcpy(&half, &tensor.bytes[i * sizeof half], sizeof half);
-      values[i] = is_bf16 ? from_bf16(half) : from_f16(half);
-    }
-    if (!(std::abs(values[i]) <= kLargestValue))
-      throw refuse(
-          concat("row ", i / tensor.shape.back(), " holds a number that is too large or not finite"));
+  const auto half = [bytes = tensor.bytes.data()](int64_t i) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, bytes + i * sizeof bits, sizeof bits);
+    return bits;
+  };
+  if (is_bf16) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) values[i] = from_bf16(half(i));
+  } else if (is_narrow) {
+    for (int64_t i = 0; i < count; ++i) values[i] = from_f16(half(i));
+  } else {
+    std::memcpy(values.data(), tensor.bytes.data(), values.size() * sizeof(float));
+  }
+  const auto bad = std::ranges::find_if_not(values, [](float x) { return std::abs(x) <= kLargestValue; });
+  if (bad != values.end()) {
+    throw refuse(concat("row ", (bad - values.begin()) / tensor.shape.back(),
+                        " holds a number that is too large or not finite"));
   }
   return values;
 }
