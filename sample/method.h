@@ -92,7 +92,7 @@ struct Method {
     // Makes a next-token model one of its own, through keys that are kAsParent. Without it, it takes none.
     void (*from_next_token)(ModelConfig&) = nullptr;
     // Defaults that suit a published model's weights, for keys that are kTunesPretrained.
-    void (*when_pretrained)(ModelConfig&) = [](ModelConfig&) {};
+    void (*when_pretrained)(ModelConfig& wanted, const ModelConfig& written) = [](auto&, const auto&) {};
     // The sampler that writes what the published model would.
     const char* (*faithful_sampler)(const ModelConfig&) = [](const ModelConfig&) { return "auto"; };
     // Makes it the model that its authors release, whose `model_type` is the method's name.

@@ -29,7 +29,7 @@ Windows::Windows(const ClockModel& model, const SamplerSetup& setup, bool looks_
       soft_input_(model.soft_input(table_)),
       rounds_(setup_.config.estimate == "token"),
       windows_(setup.slots) {
-  if (soft_input_ && noise_scale_ == 0)
+  if (soft_input_ && !soft_input_->feeds_back() && noise_scale_ == 0)
     blank_input_ = (*soft_input_)(zeros(model.device(), 1, width_), zeros(model.device(), 1, 1));
   const ScheduleCurve curve = model.curve();
   for (int age = 0; age <= setup_.config.updates; ++age) {
@@ -108,8 +108,8 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
   const Chooser chooser(setup_, calls_, sites, reads_table ? width_ : 0);
   calls_.run(batch, [&] {
     if (soft_input_ && latents.z)
-      latents.soft_input =
-          are_blank ? take_rows(blank_input_, blanks) : (*soft_input_)(latents.z, latents.gamma);
+      latents.soft_input = are_blank ? take_rows(blank_input_, blanks)
+                                     : (*soft_input_)(latents.z, latents.gamma, latents.previous);
     auto [hidden, logits] =
         model_.denoise(batch, latents, table_, {.cache = &cache_, .modulations = &modulations_}, 1);
     if (!reads_table) logits.query = logits.table = {};

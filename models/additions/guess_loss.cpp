@@ -1,5 +1,7 @@
 #include "models/additions/guess_loss.h"
 
+#include <utility>
+
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 #include "ops/loss/loss.h"
@@ -48,6 +50,23 @@ Tensor GuessLoss::shielded(Tensor gamma) const {
 
 void GuessLoss::add(const Tensor& total, const Tensor& cross_entropy) const {
   if (weights_) add_loss(total, cross_entropy, weights_);
+}
+
+void scatter(Noised& row, const Clock& clock, const Step& step) {
+  // In a sliding group of four, enough latents follow a clean token already.
+  const double share = clock.slides() ? 1 - 4.0 / clock.window() : 1;
+  const Stream draws = random_stream(step.seed, Purpose::kTime, step.number, 1);
+  const int32_t number = row.example->number;
+  if (step.trains_schedule || draws.uniform(number) >= share) return;
+  const std::vector<float> times = std::exchange(row.times, {});
+  for (int i = 0; i < std::ssize(times); ++i) {
+    const float rate = clock.slides() ? draws.uniform(number, (i + row.shift) / clock.window(), 1) : 0.25f;
+    const bool is_finished = draws.uniform(number, i, 2) < rate && i + 1 < std::ssize(times);
+    if (clock.slides()) row.shown.push_back(is_finished ? filled_token(*row.example, i) : kNoToken);
+    if (clock.slides() && is_finished) continue;
+    row.places.push_back(i);
+    row.times.push_back(is_finished ? 0 : draws.uniform(number, i, 3) < 0.3f ? 1 : times[i]);
+  }
 }
 
 }  // namespace dlm

@@ -23,4 +23,10 @@ class GuessLoss {
   RowIndex reconstructing_, spared_;  // each such latent's own number, or -1
 };
 
+// Ours, for clock.scatter. A latent teaches most when it is hidden and its neighbours are plain, which a
+// clock's own times seldom bring about. So some latents are finished, and some of the others are pure noise.
+// A sliding clock's finished tokens are shown, as it would have committed them. A schedule that learns would
+// be misled by these times, so then there are none.
+void scatter(Noised& row, const Clock& clock, const Step& step);
+
 }  // namespace dlm

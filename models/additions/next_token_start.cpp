@@ -6,6 +6,7 @@
 
 #include "data/embeddings/matrix.h"
 #include "engine/tape.h"
+#include "ops/copy/copy.h"
 #include "ops/latent/latent.h"
 
 namespace dlm {
@@ -44,22 +45,31 @@ Matrix latent_table(Matrix embeddings, int64_t width) {
 
 }  // namespace
 
-Tensor SoftInput::operator()(const Tensor& z, const Tensor& gamma, float prior_weight) const {
+Tensor SoftInput::operator()(const Tensor& z, const Tensor& gamma, const Tensor& previous,
+                             float prior_weight) const {
   const Tape pause(Tape::kPause);
-  return smooth(embeddings_, {.query = latent_inputs(z, gamma, 2, prior_weight, DType::kF32).query}).mean;
+  Tensor query = latent_inputs(z, gamma, 2, prior_weight, DType::kF32).query;
+  if (previous && feeds_back()) query = sum_of(query, cast(previous, DType::kF32, feedback_));
+  return smooth(embeddings_, {.query = query}).mean;
+}
+
+void start_from_unigram(Parameters& parameters, const Corpus& corpus) {
+  const auto entry = std::ranges::find(parameters.entries(), "unigram.bias", &Parameters::Entry::name);
+  if (entry == parameters.entries().end()) return;
+  std::vector<float> shares = unigram_of(corpus, entry->cols);
+  for (float& share : shares) share = std::log(share);
+  parameters.set(*entry, shares);
 }
 
 void start_from_embeddings(Parameters& parameters, const Corpus& corpus) {
+  start_from_unigram(parameters, corpus);
   const Parameters::Entry& input =
       *std::ranges::find(parameters.entries(), "embedding.weight", &Parameters::Entry::name);
   const Matrix embeddings(input.rows, input.cols, read<float>(Parameters::part(parameters.values(), input)));
-  const std::vector<float> unigram = unigram_of(corpus, input.rows);
-  std::vector<float> log_unigram = unigram;
-  for (float& share : log_unigram) share = std::log(share);
   for (const Parameters::Entry& entry : parameters.entries()) {
     if (entry.name == "table") parameters.set(entry, latent_table(embeddings, entry.cols).values);
-    if (entry.name == "unigram.bias") parameters.set(entry, log_unigram);
-    if (entry.name == "mask.bias") parameters.set(entry, mean_row(embeddings, unigram));
+    if (entry.name == "mask.bias")
+      parameters.set(entry, mean_row(embeddings, unigram_of(corpus, input.rows)));
   }
 }
 

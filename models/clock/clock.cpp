@@ -91,7 +91,7 @@ ClockModel::ClockModel(Device& device, const ModelConfig& config, const TextShap
 
 std::optional<SoftInput> ClockModel::soft_input(const Tensor& table) const {
   if (log_unigram_ == nullptr) return std::nullopt;
-  return SoftInput(network_.embeddings(), table, *log_unigram_);
+  return SoftInput(network_.embeddings(), table, *log_unigram_, config_.soft_feedback);
 }
 
 Tensor ClockModel::table() const { return normalize_rows(raw_table_); }
@@ -156,7 +156,8 @@ Batch ClockModel::batch_of(std::span<const Noised> rows, bool next_token) const 
       segment.predictions = 0;
       segment.clean = segment.clean.first(clock_.clean_rows(row.example->shape, row.shift));
     }
-    segment.noisy = row.size();
+    segment.noisy = row.shown.empty() ? row.size() : static_cast<int32_t>(row.shown.size());
+    segment.shown = row.shown;
     segment.noisy_start = row.example->shape.prompt;
     segment.shift = row.shift;
   }
@@ -193,7 +194,7 @@ ClockModel::Denoised ClockModel::run(std::span<const Noised> rows, const Forward
   std::vector<Token> targets;
   std::vector<float> times;
   for (const Noised& row : rows) {
-    for (int i = 0; i < row.size(); ++i) targets.push_back(filled_token(*row.example, i));
+    for (int i = 0; i < row.size(); ++i) targets.push_back(filled_token(*row.example, row.place(i)));
     times.insert(times.end(), row.times.begin(), row.times.end());
   }
   const Batch batch = batch_of(rows, forward.next_token);
@@ -204,9 +205,11 @@ ClockModel::Denoised ClockModel::run(std::span<const Noised> rows, const Forward
   if (forward.guess != nullptr) levels.gamma = forward.guess->shielded(levels.gamma);
   const Tensor e = forward.stopped(embedding(forward.table, tokens));
   Latents latents{add_noise(e, levels.gamma, forward.noise, batch.latent_ids), levels.gamma};
-  if (const auto soft = soft_input(forward.table))
-    latents.soft_input = (*soft)(latents.z, latents.gamma, forward.prior_weight);
+  const auto soft = soft_input(forward.table);
+  if (soft) latents.soft_input = (*soft)(latents.z, latents.gamma, {}, forward.prior_weight);
   latents.previous = first_estimates(rows, latents, forward);
+  if (soft && soft->feeds_back())
+    latents.soft_input = (*soft)(latents.z, latents.gamma, latents.previous, forward.prior_weight);
   const Output output = denoise(batch, latents, forward.table, forward.pass, forward.prior_weight);
   return {levels, e, forward.stopped.head(output.logits, tokens.index),
           output.hidden.row_range(0, batch.prediction_ids.rows())};
@@ -252,6 +255,7 @@ Noised ClockModel::draw_times(const NumberedExample& example, const Step& step) 
     }
     row.times[i] = group[rank % group.size()];
   }
+  if (config_.scatter && config_.guess_weight > 0) scatter(row, clock_, step);
   return row;
 }
 

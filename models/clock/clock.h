@@ -20,8 +20,8 @@ struct ClockConfig {
   bool stop_gradient = false, as_plaid = false;
 
   // Ours, and off by default.
-  double shared_time = 0, guess_weight = 0;
-  bool soft_input = false;
+  double shared_time = 0, guess_weight = 0, soft_feedback = 0;
+  bool soft_input = false, scatter = false;
 };
 
 // An example with its groups shifted and a time for each latent. Latent i has rank j = (i + shift) mod S.
@@ -32,9 +32,16 @@ struct Noised {
   bool self_conditioned = false;
   bool reconstructs = false;  // in training, it pays the reconstruction proxy and not the diffusion term
 
+  // Ours, and often empty: each noisy row's token if it is shown, and the rows that are still latents.
+  std::vector<Token> shown;
+  std::vector<int> places;
+
   int size() const { return static_cast<int>(times.size()); }
+  int place(int i) const { return places.empty() ? i : places[i]; }
   // Latent i's share of a step's mean. The end tokens that fill a last group are not scored.
-  double scored(int i, const Step& step) const { return i < example->shape.target ? 1.0 / step.tokens : 0; }
+  double scored(int i, const Step& step) const {
+    return place(i) < example->shape.target ? 1.0 / step.tokens : 0;
+  }
 };
 
 // Clock Diffusion (Schiff et al., arXiv:2610.00894, whose numbers the comments cite): each position has its

@@ -5,6 +5,11 @@
 
 namespace dlm {
 
+// Token i of an example's target, which is filled on the right with its last.
+inline Token filled_token(const Example& example, int i) {
+  return example.tokens[example.shape.prompt + std::min(i, example.shape.target - 1)];
+}
+
 // A method that writes from left to right, on one transformer with a KV cache of the committed tokens.
 class DecoderModel : public Model {
  public:
@@ -27,11 +32,6 @@ class DecoderModel : public Model {
   static NetworkConfig unshifted(NetworkConfig network) {
     network.shifted = false;
     return network;
-  }
-
-  // Token i of an example's target, which is filled on the right with its last.
-  static Token filled_token(const Example& example, int i) {
-    return example.tokens[example.shape.prompt + std::min(i, example.shape.target - 1)];
   }
 
   // Next-token prediction on an example's target, given hidden rows from segments made by `teacher_forced`.

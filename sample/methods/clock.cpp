@@ -72,15 +72,20 @@ RecipeKeys keys(ModelConfig& model, SampleConfig& /*sample*/) {
       {"clock.shared_time", &clock.shared_time,
        "the share of sliding groups that train with one time for all, as early commits leave them", 0, 1},
       {kTunesPretrained, "clock.guess_weight", &clock.guess_weight, "of the latents' cross-entropy at every noise level, which trains early guesses", 0, 1e3},
+      {"clock.scatter", &clock.scatter, "for that loss, some examples have finished tokens beside pure noise"},
       {kAsParent, "clock.soft_input", &clock.soft_input, "a latent also enters as the mean input embedding under its own posterior"},
+      {"clock.soft_feedback", &clock.soft_feedback, "how far the previous estimate sways that posterior", 0, 100},
   });
 }
 
 Scopes scopes(const ModelConfig& model, const SampleConfig& sample, bool /*conditional*/) {
-  const std::string kind = model.own.of<ClockConfig>().kind;
+  const auto clock = model.own.of<ClockConfig>();
+  const std::string& kind = clock.kind;
   return {
       {{"model.condition"}, model.network.is_dit(), "model.network is " + model.network.network},
-      {{"clock.stop_gradient"}, model.own.of<ClockConfig>().self_conditioning > 0, "clock.self_conditioning is 0"},
+      {{"clock.stop_gradient", "clock.soft_feedback"}, clock.self_conditioning > 0, "clock.self_conditioning is 0"},
+      {{"clock.soft_feedback"}, clock.soft_input, "clock.soft_input is false"},
+      {{"clock.scatter"}, clock.guess_weight > 0, "clock.guess_weight is 0"},
       {{"clock.window"}, kind != "full" || sample.updates == 0, "clock.kind is " + kind},
       {{"clock.shared_time", "sample.stagger"}, kind == "sliding", "clock.kind is " + kind},
   };
@@ -154,7 +159,9 @@ void from_next_token(ModelConfig& model) {
   model.network.shifted = model.own.of<ClockConfig>().soft_input = true;
 }
 
-void when_pretrained(ModelConfig& model) { model.own.of<ClockConfig>().guess_weight = 1; }
+void when_pretrained(ModelConfig& wanted, const ModelConfig& written) {
+  wanted.own.of<ClockConfig>().guess_weight = std::max(1.0, written.own.of<ClockConfig>().guess_weight);
+}
 
 const char* faithful_sampler(const ModelConfig& model) {
   return model.own.of<ClockConfig>().joint_weight > 0 ? "ssd" : "auto";

@@ -114,7 +114,7 @@ def test_settings_suit_the_weights_unless_the_user_chose_them(train, model):
     assert settings == [3e-4, 0, 300, 7] and recipe["run"]["pretrained"] == str(model)
     assert (recipe["model"]["dropout"], recipe["clock"]["prior_warmup"]) == (0, 0)
     assert (recipe["sample"]["updates"], recipe["sample"]["stagger"]) == (0, True)
-    assert recipe["clock"]["guess_weight"] == 1
+    assert recipe["clock"]["guess_weight"] == 16
 
 
 def test_every_way_to_the_same_fine_tuning_gives_the_same_bytes(dlm, train, model, tmp_path):

@@ -1,5 +1,5 @@
 #include "engine/tape.h"
-#include "models/clock/clock.h"
+#include "models/additions/guess_loss.h"
 #include "ops/loss/loss.h"
 #include "ops/matmul/packed.h"
 #include "tests/catch.h"
@@ -120,6 +120,39 @@ TEST_CASE("the guess loss gives the schedule no gradient, and the bound still do
   CHECK(light.second != heavy.second);
   CHECK((heavy.first[0] != 0 && heavy.first[1] != 0));
   CHECK(std::equal(none.first.begin() + 2, none.first.end(), heavy.first.begin() + 2));  // the curve's shape
+}
+
+TEST_CASE(
+    "scattering shows a wide window's true tokens, and leaves a narrow one or a learning schedule alone") {
+  const Chain chain(1);
+  const TextShape text{Chain::kVocabulary, 9};
+  const auto scattered = [&](const NumberedExample& example, Clock::Kind kind, int window, bool learns) {
+    Noised row{&example, 0, std::vector<float>(Chain::kLength, 0.5f)};
+    scatter(row, Clock(kind, window, text), {.trains_schedule = learns});
+    return row;
+  };
+  constexpr int kExamples = 1000;
+  double shown = 0, finished = 0;
+  for (int32_t n = 0; n < kExamples; ++n) {
+    const NumberedExample example{chain.at(n), n};
+    const std::vector<float> own(Chain::kLength, 0.5f);
+    REQUIRE(scattered(example, Clock::kSliding, 4, false).times == own);
+    REQUIRE(scattered(example, Clock::kBlock, 4, true).times == own);
+    const Noised block = scattered(example, Clock::kBlock, 4, false);
+    REQUIRE((block.shown.empty() && block.size() == Chain::kLength));
+    finished += std::ranges::count(block.times, 0.f);
+
+    const Noised wide = scattered(example, Clock::kSliding, 16, false);
+    int latent = 0;
+    for (int i = 0; i < std::ssize(wide.shown); ++i)
+      REQUIRE(
+          (wide.shown[i] == kNoToken ? wide.place(latent++) == i : wide.shown[i] == example.tokens[1 + i]));
+    REQUIRE(wide.size() == (wide.shown.empty() ? Chain::kLength : latent));
+    shown += Chain::kLength - wide.size();
+  }
+  // The last row always stays a latent.
+  CHECK(std::abs(finished / (kExamples * (Chain::kLength - 1)) - 0.25) < 0.02);
+  CHECK(std::abs(shown / (kExamples * (Chain::kLength - 1)) - 0.75 / 2) < 0.04);
 }
 
 TEST_CASE("with train.ema = 0 the weights are their own average, and take no second buffer") {

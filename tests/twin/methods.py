@@ -104,6 +104,8 @@ class Twin:
             if self.clock["as_plaid"]:
                 times = (draw_time(0, groups, draws) + moves[: row.number].sum() / max(moves.sum(), 1)) % 1
             row.times = (np.sort(times)[np.arange(len(ranks)), ranks] * (not row.reconstructs)).tolist()
+            if not (row.reconstructs or self.train["schedule_learning_rate"]):
+                self.scatter(row, Stream(self.train["seed"], Purpose.TIME, step, 1))
             prepared.append(row)
         next_token = not self.is_clock or self.clock["joint_weight"] > 0
         batch = self.noised(prepared or rows, stream(Purpose.LATENT_NOISE), next_token)
@@ -112,6 +114,17 @@ class Twin:
             spared = [bool(coins.uniform(row.number) < SPARED) for row in prepared for _ in row.groups]
             batch.spared = torch.tensor(spared, device=self.device)
         return batch
+
+    def scatter(self, row: Row, draws: Stream) -> None:
+        if not (self.clock.get("scatter") and self.clock["guess_weight"]):
+            return
+        if self.kind == "sliding":
+            assert self.window <= 4, "the twin shows no tokens among a sliding clock's latents"
+        else:
+            places = np.arange(len(row.groups))
+            finished = draws.uniform(row.number, places, 2) < 0.25
+            times = np.where(draws.uniform(row.number, places, 3) < np.float32(0.3), 1, row.times)
+            row.times = np.where(finished & (places < places[-1]), 0, times).tolist()
 
     def schedule(self, times: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """γ, SNR′, and a zero with the gradient of log γ′ at a fixed γ, which alone trains the shape."""
@@ -143,7 +156,8 @@ class Twin:
         noisy = net.linear("latent_in", z / (alpha**2 / width + sigma**2).sqrt())
         noisy = noisy + net.linear("previous_in", previous * width**0.5)
         if "unigram.bias" in self.weights:
-            scores = torch.addmm(self.weights["unigram.bias"], fade * alpha / sigma**2 * z, self.table().T)
+            query = fade * alpha / sigma**2 * z + self.clock.get("soft_feedback", 0) * previous
+            scores = torch.addmm(self.weights["unigram.bias"], query, self.table().T)
             noisy = noisy + (scores.softmax(1) @ self.weights["embedding.weight"]).detach()
         if "level_out.weight" not in self.weights:
             return noisy + net.linear("level_in", level), None

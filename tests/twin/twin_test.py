@@ -22,7 +22,9 @@ BLOCKS = f"{SIZE} model.method=bd3lm model.shifted=false model.qk_norm=false"
 PAPER = "model.condition=24 model.tied=false model.aligned=false clock.gamma0=-3 clock.gamma1=6"
 VARIANTS = {
     "clock-tiny": "clock.prior_warmup=20",
-    "guessing": "clock.prior_warmup=20 clock.guess_weight=16 clock.joint_weight=8",
+    "the paper's loss": "clock.prior_warmup=20 clock.guess_weight=0 clock.joint_weight=2",
+    "scattered blocks": f"{SIZE} clock.kind=block clock.prior_warmup=20 clock.self_conditioning=0.5"
+    " clock.soft_input=true clock.soft_feedback=10",
     "adaln": f"{SMALL} {PAPER} model.dropout=0.2 train.micro_batch=5",
     "qwen3": f"{CLOCK} model.shifted=false model.network=qwen3 model.heads=4"
     " model.kv_heads=2 model.head_size=16",

@@ -72,7 +72,7 @@ void inherit_tuning(Recipe& recipe, const Parent& parent) {
   Recipe wanted = parent.recipe();
   const unsigned taken =
       wanted.method().start.is_next_token ? kTunesPretrained : kTunesPretrained | kFollowsPretrained;
-  recipe.method().start.when_pretrained(wanted.model);
+  recipe.method().start.when_pretrained(wanted.model, recipe.model);
   if (wanted.train.steps == 0) wanted.train.steps = PretrainedModel::kUsualSteps;
   for_each_key(recipe, wanted, taken, [&](const RecipeKey& own, const RecipeKey& theirs) {
     if (!recipe.given.contains(own.name)) copy_value(own, theirs);

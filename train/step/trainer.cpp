@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/tape.h"
+#include "models/additions/next_token_start.h"
 #include "ops/copy/copy.h"
 
 namespace dlm {
@@ -70,6 +71,7 @@ Trainer::Trainer(Device& device, const Recipe& recipe, const TextShape& text, co
 void Trainer::restart() {
   fill_zero(model_->parameters().values());  // a failed step may have left NaN between the parameters
   model_->parameters().initialise(recipe_.train.seed);
+  if (!device_.shape_only()) start_from_unigram(model_->parameters(), corpus_);
   optimizer_.start();
 }
 
