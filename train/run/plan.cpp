@@ -13,7 +13,8 @@ namespace {
 
 // Rows only estimate a micro-batch's memory, so several candidates are tried. A run longer than the scan may
 // later meet a slightly larger one, for which the arena then grows.
-constexpr int64_t kCandidates = 8, kMostScannedExamples = 1 << 21, kMostTriedExamples = 1 << 14;
+constexpr int64_t kCandidates = 8, kMostScannedExamples = 1 << 21, kMostTriedExamples = 1 << 14,
+                  kMostTriedRows = 1 << 23;
 
 std::vector<int64_t> largest_steps(const TrainConfig& config, const Corpus& corpus, const Model& model) {
   std::vector<std::pair<int64_t, int64_t>> sizes;
@@ -29,8 +30,9 @@ std::vector<int64_t> largest_steps(const TrainConfig& config, const Corpus& corp
   }
   std::sort(sizes.rbegin(), sizes.rend());
   std::vector<int64_t> steps;
-  for (int64_t i = 0;
-       i < std::min({kCandidates, ceil_div(kMostTriedExamples, config.batch), std::ssize(sizes)}); ++i)
+  const int64_t affordable = std::min(ceil_div(kMostTriedExamples, config.batch),
+                                      ceil_div(kMostTriedRows, sizes[0].first * config.micro_batches()));
+  for (int64_t i = 0; i < std::min({kCandidates, affordable, std::ssize(sizes)}); ++i)
     steps.push_back(sizes[i].second);
   return steps;
 }
