@@ -227,7 +227,7 @@ def after_a_long_prompt(options: Options, scratch: Path) -> Iterator[Line]:
         )
         return first, (whole - first) / 128
 
-    peers = {
+    peers: dict[str, Callable[[], tuple[float, float]]] = {
         f"llama.cpp, {kind}, flash attention {flash}": partial(
             their_times, "-m", scratch / kind, "-fa", flash
         )

@@ -52,19 +52,19 @@ Tensor packed(Device& device, std::span<const float> weight, int64_t depth) {
 Tensor quantised(Device& device, std::span<const float> weight, int64_t depth) {
   const auto write_row = [depth](const float* values, int8_t* bytes) {
     constexpr float kRounder = 0x1.8p23f;  // a sum with it has no fraction
-    float largest = 1e-30f, products = 0, squares = 0;
+    float largest = 1e-30f, errors = 0, squares = 0;
 #pragma omp simd reduction(max : largest)
     for (int64_t k = 0; k < depth; ++k) largest = std::max(largest, std::abs(values[k]));
     const float steps = 127 / largest;
     // The scale is then fitted to the integers, by least squares.
-#pragma omp simd reduction(+ : products, squares)
+#pragma omp simd reduction(+ : errors, squares)
     for (int64_t k = 0; k < depth; ++k) {
-      const float rounded = values[k] * steps + kRounder - kRounder;
+      const float exact = values[k] * steps, rounded = exact + kRounder - kRounder;
       bytes[k] = static_cast<int8_t>(rounded);
-      products += values[k] * rounded;
+      errors += (exact - rounded) * rounded;
       squares += rounded * rounded;
     }
-    const float scale = products / std::max(squares, 1.f);
+    const float scale = (1 + errors / std::max(squares, 1.f)) / steps;
     std::memcpy(bytes + depth, &scale, sizeof scale);
   };
   return in_panels(device, weight, depth, depth + kWord, DType::kPackedI8, write_row);

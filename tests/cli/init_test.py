@@ -232,7 +232,7 @@ def test_a_steep_schedule_does_not_overflow_the_exact_sum(dlm, build, other_pair
 
 def test_a_network_gradient_past_the_exact_sums_limit_is_named(dlm, other_pairs, tmp_path):
     steep = sets(
-        "clock.gamma0=-16 clock.prior_warmup=1000000 clock.shared_time=0 train.batch=8 train.micro_batch=1",
+        "clock.gamma0=-16 clock.prior_warmup=1000000 clock.guess_weight=0 train.batch=8 train.micro_batch=1",
         "clock.window=8 clock.gamma1=6 model.aligned=false",
     )
     data = pairs_in(other_pairs)

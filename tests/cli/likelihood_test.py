@@ -46,7 +46,11 @@ def test_a_sentences_bound_agrees_between_seeds_within_its_error(evaluate, joint
         for a, b in zip(first, second, strict=True)
     ]
     assert 0.6 < statistics.stdev(gaps) < 1.5
-    assert statistics.mean(row["total_nats"] for row in first) > math.log(len(SENTENCES))
+    # No model can give all the sentences more than a probability of 1 together.
+    (whole,) = evaluate(joint, SENTENCES, "--error", 0.005)
+    assert (whole["nats"] + 3 * whole["nats_draw_error"]) * whole["scored_tokens"] / len(
+        SENTENCES
+    ) > math.log(len(SENTENCES))
 
 
 def test_one_row_has_the_error_of_its_draws(evaluate, joint):

@@ -135,7 +135,7 @@ def test_the_mask_and_the_ladder_follow_the_papers(data, name):
 def test_the_schedule_is_the_learned_one(runs, data):
     schedule = data["clock"]["schedule"]
     ends = load_file(runs / "clock/model.safetensors")["schedule.ends"].ravel()
-    assert [schedule["initial"][i][1] for i in (0, -1)] == [-2, 4.5] and abs(ends[0] + 2) > 0.01
+    assert [schedule["initial"][i][1] for i in (0, -1)] == [-2, 7] and abs(ends[0] + 2) > 0.01
     assert [schedule["points"][i][1] for i in (0, -1)] == pytest.approx(ends, rel=1e-4)
     sigmas = [sigma for _, sigma in data["smoothie"]["schedule"]["points"]]
     assert sigmas == sorted(sigmas) and data["ar"]["schedule"] is None

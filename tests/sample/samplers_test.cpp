@@ -270,7 +270,8 @@ TEST_CASE("a kept cache spares the tokens that it holds, and changes no number")
 }
 
 TEST_CASE("filters and penalties do what they say") {
-  const Trained trained(small_recipe({"sample.sampler=ar", "train.steps=60", "train.learning_rate=0.01"}),
+  const Trained trained(small_recipe({"sample.sampler=ar", "train.steps=60", "train.learning_rate=0.01",
+                                      "clock.guess_weight=0", "clock.joint_weight=2", "clock.gamma1=4.5"}),
                         kChain);
   const auto texts = [&](const Settings& settings, Token end) {
     return texts_and_calls(trained.samples(30, 30, end, settings));
