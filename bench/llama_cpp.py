@@ -10,6 +10,7 @@ weights, its two attentions and its prompt lookups. Both sides' times include th
 import contextlib
 import itertools
 import json
+import math
 import subprocess
 import tempfile
 import time
@@ -132,13 +133,20 @@ def llama_server(options: Options, flags: list[object]) -> Iterator[Callable[...
             server.kill()
 
 
+def least_calls(timing: dict[str, Any]) -> int:
+    """It reports no calls, and also counts as accepted the guesses that lie past a text's end."""
+    tokens: int = timing["predicted_n"]
+    accepted: int = timing.get("draft_n_accepted", 0)
+    return max(tokens - accepted, 1 + math.ceil((tokens - 1) / (GUESSES + 1)))
+
+
 def theirs(options: Options, flags: list[object], prompts: list[list[int]]) -> Result:
     with llama_server(options, flags) as complete:
         complete(prompts[-1])
         timings = [complete(prompt) for prompt in prompts]
     tokens = sum(timing["predicted_n"] for timing in timings)
     seconds = sum(timing["prompt_ms"] + timing["predicted_ms"] for timing in timings) / 1e3
-    return Result(tokens / seconds, tokens - sum(timing.get("draft_n_accepted", 0) for timing in timings))
+    return Result(tokens / seconds, sum(map(least_calls, timings)))
 
 
 def their_best(options: Options, models: list[Path], prompts: list[list[int]]) -> tuple[str, list[object]]:
@@ -218,14 +226,10 @@ def after_a_long_prompt(options: Options, scratch: Path) -> Iterator[Line]:
     def our_times() -> tuple[float, float]:
         flags = f"--sample --no-peaks --repeats 1 --precision bf16 --set data.context={CONTEXT}"
         flags += " --set sample.sampler=ar --set sample.temperature=0"
-        first, whole = (
-            1e3
-            * Profile(
-                options, options.run, *flags.split(), "--shape", f"prompt={LONG_PROMPT},target={count}"
-            )["seconds"]
-            for count in (1, 129)
-        )
-        return first, (whole - first) / 128
+        shapes = [f"prompt={LONG_PROMPT},target={count}" for count in (1, MOST_TOKENS)]
+        first, whole = (Profile(options, options.run, *flags.split(), "--shape", shape) for shape in shapes)
+        later = (whole["seconds"] - first["seconds"]) / (whole["tokens"] - first["tokens"])
+        return 1e3 * first["seconds"], 1e3 * later
 
     peers: dict[str, Callable[[], tuple[float, float]]] = {
         f"llama.cpp, {kind}, flash attention {flash}": partial(
