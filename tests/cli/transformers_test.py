@@ -189,7 +189,8 @@ def test_smollm2_is_a_clock_model_with_no_training(dlm, smol, real_data, tmp_pat
     # Before training, a token is read out alike under any window, and a window of one scores them all.
     four, one = evaluated("4"), evaluated("1")
     bound = four["prior_nats"] + one["reconstruction_nats"] + four["diffusion_nats"]
-    assert 0 < bound - four["next_token_nats"] < math.log(1.25)
+    chance = 2 * math.hypot(four["nats_draw_error"], one["nats_draw_error"])
+    assert -chance < bound - four["next_token_nats"] < math.log(1.25)
 
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
