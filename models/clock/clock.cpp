@@ -182,10 +182,10 @@ Tensor ClockModel::first_estimates(std::span<const Noised> rows, const Latents& 
   const Tape pause(Tape::kPause);
   const RowIndex index(device_, picked);
   const auto pick = [&](const Tensor& x) { return x ? take_rows(x, index) : x; };
-  const Output first =
-      denoise(batch_of(chosen, false),
-              {pick(latents.z), pick(latents.gamma), blank(picked), pick(latents.soft_input)}, forward.table,
-              {}, forward.prior_weight);
+  Latents own{pick(latents.z), pick(latents.gamma), blank(picked), pick(latents.soft_input)};
+  if (const auto soft = soft_input(forward.table); soft && !own.soft_input)
+    own.soft_input = (*soft)(own.z, own.gamma, {}, forward.prior_weight);
+  const Output first = denoise(batch_of(chosen, false), own, forward.table, {}, forward.prior_weight);
   return take_rows(vocabulary_head(first.logits).estimate, RowIndex(device_, place));
 }
 
@@ -206,7 +206,8 @@ ClockModel::Denoised ClockModel::run(std::span<const Noised> rows, const Forward
   const Tensor e = forward.stopped(embedding(forward.table, tokens));
   Latents latents{add_noise(e, levels.gamma, forward.noise, batch.latent_ids), levels.gamma};
   const auto soft = soft_input(forward.table);
-  if (soft) latents.soft_input = (*soft)(latents.z, latents.gamma, {}, forward.prior_weight);
+  if (soft && !soft->feeds_back())
+    latents.soft_input = (*soft)(latents.z, latents.gamma, {}, forward.prior_weight);
   latents.previous = first_estimates(rows, latents, forward);
   if (soft && soft->feeds_back())
     latents.soft_input = (*soft)(latents.z, latents.gamma, latents.previous, forward.prior_weight);

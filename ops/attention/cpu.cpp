@@ -15,6 +15,13 @@ namespace {
 constexpr int32_t kKeyTile = 64;
 constexpr float kNoScoreYet = -1e30f;
 
+// `Visible::has` in lanes: a hidden key's score is -infinity.
+template <class Keys, class Bounds>
+DLM_INLINE Floats where_seen(Floats scores, Keys key, Bounds prefix, Bounds begin, Bounds end) {
+  const Floats hidden = splat(-INFINITY);
+  return key < prefix ? scores : key < begin ? hidden : key < end ? scores : hidden;
+}
+
 // Up to kPanel queries of one sequence, and the keys they see.
 class QueryTile {
  public:
@@ -47,21 +54,16 @@ class QueryTile {
     }
   }
 
-  // The scores of vector v's queries for one key, at -infinity where the mask hides it.
+  // The scores of vector v's queries for one key.
   DLM_INLINE Floats masked(Floats scores, int v, int32_t key) const {
     if (key < all_see_) return scores;
     const auto lanes = [v](const int32_t* bounds) { return load_lanes<Ints>(bounds + v * kLanes, kLanes); };
-    const Floats hidden = splat(-INFINITY);
-    return key < lanes(prefix_) ? scores : key < lanes(begin_) ? hidden : key < lanes(end_) ? scores : hidden;
+    return where_seen(scores, key, lanes(prefix_), lanes(begin_), lanes(end_));
   }
 
-  // The same for one query, and the keys in the lanes.
+  // Those of one query for a vector of keys.
   DLM_INLINE Floats masked_keys(Floats scores, int32_t query, Ints keys) const {
-    const Floats hidden = splat(-INFINITY);
-    return keys < prefix_[query]  ? scores
-           : keys < begin_[query] ? hidden
-           : keys < end_[query]   ? scores
-                                  : hidden;
+    return where_seen(scores, keys, prefix_[query], begin_[query], end_[query]);
   }
 
   const int32_t row, count, vectors;

@@ -53,7 +53,7 @@ struct FixedAdd {
   }
 };
 
-// x is optional. The coarse sums are left zero, and the others as scratch.
+// x is optional. The coarse sums are left zero, and the others as they were.
 struct FixedTake : FixedAdd {
   static constexpr const char* kName = "fixed_take";
   Out result;

@@ -21,6 +21,7 @@ class RuleSampler : public Sampler {
         slides_(model.clock().slides()),
         shifted_(model.network().arrangement().shifted),
         spent_(setup.config.updates + (model.clock().kind() == Clock::kFull ? 1 : 0)),
+        most_spent_(slides_ ? ceil_div(model.clock().window(), setup.config.updates) : SIZE_MAX),
         threshold_(setup.config.threshold),
         windows_(model, setup, rule.name != "standard" && threshold_ < 1) {}
 
@@ -32,7 +33,10 @@ class RuleSampler : public Sampler {
       std::vector<float> top;
       top.reserve(draft.guesses.size());
       for (const Guess& guess : draft.guesses) top.push_back(guess.confidence);
-      const size_t count = rule_.count({top, windows_.ages(draft), spent_, threshold_});
+      std::vector<int> ages = windows_.ages(draft);
+      // Latents that started together run out together. They wait, to see their left neighbours' tokens.
+      for (size_t i = most_spent_; i < ages.size(); ++i) ages[i] = std::min(ages[i], spent_ - 1);
+      const size_t count = rule_.count({top, ages, spent_, threshold_});
       if (!slides_ && count < top.size()) continue;  // a block waits until it is whole
       for (size_t i = 0; i < count; ++i) draft.tokens.push_back(draft.guesses[i].token);
       windows_.drop(draft, count);
@@ -43,6 +47,7 @@ class RuleSampler : public Sampler {
   CommitRule rule_;
   bool slides_, shifted_;
   int spent_;
+  size_t most_spent_;  // in one call of the standard schedule
   double threshold_;
   Windows windows_;
 };

@@ -126,6 +126,15 @@ def test_training_and_sampling_agree_with_the_cpu(
         assert samples["cuda"] == samples["cpu"]
 
 
+@pytest.mark.parametrize(
+    ("recipe", "more"),
+    [*((name, "") for name in RECIPES), ("clock", "clock.window=16 clock.soft_input=true")],
+)
+def test_each_op_of_a_step_of_two_micro_batches_agrees_with_the_cpu(train, recipe, more):
+    flags = ["--compare-cpu", *sets("train.schedule_learning_rate=0" if more else "", more)]
+    assert "agree" in train("run", recipe, "cuda", *flags, steps=2).stderr
+
+
 def test_weights_do_not_depend_on_the_order_of_blocks_and_warps(train, tmp_path):
     for order in ("forward", "reverse"):
         train(order, "clock", "cuda", steps=2, machine={"DLM_EMULATE_ORDER": order})
