@@ -93,10 +93,9 @@ void write(const Tensor& target, std::span<const T> values) {
   const View& view = target;
   if (needs_no_conversion<T>(target))
     return copy_to_device(target.device(), view.data, values.data(), view.bytes());
-  constexpr int64_t kPart = 1 << 18;  // so that no second copy of a large tensor is held
-  std::vector<std::byte> stored(std::min(kPart, target.size()) * size_of(view.dtype));
-  for (int64_t first = 0; first < target.size(); first += kPart) {
-    const View part = target.reshaped(1, std::min(kPart, target.size() - first), first);
+  std::vector<std::byte> stored(std::min(kPieceValues, target.size()) * size_of(view.dtype));
+  for (int64_t first = 0; first < target.size(); first += kPieceValues) {
+    const View part = target.reshaped(1, std::min(kPieceValues, target.size() - first), first);
     encode(values.subspan(first, part.cols), view.dtype, stored.data());
     copy_to_device(target.device(), part.data, stored.data(), part.bytes());
   }

@@ -202,11 +202,13 @@ class TrainCommand : public Command {
   void print_start(const Run& run) const {
     const TrainConfig& config = run.recipe().train;
     const int ranks = job_.ranks().count();
-    print_notice(fmt::format(
-        "{} parameters, {} tokens in the vocabulary, {} rows; {} steps of {} in {}, {:.1f} MiB at peak; {}{}",
-        run.plan().parameters, run.dataset().tokenizer.size(), run.dataset().train->size(), config.steps,
-        config.batch, config.precision, mebibytes(run.plan().peak_bytes),
-        ranks > 1 ? concat(ranks, " ranks, each on ") : "", run.device().description()));
+    const std::string size = concat(run.plan().parameters, " parameters, ", run.dataset().tokenizer.size(),
+                                    " tokens in the vocabulary");
+    if (config.steps == 0) return print_notice(size);
+    print_notice(fmt::format("{}, {} rows; {} steps of {} in {}, {:.1f} MiB at peak; {}{}", size,
+                             run.dataset().train->size(), config.steps, config.batch, config.precision,
+                             mebibytes(run.plan().peak_bytes),
+                             ranks > 1 ? concat(ranks, " ranks, each on ") : "", run.device().description()));
   }
 
   int train(Run& run) const {

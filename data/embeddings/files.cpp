@@ -42,7 +42,8 @@ EmbeddingTable table_of(const StoredTensor& tensor, std::vector<Token> tokens, c
         "{}: tensor {}: its shape is [{}], but {} tokens each need a row, of at most {} numbers", path,
         tensor.name.substr(0, 200), fmt::join(tensor.shape, ", "), tokens.size(), kWidestTable));
   }
-  std::vector<float> values = numbers_of(tensor, std::ssize(tokens) * tensor.shape[1], path);
+  std::vector<float> values;
+  read_numbers(tensor, 0, std::ssize(tokens) * tensor.shape[1], path, appending_to(values));
   return {static_cast<int>(tensor.shape[1]), std::move(values), std::move(tokens)};
 }
 

@@ -153,6 +153,8 @@ AtomicFile::~AtomicFile() {
 
 void AtomicFile::write(std::span<const std::byte> bytes) { write_all(descriptor_, bytes, path_); }
 
+void AtomicFile::rewind() { lseek(descriptor_, 0, SEEK_SET); }
+
 void AtomicFile::commit() {
   if (fsync(descriptor_) != 0 || std::rename(partial_.c_str(), path_.c_str()) != 0) cannot_write(path_);
   close(descriptor_);

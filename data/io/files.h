@@ -49,6 +49,7 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void rewind();  // what follows is written over the start
   void commit();
 
  private:

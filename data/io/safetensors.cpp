@@ -9,6 +9,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <future>
 #include <numeric>
 
 #include "data/io/json.h"
@@ -37,6 +38,12 @@ int64_t element_size(const std::string& dtype) {
       {"U32", 4},  {"I32", 4}, {"F32", 4}, {"U64", 8}, {"I64", 8}, {"F64", 8}};
   const auto found = sizes.find(dtype);
   return found == sizes.end() ? 0 : found->second;
+}
+
+int64_t byte_count(const StoredTensor& tensor) {
+  if (!tensor.bytes.empty()) return std::ssize(tensor.bytes);
+  return std::accumulate(tensor.shape.begin(), tensor.shape.end(), element_size(tensor.dtype),
+                         std::multiplies());
 }
 
 // What is wrong with a tensor's description, or nothing.
@@ -126,71 +133,92 @@ std::string checksum(std::span<const StoredTensor> tensors, const std::vector<uL
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t i) -> const std::string& { return tensors[i].name; });
   for (const size_t i : order)
-    crc = crc32_combine(crc_of(tensors[i].name, crc), own[i], std::ssize(tensors[i].bytes));
+    crc = crc32_combine(crc_of(tensors[i].name, crc), own[i], byte_count(tensors[i]));
   return fmt::format("{:08x}", crc);
 }
 
-// Hands `write` the file's bytes, in order.
-template <class Write>
-void lay_out(std::span<const StoredTensor> tensors, const Metadata& metadata, const Write& write,
-             const FillBytes& fill = {}) {
+std::vector<StoredTensor> in_file_order(std::span<const StoredTensor> tensors) {
   std::vector<StoredTensor> ordered(tensors.begin(), tensors.end());
-  std::stable_sort(ordered.begin(), ordered.end(), [](const StoredTensor& a, const StoredTensor& b) {
-    return element_size(a.dtype) > element_size(b.dtype);
-  });
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto& tensor) { return element_size(tensor.dtype); });
+  return ordered;
+}
+
+// All that comes before the tensors' bytes.
+std::string start_of_file(std::span<const StoredTensor> ordered, const Metadata& metadata) {
   Json entries = Json::object();
   if (!metadata.empty()) entries[kMetadataKey] = metadata;
-  size_t offset = 0;
+  int64_t offset = 0;
   for (const StoredTensor& tensor : ordered) {
-    const bool taken = tensor.name == kMetadataKey || entries.contains(tensor.name);
-    const std::string fault = taken ? "the name is taken" : fault_of(tensor);
-    expect(fault.empty(), "safetensors: tensor ", tensor.name, ": ", fault);
+    expect(tensor.name != kMetadataKey && !entries.contains(tensor.name), "safetensors: tensor ", tensor.name,
+           ": the name is taken");
     Json& entry = entries[tensor.name];
     entry["dtype"] = tensor.dtype;
     entry["shape"] = tensor.shape;
-    entry["data_offsets"] = {offset, offset + tensor.bytes.size()};
-    offset += tensor.bytes.size();
+    entry["data_offsets"] = {offset, offset + byte_count(tensor)};
+    offset += byte_count(tensor);
   }
   std::string header = entries.dump(-1, ' ', false, Json::error_handler_t::replace);
   header.resize((header.size() + 7) / 8 * 8, ' ');
   parse_json_object(header, kHeaderLimits);  // never write what cannot be read back
   const uint64_t length = header.size();
-  write(std::as_bytes(std::span(&length, 1)));
-  write(std::as_bytes(std::span(header)));
-  for (const StoredTensor& tensor : ordered) {
-    if (fill) fill(tensor);
-    write(tensor.bytes);
-  }
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header;
+}
+
+std::span<const std::byte> whole_bytes(const StoredTensor& tensor) {
+  expect(fault_of(tensor).empty(), "safetensors: tensor ", tensor.name, ": ", fault_of(tensor));
+  return tensor.bytes;
 }
 
 }  // namespace
 
 void write_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
-                       const Metadata& metadata, const FillBytes& fill) {
+                       const Metadata& metadata) {
+  const std::vector<StoredTensor> ordered = in_file_order(tensors);
   AtomicFile file(path);
-  lay_out(
-      tensors, metadata, [&](std::span<const std::byte> part) { file.write(part); }, fill);
+  file.write(start_of_file(ordered, metadata));
+  for (const StoredTensor& tensor : ordered) file.write(whole_bytes(tensor));
   file.commit();
 }
 
 std::string safetensors_bytes(std::span<const StoredTensor> tensors, const Metadata& metadata) {
-  std::string bytes;
-  lay_out(tensors, metadata, [&](std::span<const std::byte> part) {
-    bytes.append(reinterpret_cast<const char*>(part.data()), part.size());
-  });
+  const std::vector<StoredTensor> ordered = in_file_order(tensors);
+  std::string bytes = start_of_file(ordered, metadata);
+  for (const StoredTensor& tensor : ordered)
+    bytes.append(reinterpret_cast<const char*>(whole_bytes(tensor).data()), tensor.bytes.size());
   return bytes;
 }
 
+// A piece is summed while it is written. The header is written again at the end, with the sum in it.
 void write_sealed_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
-                              Metadata metadata, const FillBytes& fill) {
+                              Metadata metadata,
+                              const std::function<void(size_t, const TakeValues&)>& values_of) {
+  const std::vector<StoredTensor> ordered = in_file_order(tensors);
   metadata.emplace("dlm_format", kFormat);
-  std::vector<uLong> own;
-  for (const StoredTensor& tensor : tensors) {
-    if (fill) fill(tensor);
-    own.push_back(crc_of(tensor.bytes));
+  metadata["crc32"] = checksum({}, {}, {});
+  AtomicFile file(path);
+  file.write(start_of_file(ordered, metadata));
+  std::vector<uLong> own(ordered.size());
+  for (size_t i = 0; i < ordered.size(); ++i) {
+    int64_t missing = byte_count(ordered[i]);
+    const auto write = [&](std::span<const std::byte> piece) {
+      const auto when = piece.size() < kPieceValues ? std::launch::deferred : std::launch::async;
+      std::future<uLong> sum = std::async(when, [&] { return crc_of(piece, own[i]); });
+      file.write(piece);
+      own[i] = sum.get();
+      missing -= std::ssize(piece);
+    };
+    if (values_of) {
+      values_of(i, [&](std::span<const float> piece) { write(std::as_bytes(piece)); });
+    } else {
+      write(whole_bytes(ordered[i]));
+    }
+    expect(missing == 0, "safetensors: tensor ", ordered[i].name, " does not have the size of its shape");
   }
-  metadata["crc32"] = checksum(tensors, own, metadata);
-  write_safetensors(path, tensors, metadata, fill);
+  metadata["crc32"] = checksum(ordered, own, metadata);
+  file.rewind();
+  file.write(start_of_file(ordered, metadata));
+  file.commit();
 }
 
 Safetensors::Safetensors(const std::string& path) : Safetensors(path, map_file(path)) {
@@ -246,44 +274,49 @@ namespace {
 
 constexpr const char* kWholeFile = "model.safetensors";
 
-float from_f16(uint16_t half) {
-  const int exponent = (half >> 10) & 31, fraction = half & 1023;
-  const float size = exponent == 31
-                         ? INFINITY
-                         : std::ldexp(static_cast<float>(exponent > 0 ? 1024 + fraction : fraction),
-                                      std::max(exponent, 1) - 25);
-  return half >> 15 ? -size : size;
+// The factor makes up for the exponents' biases, and turns a subnormal into a normal number.
+float from_f16(uint32_t half) {
+  const float size =
+      (half & 0x7c00) == 0x7c00 ? INFINITY : std::bit_cast<float>((half & 0x7fff) << 13) * 0x1p112f;
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(size) | half >> 15 << 31);
+}
+
+template <auto kWiden>
+void widen(const std::byte* halves, std::span<float> values) {
+#pragma omp simd
+  for (size_t i = 0; i < values.size(); ++i) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, halves + i * sizeof bits, sizeof bits);
+    values[i] = kWiden(bits);
+  }
 }
 
 }  // namespace
 
-std::vector<float> numbers_of(const StoredTensor& tensor, int64_t count, const std::string& path) {
-  constexpr float kLargestValue = 1e9;  // so that sums of squares stay finite
+void read_numbers(const StoredTensor& tensor, int64_t first, int64_t end, const std::string& path,
+                  const TakeValues& take) {
+  const auto is_sound = [](float x) { return std::abs(x) <= 1e9f; };  // so that sums of squares stay finite
   const auto refuse = [&](const std::string& cause) {
     return InputError(concat(path, ": tensor ", tensor.name.substr(0, 200), ": ", cause));
   };
-  const bool is_narrow = tensor.dtype != "F32", is_bf16 = tensor.dtype == "BF16";
-  if (is_narrow && !is_bf16 && tensor.dtype != "F16") throw refuse(tensor.dtype + " is not F32, F16 or BF16");
-  std::vector<float> values(count);
-  const auto half = [bytes = tensor.bytes.data()](int64_t i) {
-    uint16_t bits = 0;
-    std::memcpy(&bits, bytes + i * sizeof bits, sizeof bits);
-    return bits;
-  };
-  if (is_bf16) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) values[i] = from_bf16(half(i));
-  } else if (is_narrow) {
-    for (int64_t i = 0; i < count; ++i) values[i] = from_f16(half(i));
-  } else {
-    std::memcpy(values.data(), tensor.bytes.data(), values.size() * sizeof(float));
+  const std::string& type = tensor.dtype;
+  if (type != "F32" && type != "BF16" && type != "F16") throw refuse(type + " is not F32, F16 or BF16");
+  std::vector<float> piece;
+  for (; first < end; first += kPieceValues) {
+    piece.resize(std::min(kPieceValues, end - first));
+    const std::byte* stored = &tensor.bytes[first * element_size(type)];
+    if (type == "F32") std::memcpy(piece.data(), stored, piece.size() * sizeof(float));
+    if (type != "F32") (type == "BF16" ? widen<from_bf16> : widen<from_f16>)(stored, piece);
+    int faults = 0;
+#pragma omp simd reduction(+ : faults)
+    for (size_t i = 0; i < piece.size(); ++i) faults += is_sound(piece[i]) ? 0 : 1;
+    if (faults > 0) {
+      throw refuse(concat(
+          "row ", (first + (std::ranges::find_if_not(piece, is_sound) - piece.begin())) / tensor.shape.back(),
+          " holds a number that is too large or not finite"));
+    }
+    take(piece);
   }
-  const auto bad = std::ranges::find_if_not(values, [](float x) { return std::abs(x) <= kLargestValue; });
-  if (bad != values.end()) {
-    throw refuse(concat("row ", (bad - values.begin()) / tensor.shape.back(),
-                        " holds a number that is too large or not finite"));
-  }
-  return values;
 }
 
 nlohmann::json read_model_json(const std::string& path) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "data/io/files.h"
+#include "engine/memory/transfer.h"
 
 namespace dlm {
 
@@ -22,18 +23,17 @@ struct StoredTensor {
 };
 
 using Metadata = std::map<std::string, std::string>;
-// Is called before each reading of a tensor's bytes, so tensors can take turns in one buffer.
-using FillBytes = std::function<void(const StoredTensor&)>;
-
 // Replaces `path` atomically. Equal arguments give equal bytes. Tensors are stored in the order given, except
 // that wider types come first, which aligns each to its element size.
 void write_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
-                       const Metadata& metadata = {}, const FillBytes& fill = {});
+                       const Metadata& metadata = {});
 // What that file would hold.
 std::string safetensors_bytes(std::span<const StoredTensor> tensors, const Metadata& metadata);
-// A file with our format's version and a checksum in the metadata.
+// A file with our format's version and a checksum in the metadata. With `values_of`, the tensors are F32
+// and have no bytes: it hands over the values of the one at each place in the list.
 void write_sealed_safetensors(const std::string& path, std::span<const StoredTensor> tensors,
-                              Metadata metadata = {}, const FillBytes& fill = {});
+                              Metadata metadata = {},
+                              const std::function<void(size_t, const TakeValues&)>& values_of = {});
 
 // A validated, memory-mapped file. Its tensors' bytes live as long as it does.
 class Safetensors {
@@ -59,8 +59,12 @@ class Safetensors {
   Metadata metadata_;
 };
 
-// The first `count` numbers of an F32, F16 or BF16 tensor that has so many. Throws if one is not finite.
-std::vector<float> numbers_of(const StoredTensor& tensor, int64_t count, const std::string& path);
+// Numbers of an F32, F16 or BF16 tensor, from the `first` up to the `end`. Throws if one is not finite.
+void read_numbers(const StoredTensor& tensor, int64_t first, int64_t end, const std::string& path,
+                  const TakeValues& take);
+inline TakeValues appending_to(std::vector<float>& values) {
+  return [&values](std::span<const float> piece) { values.insert(values.end(), piece.begin(), piece.end()); };
+}
 
 // A JSON file of a model's folder.
 nlohmann::json read_model_json(const std::string& path);

@@ -11,26 +11,29 @@
 
 namespace dlm {
 
+void save_values(const std::string& path, const Parameters& parameters,
+                 const std::vector<std::string>& prefixes, const ValuesOf& values_of, const Facts& metadata) {
+  const auto& entries = parameters.entries();
+  std::vector<StoredTensor> tensors;
+  for (const std::string& prefix : prefixes) {
+    for (const Parameters::Entry& entry : entries)
+      tensors.push_back({prefix + entry.name, "F32", {entry.rows, entry.cols}});
+  }
+  write_sealed_safetensors(path, tensors, metadata, [&](size_t i, const TakeValues& take) {
+    values_of(i / entries.size(), entries[i % entries.size()], take);
+  });
+}
+
 void save_sections(const std::string& path, const Parameters& parameters,
                    const std::vector<Section>& sections, const Facts& metadata) {
-  int64_t largest = 0;
-  for (const Parameters::Entry& entry : parameters.entries())
-    largest = std::max(largest, entry.rows * entry.cols);
-  std::vector<float> buffer(largest);
-  std::vector<StoredTensor> tensors;
-  std::map<std::string, Tensor> sources;
-  for (const Section& section : sections) {
-    for (const Parameters::Entry& entry : parameters.entries()) {
-      tensors.push_back({section.prefix + entry.name,
-                         "F32",
-                         {entry.rows, entry.cols},
-                         std::as_bytes(std::span(buffer).first(entry.rows * entry.cols))});
-      sources[tensors.back().name] = Parameters::part(section.flat, entry);
-    }
-  }
-  write_sealed_safetensors(path, tensors, metadata, [&](const StoredTensor& tensor) {
-    std::ranges::copy(read<float>(sources.at(tensor.name)), buffer.begin());
-  });
+  std::vector<std::string> prefixes(sections.size());
+  std::ranges::transform(sections, prefixes.begin(), &Section::prefix);
+  const auto download = [&](size_t section, const Parameters::Entry& entry, const TakeValues& take) {
+    const Tensor all = Parameters::part(sections[section].flat, entry);
+    for (int64_t first = 0; first < all.size(); first += kPieceValues)
+      take(read<float>(all.reshaped(1, std::min(kPieceValues, all.size() - first), first)));
+  };
+  save_values(path, parameters, prefixes, download, metadata);
 }
 
 Facts load_sections(const std::string& path, Parameters& parameters, const std::vector<Section>& sections) {

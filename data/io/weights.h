@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/memory/parameters.h"
+#include "engine/memory/transfer.h"
 #include "engine/tools/build_facts.h"
 
 // A model's parameters as a safetensors file of named fp32 tensors. It is replaced atomically, holds a format
@@ -15,6 +16,11 @@ struct Section {
 // A checkpoint has these beside the weights, which have no prefix.
 constexpr const char *kFirstMoments = "adam.first.", *kSecondMoments = "adam.second.", *kAverage = "ema.";
 
+// Hands over a parameter's values in one of the sections.
+using ValuesOf = std::function<void(size_t section, const Parameters::Entry&, const TakeValues&)>;
+// For values that lie in no buffer.
+void save_values(const std::string& path, const Parameters& parameters,
+                 const std::vector<std::string>& prefixes, const ValuesOf& values_of, const Facts& metadata);
 void save_sections(const std::string& path, const Parameters& parameters,
                    const std::vector<Section>& sections, const Facts& metadata);
 // Fills `sections` and then the parameters, and returns the metadata. Another program's weights need no

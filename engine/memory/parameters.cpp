@@ -82,28 +82,30 @@ void Parameters::share(const Tensor& values, const Tensor& rounded) {
     entry.tensor = part(rounded && entry.group == Group::kMatrices ? rounded : values, entry);
 }
 
-void Parameters::initialise(uint64_t seed) {
-  if (device_->shape_only()) return;
+std::vector<float> Parameters::initial_values(const Entry& entry, uint64_t seed) const {
   const Stream stream = random_stream(seed, Purpose::kInit);
-  uint32_t number = 0;
-  for (const Entry& entry : entries_) {
-    std::vector<float> values = entry.init.values;
-    if (values.empty()) {
-      values.resize(entry.rows * entry.cols);
+  const auto is_it = [&](const Entry& other) { return &other == &entry; };
+  const auto number = static_cast<uint32_t>(std::ranges::find_if(entries_, is_it) - entries_.begin());
+  std::vector<float> values = entry.init.values;
+  if (values.empty()) {
+    values.resize(entry.rows * entry.cols);
 #pragma omp parallel for if (values.size() > kLargeParameter)
-      for (int64_t r = 0; r < entry.rows; ++r) {
-        RandomBlock random{};
-        for (int64_t c = 0; c < entry.cols; ++c) {
-          if (c % 4 == 0) random = stream.block(number, r, c / 4);
-          values[r * entry.cols + c] =
-              entry.init.centre + entry.init.spread * (2 * to_uniform(random.word[c % 4]) - 1);
-        }
+    for (int64_t r = 0; r < entry.rows; ++r) {
+      RandomBlock random{};
+      for (int64_t c = 0; c < entry.cols; ++c) {
+        if (c % 4 == 0) random = stream.block(number, r, c / 4);
+        values[r * entry.cols + c] =
+            entry.init.centre + entry.init.spread * (2 * to_uniform(random.word[c % 4]) - 1);
       }
     }
-    for (const auto& [place, amount] : entry.init.additions) values[place] += amount;
-    set(entry, values);
-    ++number;
   }
+  for (const auto& [place, amount] : entry.init.additions) values[place] += amount;
+  return values;
+}
+
+void Parameters::initialise(uint64_t seed) {
+  if (device_->shape_only()) return;
+  for (const Entry& entry : entries_) set(entry, initial_values(entry, seed));
 }
 
 int64_t Parameters::count() const {

@@ -63,6 +63,8 @@ class Parameters {
   // Instead of `allocate`: stands on buffers that another owns.
   void share(const Tensor& values, const Tensor& rounded);
   void initialise(uint64_t seed);
+  // What that gives one of the entries.
+  std::vector<float> initial_values(const Entry& entry, uint64_t seed) const;
 
   const std::deque<Entry>& entries() const { return entries_; }
   int64_t count() const;

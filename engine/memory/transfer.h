@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <span>
 #include <type_traits>
 
@@ -8,6 +9,10 @@
 
 // Values on their way between the host and a device.
 namespace dlm {
+
+// A large tensor passes in pieces that stay in the cache, so that no second copy of it is held.
+constexpr int64_t kPieceValues = 1 << 19;
+using TakeValues = std::function<void(std::span<const float>)>;
 
 // These count the copy if the device has a tally, and leave it out if the device is shape-only.
 void copy_to_device(Device& device, void* target, const void* host, int64_t bytes);

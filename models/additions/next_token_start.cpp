@@ -4,13 +4,14 @@
 #include <cmath>
 #include <numeric>
 
-#include "data/embeddings/matrix.h"
 #include "engine/tape.h"
 #include "ops/copy/copy.h"
 #include "ops/latent/latent.h"
 
 namespace dlm {
 namespace {
+
+constexpr const char* kUnigram = "unigram.bias";
 
 // Counted on rows from all over the corpus. An unseen token counts as a tenth.
 std::vector<float> unigram_of(const Corpus& corpus, int64_t vocabulary) {
@@ -54,23 +55,22 @@ Tensor SoftInput::operator()(const Tensor& z, const Tensor& gamma, const Tensor&
 }
 
 void start_from_unigram(Parameters& parameters, const Corpus& corpus) {
-  const auto entry = std::ranges::find(parameters.entries(), "unigram.bias", &Parameters::Entry::name);
-  if (entry == parameters.entries().end()) return;
-  std::vector<float> shares = unigram_of(corpus, entry->cols);
-  for (float& share : shares) share = std::log(share);
-  parameters.set(*entry, shares);
+  for (const Parameters::Entry& entry : parameters.entries()) {
+    if (entry.name == kUnigram) parameters.set(entry, start_from_embeddings(entry, corpus, nullptr));
+  }
 }
 
-void start_from_embeddings(Parameters& parameters, const Corpus& corpus) {
-  start_from_unigram(parameters, corpus);
-  const Parameters::Entry& input =
-      *std::ranges::find(parameters.entries(), "embedding.weight", &Parameters::Entry::name);
-  const Matrix embeddings(input.rows, input.cols, read<float>(Parameters::part(parameters.values(), input)));
-  for (const Parameters::Entry& entry : parameters.entries()) {
-    if (entry.name == "table") parameters.set(entry, latent_table(embeddings, entry.cols).values);
-    if (entry.name == "mask.bias")
-      parameters.set(entry, mean_row(embeddings, unigram_of(corpus, input.rows)));
+std::vector<float> start_from_embeddings(const Parameters::Entry& entry, const Corpus& corpus,
+                                         const std::function<Matrix()>& embeddings) {
+  if (entry.name == "table") return latent_table(embeddings(), entry.cols).values;
+  if (entry.name == "mask.bias") {
+    const Matrix input = embeddings();
+    return mean_row(input, unigram_of(corpus, input.rows));
   }
+  if (entry.name != kUnigram) return {};
+  std::vector<float> shares = unigram_of(corpus, entry.cols);
+  for (float& share : shares) share = std::log(share);
+  return shares;
 }
 
 }  // namespace dlm

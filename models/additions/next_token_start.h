@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/corpus/dataset.h"
+#include "data/embeddings/matrix.h"
 #include "engine/memory/parameters.h"
 #include "ops/smooth/smooth.h"
 
@@ -28,8 +29,10 @@ class SoftInput {
 // Counts the soft input's unigram, if the model has one.
 void start_from_unigram(Parameters& parameters, const Corpus& corpus);
 
-// Sets the parameters that a next-token model lacks, from its input embeddings and the corpus's unigram. E is
-// the principal components of the embeddings' directions, and the mask is the mean embedding of a token.
-void start_from_embeddings(Parameters& parameters, const Corpus& corpus);
+// The first values of a parameter that a next-token model lacks, from its input embeddings and the corpus's
+// unigram. E is the principal components of the embeddings' directions, and the mask is the mean embedding of
+// a token. Empty for any other parameter.
+std::vector<float> start_from_embeddings(const Parameters::Entry& entry, const Corpus& corpus,
+                                         const std::function<Matrix()>& embeddings);
 
 }  // namespace dlm

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "models/additions/next_token_start.h"
 #include "train/recipe/resolve.h"
@@ -47,18 +46,31 @@ void Parent::expect_fit(const Recipe& recipe, const Parameters& parameters) cons
   if (!unused.empty()) throw refuse(unused.begin()->first, "has no place");
 }
 
-void Parent::start(Parameters& parameters, const Recipe& recipe, const Corpus& corpus) const {
-  for (const Parameters::Entry& entry : parameters.entries()) {
-    if (published_) {
-      if (const auto values = published_->values_of(entry); !values.empty()) parameters.set(entry, values);
-    } else if (std::ranges::count(weights_->tensors(), entry.name, &StoredTensor::name) > 0) {
-      std::vector<float> values = read<float>(Parameters::part(parameters.values(), entry));
-      const std::span stored = weights_->at(entry.name).bytes;
-      std::memcpy(values.data(), stored.data(), std::min(stored.size(), values.size() * sizeof(float)));
-      parameters.set(entry, values);
-    }
-  }
-  if (converts(recipe)) start_from_embeddings(parameters, corpus);
+int64_t Parent::read(const Parameters::Entry& entry, const TakeValues& take) const {
+  if (published_) return published_->read(entry, take);
+  if (std::ranges::count(weights_->tensors(), entry.name, &StoredTensor::name) == 0) return 0;
+  const StoredTensor& stored = weights_->at(entry.name);
+  const int64_t count = std::min(stored.shape[0], entry.rows) * entry.cols;
+  read_numbers(stored, 0, count, name(), take);
+  return count;
+}
+
+void Parent::start(const Parameters& parameters, const Parameters::Entry& entry, const Recipe& recipe,
+                   const Corpus& corpus, const TakeValues& take) const {
+  const int64_t given = read(entry, take);
+  if (given == entry.rows * entry.cols) return;
+  const auto embeddings = [&] {
+    const auto& input =
+        *std::ranges::find(parameters.entries(), "embedding.weight", &Parameters::Entry::name);
+    std::vector<float> values;
+    values.reserve(input.rows * input.cols);
+    read(input, appending_to(values));
+    return Matrix(input.rows, input.cols, std::move(values));
+  };
+  std::vector<float> fresh;
+  if (converts(recipe)) fresh = start_from_embeddings(entry, corpus, embeddings);
+  if (fresh.empty()) fresh = parameters.initial_values(entry, recipe.train.seed);
+  take(std::span(fresh).subspan(given));
 }
 
 }  // namespace dlm

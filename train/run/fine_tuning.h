@@ -20,13 +20,12 @@ class PretrainedModel {
   const Recipe& recipe() const { return recipe_; }
   // Throws unless each of its tensors is a part of one of the parameters, and has that shape.
   void expect_fit(const Parameters& parameters) const;
-  // Empty for a parameter that a next-token model lacks.
-  std::vector<float> values_of(const Parameters::Entry& entry) const;
+  // Returns how many values it had: none of a parameter that a next-token model lacks.
+  int64_t read(const Parameters::Entry& entry, const TakeValues& take) const;
 
  private:
   bool predicts_next_token() const { return recipe_.method().start.is_next_token; }
   std::vector<TensorPart> parts_of(const Parameters::Entry& entry) const;
-  std::vector<float> values_of(const TensorPart& part) const;
   const StoredTensor& checked(const TensorPart& part) const;
 
   Recipe recipe_;
@@ -49,10 +48,14 @@ class Parent {
 
   // Throws unless the weights are the parameters of `recipe`'s model.
   void expect_fit(const Recipe& recipe, const Parameters& parameters) const;
-  // Overwrites the initialised parameters with the weights, which of a run are the averaged ones.
-  void start(Parameters& parameters, const Recipe& recipe, const Corpus& corpus) const;
+  // Hands over the first values of one of those parameters. A run's weights are the averaged ones.
+  void start(const Parameters& parameters, const Parameters::Entry& entry, const Recipe& recipe,
+             const Corpus& corpus, const TakeValues& take) const;
 
  private:
+  // Returns how many values it had.
+  int64_t read(const Parameters::Entry& entry, const TakeValues& take) const;
+
   RunFolder folder_;
   std::optional<PretrainedModel> published_;
   std::optional<Safetensors> weights_;  // a run's

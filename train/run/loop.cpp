@@ -77,6 +77,8 @@ class Loop {
     if (recipe_.run.has_parent() || std::filesystem::exists(folder_.checkpoint()) ||
         std::filesystem::exists(folder_.averaged_weights())) {
       progress_ = load_checkpoint(folder_.checkpoint(), trainer_);
+    } else {
+      trainer_.restart();
     }
     expect_agreement(ranks_, {{"the step of the checkpoint that it sees", concat(progress_.step)}});
   }

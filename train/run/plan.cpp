@@ -40,11 +40,7 @@ std::vector<int64_t> largest_steps(const TrainConfig& config, const Corpus& corp
 MemoryPlan plan_for(const Recipe& recipe, const TextShape& text, const Dataset& dataset,
                     const DeviceChoice& choice) {
   const std::unique_ptr<Device> device = choice.open(recipe.train.precision, true);
-  if (recipe.train.steps == 0) {  // a conversion holds the weights alone
-    const std::unique_ptr<Model> model = make_model(*device, recipe.model, text);
-    model->parameters().allocate(*device, DType::kF32, false);
-    return {model->parameters().count(), device->arena().in_use(), device->arena().peak()};
-  }
+  if (recipe.train.steps == 0) return {make_model(*device, recipe.model, text)->parameters().count()};
   Trainer trainer(*device, recipe, text, *dataset.train);
   MemoryPlan plan{trainer.model().parameters().count(), device->arena().in_use()};
   for (const int64_t step : largest_steps(recipe.train, *dataset.train, trainer.model())) trainer.step(step);
@@ -63,7 +59,7 @@ std::string advice_on_memory(const MemoryPlan& plan, const Recipe& recipe) {
   const NetworkConfig& network = recipe.model.network;
   if (!recipe.run.has_parent())
     return concat(need, "lower model.width (", network.width, ") or model.layers (", network.layers, ")");
-  const bool sums = config.steps > 0 && config.exact_sum && config.micro_batches() > 1;
+  const bool sums = config.exact_sum && config.micro_batches() > 1;
   return concat(need, sums ? "set train.exact_sum=false, which saves 8 bytes each, or " : "",
                 "start from a smaller model");
 }

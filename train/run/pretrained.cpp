@@ -130,9 +130,10 @@ PretrainedModel::PretrainedModel(const std::string& name) : recipe_(recipe_of(na
   if (tied && weights_.has(kHead))
     tied = std::ranges::equal(weights_.at(kHead).bytes, weights_.at(kEmbeddings).bytes);
   const NetworkConfig& network = recipe_.model.network;
-  const std::vector<float> sample =
-      values_of(Parameters::Entry{concat("blocks.", network.layers / 2, ".down.weight"), network.width,
-                                  network.hidden_width(), Group::kMatrices});
+  std::vector<float> sample;
+  read({concat("blocks.", network.layers / 2, ".down.weight"), network.width, network.hidden_width(),
+        Group::kMatrices},
+       appending_to(sample));
   const double size =
       std::sqrt(std::inner_product(sample.begin(), sample.end(), sample.begin(), 0.0) / sample.size());
   recipe_.set(fmt::format("train.learning_rate={:.0e}", kRateOverSize * size), name);
@@ -161,26 +162,19 @@ const StoredTensor& PretrainedModel::checked(const TensorPart& part) const {
   return stored;
 }
 
-std::vector<float> PretrainedModel::values_of(const TensorPart& part) const {
-  return numbers_of(checked(part), part.count(), weights_.path_of(part.name));
-}
-
-std::vector<float> PretrainedModel::values_of(const Parameters::Entry& entry) const {
-  std::vector<float> values;
-  for (const TensorPart& part : parts_of(entry)) {
-    const std::vector<float> more = values_of(part);
-    values.insert(values.end(), more.begin() + part.unused_before, more.end() - part.unused_after);
-  }
-  return values;
+int64_t PretrainedModel::read(const Parameters::Entry& entry, const TakeValues& take) const {
+  const std::vector<TensorPart> parts = parts_of(entry);
+  for (const TensorPart& part : parts)
+    read_numbers(checked(part), part.unused_before, part.count() - part.unused_after,
+                 weights_.path_of(part.name), take);
+  return parts.empty() ? 0 : entry.rows * entry.cols;
 }
 
 void PretrainedModel::expect_fit(const Parameters& parameters) const {
   std::set<std::string> used;
   for (const Parameters::Entry& entry : parameters.entries()) {
-    for (const TensorPart& part : parts_of(entry)) {
-      values_of(part);  // so that a bad number is refused before anything is written
-      used.insert(part.name);
-    }
+    read(entry, [](auto) {});  // so that a bad number is refused before anything is written
+    for (const TensorPart& part : parts_of(entry)) used.insert(part.name);
   }
   // Some files repeat a tied head, and others store the rotary frequencies or training's range of t.
   for (const std::string& name : weights_.names()) {

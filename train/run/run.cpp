@@ -68,12 +68,8 @@ void Run::start() {
   if (!was_finished()) {
     reserve_memory(*device_, plan_, recipe_);
     verify(data_->tokens.train);
-    if (only_converts()) {
-      converted_ = make_model(*device_, recipe_.model, text_);
-      converted_->parameters().allocate(*device_, DType::kF32, false);
-    } else {
-      trainer_.emplace(*device_, recipe_, text_, *dataset().train, ranks_);
-    }
+    if (!only_converts())
+      trainer_.emplace(*device_, recipe_, text_, *dataset().train, ranks_, Trainer::kBlank);
     ranks_.on_leader([this] { is_new() ? create_folder() : update_folder(); });
     parent_.reset();
   }
@@ -90,14 +86,28 @@ void Run::create_folder() {
 }
 
 void Run::save_first_weights() {
-  if (only_converts()) {
-    Parameters& parameters = converted_->parameters();
-    parameters.initialise(recipe_.train.seed);
-    parent_->start(parameters, recipe_, *dataset().train);
-    return save_weights(folder_.averaged_weights(), parameters, parameters.values(), 0, folder_.ties());
+  const auto start = [this](const Parameters& all, const Parameters::Entry& entry, const TakeValues& take) {
+    parent_->start(all, entry, recipe_, *dataset().train, take);
+  };
+  if (only_converts()) {  // from file to file, so a model of any size takes little memory
+    const std::unique_ptr<Device> shapes = options_.device.open(recipe_.train.precision, true);
+    const std::unique_ptr<Model> model = make_model(*shapes, recipe_.model, text_);
+    Facts metadata = folder_.ties();
+    metadata.emplace("step", "0");
+    const auto values_of = [&](size_t, const auto& entry, const auto& take) {
+      start(model->parameters(), entry, take);
+    };
+    return save_values(folder_.averaged_weights(), model->parameters(), {""}, values_of, metadata);
   }
   // Every rank then loads this checkpoint, as after a kill, and the parent is never needed again.
-  parent_->start(trainer_->model().parameters(), recipe_, *dataset().train);
+  Parameters& parameters = trainer_->model().parameters();
+  std::vector<float> values;
+  for (const Parameters::Entry& entry : parameters.entries()) {
+    values.clear();
+    values.reserve(entry.rows * entry.cols);
+    start(parameters, entry, appending_to(values));
+    parameters.set(entry, values);
+  }
   trainer_->restart_optimizer();
   facts_[kInheritedLoss] = fmt::format("{}", loss_on_first_rows(*trainer_, recipe_.train, *dataset().train));
   save_checkpoint(folder_.checkpoint(), *trainer_, {}, folder_.ties());

@@ -61,8 +61,7 @@ class Run {
   TextShape text_;
   Facts facts_;
   MemoryPlan plan_;
-  std::optional<Trainer> trainer_;
-  std::unique_ptr<Model> converted_;  // in its place, if there are no steps
+  std::optional<Trainer> trainer_;  // unless there are no steps
   Overlap overlap_;
   int64_t steps_done_ = 0;
 };

@@ -54,7 +54,7 @@ std::string resolved_precision(const std::string& precision, const Device& devic
 }
 
 Trainer::Trainer(Device& device, const Recipe& recipe, const TextShape& text, const Corpus& corpus,
-                 Ranks& ranks)
+                 Ranks& ranks, Start start)
     : device_(device),
       recipe_(recipe),
       corpus_(corpus),
@@ -65,7 +65,7 @@ Trainer::Trainer(Device& device, const Recipe& recipe, const TextShape& text, co
       gradient_sum_(model_->parameters(), recipe.train, ranks),
       terms_(std::ssize(model_->loss_terms())),
       unread_results_(zeros(device, kMostUnreadSteps, kNorms + share_.count * terms_)) {
-  restart();
+  if (start == kFromSeed) restart();
 }
 
 void Trainer::restart() {

@@ -37,10 +37,11 @@ struct NotFinite : Error {
 // ranks share out. Every rank holds the same weights, and sees the same results.
 class Trainer {
  public:
-  // The weights start from the recipe's seed.
+  enum Start { kFromSeed, kBlank };  // blank weights are for a caller that sets them all
+
   Trainer(Device& device, const Recipe& recipe, const TextShape& text, const Corpus& corpus,
-          Ranks& ranks = Ranks::alone());
-  // Goes back to those weights, and forgets what the optimiser has seen.
+          Ranks& ranks = Ranks::alone(), Start start = kFromSeed);
+  // Goes to the weights of the recipe's seed, and forgets what the optimiser has seen.
   void restart();
   // Takes the present weights as the first.
   void restart_optimizer() { optimizer_.start(); }
