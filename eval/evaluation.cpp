@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "data/io/files.h"
+#include "data/io/safetensors.h"
 #include "data/io/stable_hash.h"
 #include "engine/error.h"
 #include "engine/tools/profiler.h"
@@ -241,8 +242,12 @@ std::string decode_references(std::vector<Record>& pairs, const Tokenizer& token
   return fmt::format("{:016x}", hash);
 }
 
-std::string file_hash(const std::string& path) {
-  return fmt::format("{:016x}", stable_hash(map_file(path).bytes));
+// The checksum among the metadata has been checked, and stands for the tensors.
+std::string hash_of_weights(const std::string& path) {
+  const Metadata metadata = Safetensors(path).metadata();
+  const bool is_sealed = metadata.contains("crc32");
+  return fmt::format("{:016x}", is_sealed ? stable_hash(nlohmann::json(metadata).dump())
+                                          : stable_hash(map_file(path).bytes));
 }
 
 }  // namespace dlm

@@ -35,7 +35,7 @@ struct Provenance {
 std::string decode_references(std::vector<Record>& pairs, const Tokenizer& tokenizer, size_t most_tokens);
 
 // Of a file's bytes.
-std::string file_hash(const std::string& path);
+std::string hash_of_weights(const std::string& path);
 
 // One setting of a model's sampler.
 struct Writer {

@@ -65,7 +65,7 @@ void keep_records_apart(Recipe& recipe, bool is_given) {
 Provenance provenance_of(const RunFolder& folder, const Recipe& recipe, const Device& device,
                          const std::string& weights, bool is_given) {
   return {.weights = weights,
-          .weights_hash = file_hash(folder.weights(weights)),
+          .weights_hash = hash_of_weights(folder.weights(weights)),
           .precision = resolved_precision(recipe.train.precision, device),
           .data = data_name(recipe.data, is_given)};
 }
