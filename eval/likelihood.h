@@ -26,7 +26,7 @@ struct Perplexity {
 struct Drawing {
   uint64_t seed = 0;
   int batch = 32;
-  int64_t least = 1;  // over all the rows
+  int64_t least = 1;  // over all the rows; with an error, unless their nats are many
   double error_share = INFINITY, error_nats = 0;
   uint32_t first_number = 0;  // names the noise
 };

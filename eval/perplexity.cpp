@@ -7,6 +7,11 @@
 namespace dlm {
 namespace {
 
+// Fewer than `Drawing::least` draws will do, once they hold so many nats that a rare large one, which has not
+// come yet, would be within the error.
+constexpr int64_t kFirstDraws = 16;
+constexpr double kRareNats = 200;
+
 Likelihood plus(const Likelihood& a, const Likelihood& b) {
   return {a.prior + b.prior, a.reconstruction + b.reconstruction, a.diffusion + b.diffusion};
 }
@@ -93,13 +98,20 @@ Perplexity measure_rows(const Model& model, const Corpus& corpus, std::span<cons
   const int64_t most = std::clamp<int64_t>(INT32_MAX / std::ssize(rows), 1, kMostDraws);
   Draws drawn([&](Examples examples) { return model.likelihoods(examples, drawing.seed); }, corpus, rows,
               drawing, ranks);
-  for (int64_t draws = is_exact ? 1 : ceil_div(drawing.least, std::ssize(rows));;) {
+  const int64_t count = std::ssize(rows), least = is_exact ? 1 : ceil_div(drawing.least, count);
+  const bool is_fixed = std::isinf(drawing.error_share);
+  for (int64_t draws = is_fixed ? least : std::min(least, ceil_div(kFirstDraws, count));;) {
     drawn.draw_until(draws);
     Perplexity result = drawn.result(is_exact);
-    const double excess =
-        result.draw_error /
-        std::max(drawing.error_share * std::abs(result.per_token.total()), drawing.error_nats);
-    if (std::isinf(drawing.error_share) || !(excess > 1) || draws >= most) return result;
+    const double nats = std::abs(result.per_token.total()),
+                 excess = result.draw_error / std::max(drawing.error_share * nats, drawing.error_nats),
+                 to_absorb = std::ceil(kRareNats / (drawing.error_share * nats * result.tokens));
+    if (is_fixed || draws >= most) return result;
+    if (draws < least && draws < to_absorb) {
+      draws = static_cast<int64_t>(std::min<double>(least, std::ceil(1.2 * to_absorb)));
+      continue;
+    }
+    if (!(excess > 1)) return result;
     // Long strides, because looking often would stop on a lucky run.
     draws =
         std::min(most, static_cast<int64_t>(std::ceil(draws * std::clamp(1.2 * excess * excess, 1.5, 8.0))));

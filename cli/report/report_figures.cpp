@@ -115,7 +115,7 @@ Json replays_of(const RunFolder& folder, const Model& model, const Tokenizer& to
 }
 
 Json profile_of(const Workload& workload, const DeviceChoice& device) {
-  const Profile profile = profile_training(workload, device);
+  const Profile profile = profile_training(workload, device, {.seconds = 0.2});
   Json ops;
   for (const OpRow& row : profile.ops) {
     ops.push_back({{"op", row.op},

@@ -4,6 +4,7 @@
 #include <unicode/uscript.h>
 
 #include <algorithm>
+#include <cctype>
 
 #include "data/tokenizer/unicode.h"
 
@@ -17,6 +18,7 @@ bool is_stop(char32_t c) { return c == '.' || c == ','; }
 
 // Python's str.isspace, which unlike Unicode's White_Space counts the four ASCII separators.
 bool is_space(char32_t c) {
+  if (c >= ' ' && c <= '~') return c == ' ';
   const UCharDirection direction = u_charDirection(static_cast<UChar32>(c));
   return u_charType(static_cast<UChar32>(c)) == U_SPACE_SEPARATOR || direction == U_WHITE_SPACE_NEUTRAL ||
          direction == U_BLOCK_SEPARATOR || direction == U_SEGMENT_SEPARATOR;
@@ -41,10 +43,20 @@ Script script_of(char32_t c) {
              : Script::kSpaced;
 }
 
-Text isolate_unspaced(const Text& text) {
+Text isolate(const Text& text, const auto& stands_alone) {
   Text result;
-  for (const char32_t c : text) result += script_of(c) == Script::kUnspaced ? Text{' ', c, ' '} : Text{c};
+  for (const char32_t c : text) {
+    if (stands_alone(c)) {
+      result += {' ', c, ' '};
+    } else {
+      result += c;
+    }
+  }
   return result;
+}
+
+Text isolate_unspaced(const Text& text) {
+  return isolate(text, [](char32_t c) { return script_of(c) == Script::kUnspaced; });
 }
 
 Text replace_all(std::u32string_view text, std::u32string_view from, std::u32string_view to) {
@@ -56,11 +68,8 @@ Text replace_all(std::u32string_view text, std::u32string_view from, std::u32str
   return result.append(text);
 }
 
-Text isolate_symbols(const Text& text) {
-  constexpr std::u32string_view kSymbols = U"!\"#$%&()*+/:;<=>?@[\\]^_`{|}~";
-  Text result;
-  for (const char32_t c : text) result += kSymbols.find(c) == Text::npos ? Text{c} : Text{' ', c, ' '};
-  return result;
+bool is_symbol(char32_t c) {
+  return c < 0x80 && std::ispunct(static_cast<int>(c)) != 0 && !is_stop(c) && c != '\'' && c != '-';
 }
 
 // Puts spaces around one member of each matching pair of neighbours. As in a regular expression's
@@ -117,7 +126,7 @@ std::vector<std::string> bleu_words(std::string_view text, bool any_script) {
   Text line = code_points(text);
   while (!line.empty() && is_space(line.back())) line.pop_back();
   for (const auto& [from, to] : kRewrites) line = replace_all(line, from, to);
-  line = isolate_symbols(U' ' + line + U' ');
+  line = isolate(U' ' + line + U' ', is_symbol);
   line = isolate_in_pairs(line, kSecond, [](char32_t a, char32_t b) { return !is_digit(a) && is_stop(b); });
   line = isolate_in_pairs(line, kFirst, [](char32_t a, char32_t b) { return is_stop(a) && !is_digit(b); });
   line = isolate_in_pairs(line, kSecond, [](char32_t a, char32_t b) { return is_digit(a) && b == '-'; });

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <unordered_map>
+#include <utility>
 
 #include "data/tokenizer/tokenizer.h"
 #include "engine/error.h"
@@ -17,9 +18,10 @@ namespace {
 constexpr int kBleuOrder = 4;
 constexpr const char* kDefaultBleuTokenizer = "google-bert/bert-base-multilingual-cased";
 
-// A text as one number for each word, token or character, so that an n-gram is a substring.
+// A text as one number for each word, token or character.
 using Units = std::u32string;
-using NgramCounts = std::unordered_map<std::u32string_view, int64_t>;
+// With repeats, and each with up to four units side by side.
+using Ngrams = std::vector<unsigned __int128>;
 
 class WordNumbers {
  public:
@@ -100,19 +102,25 @@ Score scored(std::string key, Statistics statistics, std::string protocol, std::
 
 int64_t ngram_total(const Units& units, int n) { return std::max<int64_t>(std::ssize(units) - n + 1, 0); }
 
-NgramCounts count_ngrams(const Units& units, int n) {
-  NgramCounts counts;
-  for (int64_t i = 0; i < ngram_total(units, n); ++i) ++counts[std::u32string_view(units).substr(i, n)];
-  return counts;
+Ngrams sorted_ngrams(std::span<const Units> texts, int n) {
+  Ngrams ngrams;
+  for (const Units& units : texts) {
+    for (int64_t i = 0; i < ngram_total(units, n); ++i) {
+      Ngrams::value_type& ngram = ngrams.emplace_back();
+      for (int j = 0; j < n; ++j) ngram = ngram << 32 | units[i + j];
+    }
+  }
+  std::ranges::sort(ngrams);
+  return ngrams;
 }
 
-int64_t overlap(const NgramCounts& ours, const NgramCounts& theirs) {
-  int64_t shared = 0;
-  for (const auto& [ngram, count] : ours) {
-    if (const auto found = theirs.find(ngram); found != theirs.end())
-      shared += std::min(count, found->second);
-  }
-  return shared;
+// Each n-gram counts as often as it is in the text, and in the one of the others that has it most.
+int64_t overlap(const Units& text, std::span<const Units> others, int n) {
+  Ngrams most, shared;
+  for (const Units& other : others)
+    std::ranges::set_union(std::exchange(most, {}), sorted_ngrams({&other, 1}, n), std::back_inserter(most));
+  std::ranges::set_intersection(sorted_ngrams({&text, 1}, n), most, std::back_inserter(shared));
+  return std::ssize(shared);
 }
 
 // BLEU's sufficient statistics (Papineni et al., 2002): each order's matches and total, and then the
@@ -122,12 +130,7 @@ using BleuCounts = std::array<double, 2 * kBleuOrder + 1>;
 BleuCounts bleu_counts(const Example& example) {
   BleuCounts counts{};
   for (int n = 1; n <= kBleuOrder; ++n) {
-    NgramCounts most;
-    for (const Units& reference : example.references) {
-      for (const auto& [ngram, count] : count_ngrams(reference, n))
-        most[ngram] = std::max(most[ngram], count);
-    }
-    counts[2 * n - 2] = overlap(count_ngrams(example.hypothesis, n), most);
+    counts[2 * n - 2] = overlap(example.hypothesis, example.references, n);
     counts[2 * n - 1] = ngram_total(example.hypothesis, n);
   }
   // The closest reference gives the length, and the shorter one wins a tie.
@@ -156,8 +159,10 @@ Statistics corpus_bleu(const std::vector<Example>& examples, Smoothing smoothing
                        int64_t order = kBleuOrder) {
   Statistics statistics{
       BleuCounts().size(), {}, [=](std::span<const double> sums) { return bleu_of(sums, smoothing, order); }};
-  for (const Example& example : examples)
-    std::ranges::copy(bleu_counts(example), std::back_inserter(statistics.values));
+  statistics.values.resize(examples.size() * statistics.width);
+#pragma omp parallel for if (examples.size() > 1000)
+  for (size_t i = 0; i < examples.size(); ++i)
+    std::ranges::copy(bleu_counts(examples[i]), &statistics.values[i * statistics.width]);
   return statistics;
 }
 
@@ -250,7 +255,7 @@ double f_measure(int64_t shared, int64_t ours, int64_t theirs) {
 
 template <int N>
 double rouge_n(const Units& a, const Units& b) {
-  return f_measure(overlap(count_ngrams(a, N), count_ngrams(b, N)), ngram_total(a, N), ngram_total(b, N));
+  return f_measure(overlap(a, {&b, 1}, N), ngram_total(a, N), ngram_total(b, N));
 }
 
 template <class Measure>
@@ -318,13 +323,8 @@ std::optional<Score> diversity(const std::vector<std::string>& texts) {
   if (texts.empty() || 2 * too_short > texts.size()) return std::nullopt;
   double value = 100;
   for (int n = 2; n <= 4; ++n) {
-    NgramCounts distinct;
-    int64_t total = 0;
-    for (const Units& units : corpus) {
-      distinct.merge(count_ngrams(units, n));
-      total += ngram_total(units, n);
-    }
-    value *= static_cast<double>(distinct.size()) / total;
+    Ngrams all = sorted_ngrams(corpus, n);
+    value *= static_cast<double>(std::unique(all.begin(), all.end()) - all.begin()) / all.size();
   }
   return Score{"diversity", value,
                concat("product of the distinct shares of 2-, 3- and 4-grams of ", words_13a(scripts), ", in ",

@@ -1,6 +1,7 @@
 #include "ops/check/roofline.h"
 
 #include <algorithm>
+#include <map>
 
 #include "engine/kernel_table.h"
 #include "ops/copy/copy.h"
@@ -120,9 +121,11 @@ double Peaks::bytes_per_second(double bytes) const {
   return best;
 }
 
-Peaks measure_peaks(Device& device) {
+Peaks measure_peaks(Device& device, bool again) {
+  static std::map<std::string, Peaks> measured;
+  Peaks& peaks = measured[concat(device.description(), device.options().tf32)];
+  if (peaks.known() && !again) return peaks;
   const ProfilerScope unobserved(device);
-  Peaks peaks;
   try {
     peaks.bandwidths = bandwidths(device);
     peaks.fp32 = arithmetic_peak(device, DType::kF32);

@@ -24,8 +24,8 @@ struct Peaks {
   double bytes_per_second(double bytes) const;
 };
 
-// Takes about a second.
-Peaks measure_peaks(Device& device);
+// It takes a second, so a process measures each device once, unless it asks `again`.
+Peaks measure_peaks(Device& device, bool again = false);
 
 // Returns a function that pushes everything out of the device's caches.
 std::function<void()> cache_evictor(Device& device);

@@ -9,7 +9,7 @@ namespace dlm {
 namespace {
 
 constexpr int kSampledTokens = 64;
-constexpr double kSecondsOfSteps = 1, kSecondsOfKernel = 0.2;
+constexpr double kSecondsOfKernel = 0.2;
 
 Profile start_profile(Device& device, const std::string& precision, const ProfileOptions& options) {
   Profile profile{device.description(), resolved_precision(precision, device)};
@@ -50,7 +50,7 @@ void time_steps(Profile& profile, Profiler& profiler, const ProfileOptions& opti
   profiler.most_events = options.most_events;
   const double start = now();
   while (options.repeats > 0 ? profile.repeats < options.repeats
-                             : profile.repeats == 0 || now() - start < kSecondsOfSteps) {
+                             : profile.repeats == 0 || now() - start < options.seconds) {
     const double began = now();
     profile.tokens += static_cast<double>(step(++profile.repeats));
     if (options.most_events == 0) continue;
@@ -65,7 +65,7 @@ void time_steps(Profile& profile, Profiler& profiler, const ProfileOptions& opti
   };
   if (profile.peaks.known() &&
       std::ranges::any_of(op_rows(profiler, profile.peaks, profile.repeats, false), beats_peak))
-    profile.peaks = measure_peaks(device);
+    profile.peaks = measure_peaks(device, true);
   profile.ops = op_rows(profiler, profile.peaks, profile.repeats, false);
   profile.shapes = op_rows(profiler, profile.peaks, profile.repeats, true);
   for (const OpRow& row : profile.ops) profile.outside_seconds -= row.seconds;
@@ -92,7 +92,8 @@ Profile profile_training(const Workload& workload, const DeviceChoice& choice,
 
   Profiler profiler;
   const ProfilerScope attached(*device, profiler);
-  Trainer trainer(*device, recipe, workload.text, *workload.rows);
+  Trainer trainer(*device, recipe, workload.text, *workload.rows, Ranks::alone(),
+                  workload.weights.empty() ? Trainer::kFromSeed : Trainer::kBlank);
   if (!workload.weights.empty()) load_weights(workload.weights, trainer.model().parameters());
   profiler.memory.assign(trainer.optimizer().first().view().data, "optimiser's moments");
   profiler.memory.assign(trainer.optimizer().second().view().data, "optimiser's moments");

@@ -9,9 +9,10 @@
 namespace dlm {
 
 struct ProfileOptions {
-  int64_t repeats = 0;  // 0: as many as take about a second
+  int64_t repeats = 0;  // 0: as many as take about `seconds`
   bool peaks = true;
   size_t most_events = 0;
+  double seconds = 1;
 };
 
 // Every figure is for one step. A sampling step writes one batch of texts.

@@ -127,7 +127,7 @@ Workload run_workload(const RunFolder& run, const Recipe& recipe, const Notice& 
 }
 
 Workload quick_workload(const RunFolder& folder, Recipe recipe, Model& model) {
-  constexpr double kSeconds = 3, kQuickAnywhere = 2e11;  // FLOPs
+  constexpr double kSeconds = 1, kQuickAnywhere = 2e11;  // FLOPs
   constexpr int kLongestRow = 1024;
   Workload workload = [&] {
     try {

@@ -4,8 +4,8 @@
 
 #include "data/io/new_folder.h"
 #include "data/io/safetensors.h"
+#include "data/io/weights.h"
 #include "eval/likelihood.h"
-#include "train/run/loaded_run.h"
 #include "train/transformers/tensor_names.h"
 
 namespace dlm {
@@ -107,11 +107,16 @@ void write_tokenizer(const Tokenizer& tokenizer, bool conditional, const NewFold
 }  // namespace
 
 void export_to_transformers(const RunFolder& run, const std::string& weights, const std::string& path) {
-  LoadedRun loaded;  // which checks the weights
-  loaded.load(run, run.sampling_recipe(), {}, weights);
-  const auto& [recipe, tokenizer, device, model, step] = loaded;
+  const Recipe recipe = run.sampling_recipe();
+  recipe.check();
+  const Tokenizer tokenizer = run.tokenizer();
+  const std::unique_ptr<Device> shapes = open_device("cpu", {.shape_only = true});
+  const std::unique_ptr<Model> model =
+      make_model(*shapes, recipe.model, recipe.text_shape(tokenizer, run.embeddings()));
   if (const std::string cause = obstacle(recipe, *model); !cause.empty())
     throw InputError(concat(run.path(), ": cannot be exported to transformers: ", cause));
+  model->parameters().allocate_frozen(*shapes, DType::kF32);
+  load_weights(run.weights(weights), model->parameters());  // which copies nothing here, and checks them
   const Safetensors file(run.weights(weights));
 
   const std::vector<Token> ends = tokenizer.ends();
