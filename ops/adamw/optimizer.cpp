@@ -49,27 +49,32 @@ void AdamW::update(int64_t number, Group first, Group last, float learning_rate,
   }
 }
 
-// Muon takes its matrices one by one, and AdamW takes each stretch of the flat buffers between them.
+// Muon takes its matrices, and AdamW takes each stretch of the flat buffers between them.
 void AdamW::update_group(Group group, const Tensor& norm, const AdamSettings& settings) const {
   const Tensor rounded = group == Group::kMatrices ? parameters_.rounded() : Tensor();
-  const auto apply = [&](auto* rule, int64_t first, int64_t rows, int64_t cols, const AdamSettings& own) {
+  const auto part = [&](int64_t first, int64_t rows, int64_t cols) -> MuonMatrix {
     const auto of = [&](const Tensor& flat) { return flat ? flat.reshaped(rows, cols, first) : flat; };
-    if (cols > 0) {
-      rule({of(parameters_.values()), of(first_), of(second_), of(average_), of(rounded)},
-           of(parameters_.gradients()), norm, own);
-    }
+    return {{of(parameters_.values()), of(first_), of(second_), of(average_), of(rounded)},
+            of(parameters_.gradients())};
   };
-  AdamSettings faster = settings;
-  faster.learning_rate *= options_.muon;
+  const auto take_stretch = [&](int64_t first, int64_t end) {
+    if (first == end) return;
+    const auto [state, gradient] = part(first, 1, end - first);
+    adamw_step(state, gradient, norm, settings);
+  };
   const Parameters::Span span = parameters_.span(group);
+  std::vector<MuonMatrix> matrices;
   int64_t done = span.first;
   for (const Parameters::Entry& entry : parameters_.entries()) {
     if (options_.muon == 0 || entry.group != group || !entry.is_block_matrix()) continue;
-    apply(adamw_step, done, 1, entry.offset - done, settings);
-    apply(muon_step, entry.offset, entry.rows, entry.cols, faster);
+    take_stretch(done, entry.offset);
+    matrices.push_back(part(entry.offset, entry.rows, entry.cols));
     done = entry.offset + entry.rows * entry.cols;
   }
-  apply(adamw_step, done, 1, span.first + span.count - done, settings);
+  take_stretch(done, span.first + span.count);
+  AdamSettings faster = settings;
+  faster.learning_rate *= options_.muon;
+  muon_step(std::move(matrices), norm, faster);
 }
 
 }  // namespace dlm

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "engine/cpu/simd_math.h"
 #include "engine/cpu/thread_scratch.h"
 #include "ops/matmul/cpu_packed.h"
@@ -220,14 +222,14 @@ void multiply_packed(Cpu& cpu, const Matmul& op) {
   });
 }
 
-void matmul(Cpu& cpu, const Matmul& op) {
+void stacked(Cpu& cpu, const StackedMatmul& stack) {
+  const Matmul op = stack[0];
   if (op.y.size() == 0) return;
-  if (op.b.dtype == DType::kPackedBf16 || op.b.dtype == DType::kPackedI8) return multiply_packed(cpu, op);
   const int64_t products = round_up(op.y.rows, kPanel) * op.y.cols * op.depth();
-  const int64_t threads = std::clamp<int64_t>(products / kProductsPerThread, 1, cpu.threads());
+  const int64_t threads = std::clamp<int64_t>(stack.count * products / kProductsPerThread, 1, cpu.threads());
   // A large product is cut finer, so that a thread on a busy core does not hold up the others.
   const int64_t each = threads > 1 ? std::clamp<int64_t>(products / threads / kProductsPerPart, 1, 4) : 1;
-  const int64_t parts = threads * each;
+  const int64_t parts = threads / std::gcd(threads, stack.count) * each;  // of one product
   const bool streams = op.b_transposed && op.y.rows <= kFewRows && op.depth() > 0;
   const int64_t down = streams ? 1 : best_row_parts(op, parts), across = parts / down;
   const ThreadScratch scratch(cpu, [&](Carver& carver) {
@@ -240,15 +242,21 @@ void matmul(Cpu& cpu, const Matmul& op) {
                    carver.take<float>(kBlockRows * kBlockCols)};
   });
   cpu.parallel_for(
-      parts,
-      [&](int64_t part) {
+      stack.count * parts,
+      [&](int64_t task) {
+        const int64_t part = task % parts;
         const Span rows = share(op.y.rows, kTileRows, part / across, down),
                    cols = share(op.y.cols, kPanel, part % across, across);
         if (rows.count <= 0 || cols.count <= 0) return;
-        if (streams) return stream_columns(op, scratch.mine(), cols);
-        multiply_rectangle(op, scratch.mine(), rows, cols);
+        if (streams) return stream_columns(stack[task / parts], scratch.mine(), cols);
+        multiply_rectangle(stack[task / parts], scratch.mine(), rows, cols);
       },
       each > 1 ? Cpu::kOnDemand : Cpu::kEvenly);
+}
+
+void matmul(Cpu& cpu, const Matmul& op) {
+  const bool is_packed = op.b.dtype == DType::kPackedBf16 || op.b.dtype == DType::kPackedI8;
+  is_packed&& op.y.size() > 0 ? multiply_packed(cpu, op) : stacked(cpu, {op});
 }
 
 void epilogue_backward(Cpu& cpu, const EpilogueBackward& op) {
@@ -276,7 +284,7 @@ void epilogue_backward(Cpu& cpu, const EpilogueBackward& op) {
   dbias.store_into(op.dbias);
 }
 
-const bool registered = add_kernels<matmul, epilogue_backward>(kKernels);
+const bool registered = add_kernels<matmul, stacked, epilogue_backward>(kKernels);
 
 }  // namespace
 }  // namespace dlm::DLM_SIMD

@@ -22,6 +22,16 @@ OpDescription describe_matmul(Device&, const Matmul& op) {
           .backward_equation = "dw += dpᵀ·x if a is transposed, else dx += dp·w"};
 }
 
+OpDescription describe_stacked(Device& device, const StackedMatmul& op) {
+  OpDescription all = describe_matmul(device, op);
+  all.flops = 2.0 * op.y.size() * op[0].depth();
+  return all;
+}
+
+void one_by_one(Device& device, const StackedMatmul& op) {
+  for (int64_t i = 0; i < op.count; ++i) dispatch(device, op[i]);
+}
+
 OpDescription describe_epilogue(Device&, const EpilogueBackward& op) {
   return {.reads = {{"dy", op.dy}, {"p", op.p}, {"bias", op.bias}},
           .writes = {{"dp", op.dp}, {"dbias", op.dbias}},
@@ -60,9 +70,9 @@ OpDescription describe_gelu_backward(Device&, const GeluLayerBackward& op) {
           .kind = Work::kProducts};
 }
 
-const bool described =
-    describe_ops<describe_matmul, describe_epilogue, describe_gelu, describe_gelu_backward>() &&
-    add_kernels<gelu_layer_by_parts, gelu_layer_backward_by_parts>(kComposed);
+const bool described = describe_ops<describe_matmul, describe_stacked, describe_epilogue, describe_gelu,
+                                    describe_gelu_backward>() &&
+                       add_kernels<one_by_one, gelu_layer_by_parts, gelu_layer_backward_by_parts>(kComposed);
 
 // The backward pass leaves dp in `handed_on`, if that is given, for an earlier op to take back through w.
 Tensor linear_layer(const Tensor& x, const Tensor& w, const Epilogue& epilogue,

@@ -44,6 +44,20 @@ struct Matmul {
   int64_t depth() const { return a_transposed ? a.rows : a.cols; }
 };
 
+// `count` products of one shape, with no epilogue, whose operands each lie one below another. It is composed
+// of matmuls, but the CPU gives each thread whole ones.
+struct StackedMatmul : Matmul {
+  static constexpr const char* kName = "stacked_matmul";
+  int64_t count = 1;
+
+  Matmul operator[](int64_t i) const {
+    Matmul one = *this;
+    for (View* operand : {&one.a, &one.b, &one.y})
+      *operand = operand->row_range(operand->rows / count * i, operand->rows / count);
+    return one;
+  }
+};
+
 // dp = dy·activation'(p + bias), in the matmul's type, and dbias. All but dy may be absent; dp may be p.
 struct EpilogueBackward {
   static constexpr const char* kName = "epilogue_backward";

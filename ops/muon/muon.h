@@ -11,10 +11,14 @@ namespace dlm {
 //   five times, in bf16 if there is a rounded copy:  A = X·Xᵀ,  X = a·X + (b·A + c·A²)·X
 //   values -= lr·(sqrt(max(1, M / K))·X + decay·values)
 //   ema += (1 - ema_decay)·(values - ema)
-void muon_step(const AdamBuffers<Tensor>& state, const Tensor& gradient, const Tensor& squared_norm,
-               const AdamSettings& settings);
+// It takes any number of matrices. Small ones of one shape iterate together, which changes no bit.
+struct MuonMatrix {
+  AdamBuffers<Tensor> state;
+  Tensor gradient;
+};
+void muon_step(std::vector<MuonMatrix> matrices, const Tensor& squared_norm, const AdamSettings& settings);
 
-// The three elementwise passes, on flat [1, M·K] views. The products between them are `Matmul`s.
+// The three elementwise passes, on flat [1, M·K] views. The products between them are `StackedMatmul`s.
 struct MuonMomentum {
   static constexpr const char* kName = "muon_momentum";
   In gradient, squared_norm;

@@ -32,30 +32,40 @@ void update(Reference&, const MuonUpdate& op) {
 }
 
 // With a `spread` of 0 there is neither a gradient nor momentum, as behind a gate that starts closed.
-Case shaped(int64_t rows, int64_t cols, float clip, float spread = 1, bool large = false) {
+Case shaped(int64_t rows, int64_t cols, float clip, float spread = 1, bool large = false, int count = 1) {
   const auto run = [=](Trial& t) {
     const auto buffer = [&](float most) { return t.constant(rows, cols, DType::kF32, {-most, most}); };
-    const Tensor gradient = buffer(spread), norm = t.constant(1, 1, DType::kF32, {50, 60});
-    const AdamBuffers<Tensor> state{
-        buffer(1),
-        buffer(spread / 10),
-        {},
-        clip > 0 ? buffer(1) : Tensor(),
-        t.compute() == DType::kBf16 ? Tensor(t.device(), rows, cols, t.compute()) : Tensor()};
-    muon_step(state, gradient, norm,
+    const Tensor norm = t.constant(1, 1, DType::kF32, {50, 60});
+    std::vector<MuonMatrix> matrices(count);
+    for (auto& [state, gradient] : matrices) {
+      gradient = buffer(spread);
+      state = {buffer(1),
+               buffer(spread / 10),
+               {},
+               clip > 0 ? buffer(1) : Tensor(),
+               t.compute() == DType::kBf16 ? Tensor(t.device(), rows, cols, t.compute()) : Tensor()};
+    }
+    muon_step(matrices, norm,
               {.learning_rate = 0.2f, .beta1 = 0.8f, .weight_decay = 0.5f, .clip = clip, .ema_decay = 0.75f});
-    t.output("values", state.values);
-    t.output("first", state.first);
-    if (state.ema) t.output("ema", state.ema);
-    if (state.rounded) t.output("rounded", state.rounded);
+    for (const auto& [state, gradient] : matrices) {
+      t.output("values", state.values);
+      t.output("first", state.first);
+      if (state.ema) t.output("ema", state.ema);
+      if (state.rounded) t.output("rounded", state.rounded);
+    }
   };
-  return {concat(rows, "x", cols, clip > 0 ? ", clipped" : ", no average", spread > 0 ? "" : ", zero"), run,
-          large};
+  return {concat(count, " of ", rows, "x", cols, clip > 0 ? ", clipped" : ", no average",
+                 spread > 0 ? "" : ", zero"),
+          run, large};
 }
 
 std::vector<Case> cases() {
-  return {shaped(1, 1, 10),  shaped(5, 7, 0, 0), shaped(21, 37, 0),
-          shaped(33, 33, 4), shaped(130, 40, 2), shaped(1024, 256, 1, 1, true)};
+  return {shaped(1, 1, 10),
+          shaped(5, 7, 0, 0),
+          shaped(21, 37, 0),
+          shaped(33, 33, 4),
+          shaped(130, 40, 2, 1, false, 3),
+          shaped(1024, 256, 1, 1, true)};
 }
 
 Case sized(Sizes& sizes) {
