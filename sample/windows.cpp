@@ -156,8 +156,9 @@ void Windows::update(Latent& latent, int32_t example, int position, const float*
   if (latent.age++ >= setup_.config.updates) return;
   const PosteriorStep& step = steps_[latent.age - 1];
   for (int d = 0; d < width_; ++d) {
-    latent.z[d] = step.keep * latent.z[d] + step.towards * goal[d] +
-                  noise_scale_ * step.spread * noise_[latent.age].normal(example, position, d);
+    latent.z[d] = step.keep * latent.z[d] + step.towards * goal[d];
+    if (noise_scale_ > 0)
+      latent.z[d] += noise_scale_ * step.spread * noise_[latent.age].normal(example, position, d);
   }
 }
 

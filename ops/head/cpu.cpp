@@ -1,6 +1,5 @@
-#include "engine/cpu/simd_random.h"
 #include "engine/cpu/thread_scratch.h"
-#include "ops/head/head.h"
+#include "ops/head/cpu_draw.h"
 #include "ops/matmul/cpu_tile.h"
 #include "ops/matmul/matmul.h"
 
@@ -20,13 +19,13 @@ int64_t chunk_rows(int64_t rows) {
 // which are merged in order, so even one row keeps every thread busy.
 
 constexpr int64_t kPart = 384, kGroupRows = 32, kChunkLogits = 1 << 19;
-static_assert(kPart % kPanel == 0 && kPart % (4 * kLanes) == 0);
+static_assert(kPart % kPanel == 0 && kPart % BestToken::kBlock == 0);
 
 // What one row needs from some of the vocabulary. Weights are exp(logit - largest).
 struct Summary {
   float weighted_table[kLargestLatent] = {};
-  float largest = -3e38f, mass = 0, target_logit = 0, best_score = -INFINITY;
-  int32_t token = 0;
+  float largest = -3e38f, mass = 0, target_logit = 0;
+  BestToken best;
 
   void merge(const Summary& later, int64_t latent) {
     const float top = std::max(largest, later.largest);
@@ -36,33 +35,7 @@ struct Summary {
     mass = own[0] * mass + other[0] * later.mass;
     largest = top;
     target_logit += later.target_logit;
-    if (later.best_score > best_score) {
-      best_score = later.best_score;
-      token = later.token;
-    }
-  }
-
-  void choose(const DrawRule<In>& draw, int64_t n, const float* logits, int32_t first, int64_t tokens) {
-    Floats best = splat(-INFINITY);
-    Ints chosen{};
-    RandomBlocks random{};
-    for (int32_t c = 0; c < tokens; c += kLanes) {
-      Floats score = load(logits + c);
-      if (draw.temperature > 0) {
-        if (c % (4 * kLanes) == 0) {
-          random = random_blocks(draw.stream, draw.ids, n, (first + c) / 4);
-          interleave(random.word);
-        }
-        score -= draw.temperature * log(-log(to_uniforms(random.word[c / kLanes % 4])));
-      }
-      chosen = score > best ? lane_numbers() + (first + c) : chosen;
-      best = max(score, best);
-    }
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (best[lane] < best_score || (best[lane] == best_score && chosen[lane] > token)) continue;
-      best_score = best[lane];
-      token = chosen[lane];
-    }
+    if (later.best.score > best.score) best = later.best;
   }
 
   // Turns the logits into weights.
@@ -105,7 +78,7 @@ void summarise(const HeadForward& op, const View& h, int64_t row, int32_t first,
     Summary& summary = summaries[i] = {};
     const int64_t target = op.targets ? op.targets.integer(row + i) - first : -1;
     if (target >= 0 && target < h.cols) summary.target_logit = logits[target];
-    if (op.token) summary.choose(op.draw, row + i, logits, first, h.cols);
+    if (op.token) summary.best.consider(op.draw, row + i, logits, first, h.cols);
     summary.weigh(logits, h.cols);
   }
   if (!op.estimate) return;
@@ -119,7 +92,7 @@ void write_row(const HeadForward& op, int64_t n, const Summary& whole) {
   op.softmax.put(n, 0, share);
   op.softmax.put(n, 1, whole.largest);
   if (op.targets) op.cross_entropy.put(n, 0, whole.largest - whole.target_logit + std::log(whole.mass));
-  if (op.token) op.token.integer(n) = whole.token;
+  if (op.token) op.token.integer(n) = whole.best.token;
   for (int64_t d = 0; d < op.estimate.cols; ++d) op.estimate.put(n, d, share * whole.weighted_table[d]);
 }
 

@@ -1,14 +1,18 @@
 #include "engine/cpu/rows.h"
-#include "engine/cpu/simd_math.h"
 #include "engine/cpu/thread_scratch.h"
+#include "ops/head/cpu_draw.h"
+#include "ops/matmul/matmul.h"
 #include "ops/pick/pick.h"
 
-// A task takes a row, and keeps its logits and their weights in its own cache, padded to whole vectors.
+// A task takes a row, and keeps its logits and their weights in its own cache, padded to whole blocks.
+// Each block's top logit lets a cut pass over the many that it removes whole.
 namespace dlm::DLM_SIMD {
 namespace {
 
+constexpr int kBlock = BestToken::kBlock;
+
 struct Buffers {
-  float *logits, *weights;
+  float *logits, *weights, *tops;
 };
 
 // The largest float at which `holds` is true, given that it is true at -∞ and false at +∞. It settles one bit
@@ -22,41 +26,45 @@ float largest_where(const Test& holds) {
   return of_rank(rank);
 }
 
-float make_logits(const Pick& op, int64_t n, float* logits) {
-  const int64_t size = op.h.cols;
+void penalise(const Pick& op, int64_t n) {
   const FilterRule<In>& filters = op.filters;
-  for_lanes(size, [&, h = Row(op.h, n)](int64_t v, int count) {
-    store(logits + v, op.cap > 0 ? op.cap * tanh(h.load(v, count) / op.cap) : h.load(v, count));
-  });
-  std::fill(logits + size, logits + round_up(size, kLanes), kNever);
+  float* h = op.h.row<float>(n);
+  for_lanes(op.cap > 0 ? op.h.cols : 0,
+            [&](int64_t v, int count) { store(h + v, op.cap * tanh(load(h + v, count) / op.cap), count); });
   for (int32_t i = filters.seen_ranges.integer(n, 0); i < filters.seen_ranges.integer(n, 1); ++i)
-    logits[filters.seen.integer(i)] = op.repeated(logits[filters.seen.integer(i)]);
-  if (filters.end >= 0 && filters.end < size) logits[filters.end] = op.ending(n, logits[filters.end]);
-  for (int64_t v = 0; op.table && v < size; ++v) {
-    Floats prior{};
-    for_lanes(op.table.cols, [&](int64_t d, int count) {
-      prior = fma(Row(op.query, n).load(d, count), Row(op.table, v).load(d, count), prior);
-    });
-    logits[v] += sum(prior);
-  }
-  return *std::max_element(logits, logits + size);
+    h[filters.seen.integer(i)] = op.repeated(h[filters.seen.integer(i)]);
+  if (filters.end >= 0 && filters.end < op.h.cols) h[filters.end] = op.ending(n, h[filters.end]);
 }
 
+// Leaves in h the probabilities of what is kept, if an estimate is wanted.
 void pick_row(const Pick& op, int64_t n, const Buffers& row) {
-  const int64_t size = op.h.cols;
-  const float largest = make_logits(op, n, row.logits);
+  const int64_t blocks = ceil_div(op.h.cols, kBlock), size = blocks * kBlock;
+  float* h = op.h.row<float>(n);
+  std::fill(std::copy_n(h, op.h.cols, row.logits), row.logits + size, -INFINITY);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const float* x = row.logits + block * kBlock;
+    row.tops[block] =
+        max(max(max(load(x), load(x + kLanes)), max(load(x + 2 * kLanes), load(x + 3 * kLanes))));
+  }
+  const float largest = *std::max_element(row.tops, row.tops + blocks);
   const auto weigh = [&](float sharpness) {
     for (int64_t v = 0; v < size; v += kLanes)
-      store(row.weights + v, exp((load(row.logits + v) - largest) * sharpness));
+      store(row.weights + v, exp((max(load(row.logits + v), splat(kNever)) - largest) * sharpness));
+  };
+  const auto kept = [&](int64_t v, float least) {
+    return load(row.logits + v) >= least ? load(row.weights + v) : Floats{};
   };
   const auto mass_from = [&](float least) {
     Floats mass{};
-    for (int64_t v = 0; v < size; v += kLanes)
-      mass += load(row.logits + v) >= least ? load(row.weights + v) : Floats{};
+    for (int64_t v = 0; v < size; v += kBlock) {
+      if (row.tops[v / kBlock] < least) continue;
+      mass += (kept(v, least) + kept(v + kLanes, least)) +
+              (kept(v + 2 * kLanes, least) + kept(v + 3 * kLanes, least));
+    }
     return sum(mass);
   };
   float least = kNever;
-  if (op.filters.top_k > 0 && op.filters.top_k < size) {
+  if (op.filters.top_k > 0 && op.filters.top_k < op.h.cols) {
     weigh(0);
     least = largest_where([&](float cut) { return mass_from(cut) >= op.filters.top_k; });
   }
@@ -67,29 +75,31 @@ void pick_row(const Pick& op, int64_t n, const Buffers& row) {
   }
   weigh(1);
   op.confidence.put(n, 0, 1 / mass_from(kNever));
-
-  const float share = 1 / mass_from(least);
-  float best = -INFINITY;
-  int32_t token = 0;
-  alignas(64) float estimate[kLargestLatent] = {};
-  for (int32_t v = 0; v < size; ++v) {
-    if (row.logits[v] < least) continue;
-    for_lanes(op.table.cols, [&](int64_t d, int count) {
-      add_lanes(estimate + d, row.weights[v] * Row(op.table, v).load(d, count));
-    });
-    const float score = op.score(n, v, row.logits[v]);
-    if (score > best) token = v;
-    best = std::max(best, score);
+  if (op.table) {
+    const float share = 1 / mass_from(least);
+    for_lanes(op.h.cols, [&](int64_t v, int count) { store(h + v, share * kept(v, least), count); });
   }
-  op.token.integer(n) = token;
-  for (int64_t d = 0; d < op.table.cols; ++d) op.estimate.put(n, d, share * estimate[d]);
+
+  BestToken best;
+  for (int32_t first = 0, end = 0; first < size; first = end + kBlock) {
+    for (end = first; end < size && row.tops[end / kBlock] >= least;) end += kBlock;
+    for (float* x = row.logits + first; x < row.logits + end; x += kLanes)
+      store(x, load(x) >= least ? load(x) : splat(-INFINITY));
+    if (end > first) best.consider(op.draw, n, row.logits + first, first, end - first);
+  }
+  op.token.integer(n) = best.token;
 }
 
 void pick(Cpu& cpu, const Pick& op) {
-  const ThreadScratch scratch(cpu, [size = round_up(op.h.cols, kLanes)](Carver& carver) {
-    return Buffers{carver.take<float>(size), carver.take<float>(size)};
+  const ThreadScratch scratch(cpu, [size = round_up(op.h.cols, kBlock)](Carver& carver) {
+    return Buffers{carver.take<float>(size), carver.take<float>(size), carver.take<float>(size / kBlock)};
   });
+  cpu.for_rows(op.h.rows, op.h.cols, [&](int64_t n) { penalise(op, n); });
+  Accum logits = op.h;
+  logits.add = true;
+  if (op.table) dispatch(cpu, Matmul{op.query, false, op.table, true, logits});
   cpu.for_rows(op.h.rows, 8 * op.h.cols, [&](int64_t n) { pick_row(op, n, scratch.mine()); });
+  if (op.table) dispatch(cpu, Matmul{op.h, false, op.table, false, op.estimate});
 }
 
 const bool registered = add_kernels<pick>(kKernels);
