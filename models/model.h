@@ -73,6 +73,7 @@ class Model {
   Device& device() const { return device_; }
   const TextShape& text() const { return text_; }
   Parameters& parameters() { return parameters_; }
+  const Parameters& parameters() const { return parameters_; }
 
  protected:
   Model(Device& device, TextShape text) : device_(device), text_(std::move(text)) {}

@@ -46,7 +46,7 @@ class SpeculativeSampler : public Sampler {
       } else {
         windows_.clear(draft);
       }
-      learn(draft, matched, proposed + segments[i].noisy);
+      learn(draft, matched, proposed, segments[i].noisy > 0);
     }
   }
 
@@ -65,8 +65,8 @@ class SpeculativeSampler : public Sampler {
     }
     return chance >= kLeastToDraft;
   }
-  // After a call that committed `matched` guesses and one token more, with `rows` besides that token's.
-  virtual void learn(const Draft& /*draft*/, int /*matched*/, int /*rows*/) {}
+  // After a call that committed `matched` guesses and one token more, of those `proposed`.
+  virtual void learn(const Draft& /*draft*/, int /*matched*/, int /*proposed*/, bool /*drafted*/) {}
 
   // No row need follow it.
   bool is_last(const Draft& draft, const Guess& guess) const {
@@ -91,8 +91,12 @@ class LookupSampler : public SpeculativeSampler {
   LookupSampler(const ClockModel& model, const SamplerSetup& setup)
       : SpeculativeSampler(model, setup),
         row_cost_(row_cost(model.device(), setup.side_by_side)),
-        window_(model.clock().window()),
-        records_(setup.slots) {}
+        window_cost_(row_cost_ * model.clock().window()),
+        records_(setup.slots) {
+    constexpr float kSoftInputCost = 2.5f;  // for each of its numbers, over a weight's in a product
+    if (windows_.reads_embeddings())
+      window_cost_ += kSoftInputCost * model.network().embeddings().size() / model.parameters().count();
+  }
 
  private:
   // How a text has gone.
@@ -111,7 +115,7 @@ class LookupSampler : public SpeculativeSampler {
     if (draft.calls == 0) record = {};
     record.had_window = !draft.guesses.empty();
     if (!record.had_window) windows_.clear(draft);
-    const float price = row_cost_ * record.tokens / record.time;
+    const float pace = record.tokens / record.time;
     float chance = 1;
     for (size_t i = 0; i < kMostGuesses; ++i) {
       Guess guess = record.lookup.guess(draft.tokens),
@@ -123,16 +127,16 @@ class LookupSampler : public SpeculativeSampler {
       } else if (denoised.confidence > guess.confidence) {
         guess = denoised;
       }
-      if (chance * guess.confidence < price) break;
+      if (chance * guess.confidence < row_cost_ * pace) break;
       if (is_last(draft, guess)) return false;
       chance *= guess.confidence;
       draft.tokens.push_back(guess.token);
     }
     // The window is of use only if all of those hold.
-    return chance * (record.won + kHopedFor) / (record.windows + 1) >= price * window_;
+    return chance * (record.won + kHopedFor) / (record.windows + 1) >= window_cost_ * pace;
   }
 
-  void learn(const Draft& draft, int matched, int rows) override {
+  void learn(const Draft& draft, int matched, int proposed, bool drafted) override {
     constexpr float kKept = 0.98f;  // what is forgotten lets a long text try its window again
     Record& record = records_[draft.slot];
     int looked_up = 0;  // of the matches, as far as lookup alone would have come
@@ -141,13 +145,12 @@ class LookupSampler : public SpeculativeSampler {
       looked_up += is_hit && looked_up == i && i < matched;
     }
     record.tokens += matched + 1;
-    record.time += 1 + row_cost_ * rows;
+    record.time += 1 + row_cost_ * proposed + (drafted ? window_cost_ : 0);
     record.won = kKept * record.won + (record.had_window ? matched - looked_up : 0);
     record.windows = kKept * record.windows + (record.had_window ? 1 : 0);
   }
 
-  float row_cost_;
-  int window_;
+  float row_cost_, window_cost_;
   std::vector<Record> records_;  // by slot
 };
 

@@ -29,6 +29,8 @@ class Windows {
   // drafts gets a guess for each latent. Returns the next token of each row that predicts one.
   std::vector<Token> denoise(std::vector<Draft>& drafts, std::vector<Segment> segments);
 
+  // Whether a call with a window also passes over the input embeddings.
+  bool reads_embeddings() const { return soft_input_ && !blank_input_; }
   std::vector<int> ages(const Draft& draft) const;
   // Forgets the window's first latents and guesses, whose tokens have been committed.
   void drop(Draft& draft, size_t count);
