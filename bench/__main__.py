@@ -17,6 +17,7 @@ ROWS = {
     "train-smoothie": ("train_step", "full_smoothie_step"),
     "sample-tiny": ("decode", "tiny_sampling"),
     "sample-full": ("decode", "full_sampling"),
+    "samplers": ("decode", "every_sampler"),
     "decode": ("decode", "one_token_and_a_window"),
     "threads": ("roofline", "thread_scaling"),
     "busy": ("roofline", "busy_machine"),

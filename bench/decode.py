@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,6 +27,18 @@ from tests.twin.network import Network
 
 TOKENS = 32
 FULL_SIZE_STEPS = {"ar": "", "clock": "sample.updates=16", "smoothie": "sample.steps=10"}
+SAMPLERS = {
+    "ar": "ar",
+    "clock": "standard confidence ssd",
+    "bclock": "standard confidence",
+    "replaid": "standard",
+    "mdlm": "first-hitting ancestral confidence",
+    "bd3lm": "first-hitting ancestral confidence",
+    "setdlm": "ancestral confidence",
+    "smoothie": "rebuild ddpm ddim hybrid",
+    "embedding": "rebuild",
+    "simplex": "rebuild",
+}
 
 
 class CachedNetwork(Network):
@@ -174,6 +187,20 @@ def full_sampling(options: Options) -> Iterator[Line]:
         beside_pytorch(full_size(method, options).changed(steps), options, True)
         for method, steps in FULL_SIZE_STEPS.items()
     )
+
+
+def every_sampler(options: Options) -> Iterator[Line]:
+    """Beside its floor, which is the time that its ops would take at the machine's peaks."""
+    for method, samplers in SAMPLERS.items():
+        for sampler, batch in product(samplers.split(), (1, 32)):
+            workload = Workload(method, f"{method}-tiny", 18, TOKENS - 1, 2048, f"sample.sampler={sampler}")
+            run = partial(workload.profile, options, "--sample", "--batch", batch, "--repeats", 32 // batch)
+            results = take_turns(rounds(options, slow=True), {"dlm": run})["dlm"]
+            floors = [
+                1e3 * sum(op["roofline"] * op["seconds"] for op in result.all("op")) for result in results
+            ]
+            times = [1e3 * result["seconds"] for result in results]
+            yield Line(f"{method}-tiny with `{sampler}`, batch {batch}", "ms", times, "its floor", floors)
 
 
 def one_token_and_a_window(options: Options) -> Iterator[Line]:

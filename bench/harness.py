@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 from typing import Any, TypeVar
 
@@ -163,6 +164,14 @@ class Line:
         )
         cells = self.what, self.unit, ours, self.against, theirs, f"{ratio:.2f} ({spread})", target
         return f"| {' | '.join(cells)} |"
+
+
+def timed_race(
+    options: Options, what: str, ours: Callable[[], object], theirs: Callable[[], object], peer: str
+) -> Line:
+    turns = {"ours": partial(seconds_of, ours), "theirs": partial(seconds_of, theirs)}
+    results = take_turns(rounds(options, slow=True), dict(turns))
+    return Line(what, "seconds", results["ours"], peer, results["theirs"])
 
 
 def skipped(what: str, missing: str) -> str:

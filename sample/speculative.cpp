@@ -94,8 +94,9 @@ class LookupSampler : public SpeculativeSampler {
         window_cost_(row_cost_ * model.clock().window()),
         records_(setup.slots) {
     constexpr float kSoftInputCost = 2.5f;  // for each of its numbers, over a weight's in a product
-    if (windows_.reads_embeddings())
-      window_cost_ += kSoftInputCost * model.network().embeddings().size() / model.parameters().count();
+    if (!windows_.reads_embeddings()) return;
+    window_cost_ += kSoftInputCost * model.network().embeddings().size() / model.parameters().count();
+    if (!model.network().reads_latents()) window_cost_ = INFINITY;  // it would never win that back
   }
 
  private:

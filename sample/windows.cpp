@@ -26,10 +26,10 @@ Windows::Windows(const ClockModel& model, const SamplerSetup& setup, bool looks_
       noise_scale_(setup_.config.temperature == 0 ? setup_.config.greedy_noise : 1),
       width_(model.config().latent),
       table_(model.table()),
-      soft_input_(model.soft_input(table_)),
       rounds_(setup_.config.estimate == "token"),
       windows_(setup.slots) {
-  if (soft_input_ && !soft_input_->feeds_back() && noise_scale_ == 0)
+  if (noise_scale_ == 0) soft_input_ = model.soft_input(table_);
+  if (soft_input_ && !soft_input_->feeds_back())
     blank_input_ = (*soft_input_)(zeros(model.device(), 1, width_), zeros(model.device(), 1, 1));
   const ScheduleCurve curve = model.curve();
   for (int age = 0; age <= setup_.config.updates; ++age) {
@@ -87,6 +87,7 @@ std::vector<Token> Windows::denoise(std::vector<Draft>& drafts, std::vector<Segm
     }
     segments[i].conditions = conditions[i];
   }
+  if (!soft_input_ && !noisy.empty()) soft_input_ = model_.soft_input(table_);
   calls_.begin();
   Parcel& inputs = calls_.inputs;
   const Batch batch = model_.network().batch_of(inputs, model_.mask_rule(), segments, &cache_);

@@ -30,7 +30,7 @@ class Windows {
   std::vector<Token> denoise(std::vector<Draft>& drafts, std::vector<Segment> segments);
 
   // Whether a call with a window also passes over the input embeddings.
-  bool reads_embeddings() const { return soft_input_ && !blank_input_; }
+  bool reads_embeddings() const { return model_.config().soft_input && !blank_input_; }
   std::vector<int> ages(const Draft& draft) const;
   // Forgets the window's first latents and guesses, whose tokens have been committed.
   void drop(Draft& draft, size_t count);
@@ -59,9 +59,9 @@ class Windows {
   double noise_scale_;
   int width_;
   Tensor table_;
-  std::optional<SoftInput> soft_input_;
-  Tensor blank_input_;  // its value at z = 0, if latents start there
-  bool rounds_;         // latents move towards their top token's embedding
+  std::optional<SoftInput> soft_input_;  // made when it is first needed, since it copies the embeddings
+  Tensor blank_input_;                   // its value at z = 0, if latents start there
+  bool rounds_;                          // latents move towards their top token's embedding
   std::vector<float> host_table_;
   std::vector<double> gammas_;  // these three by age
   std::vector<Stream> noise_;

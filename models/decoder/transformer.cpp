@@ -159,6 +159,11 @@ Tensor Transformer::read_shifted(const Tensor& hidden, const Batch& batch) const
   return add_rows(take_rows(hidden, batch.rows_before), own, batch.own_rows);
 }
 
+bool Transformer::reads_latents() const {
+  const auto is_used = [](float weight) { return weight != 0; };
+  return !config_.shifted || std::ranges::any_of(read<float>(own_row_.weight->row_range(0, 1)), is_used);
+}
+
 Modulations Transformer::modulations(const Tensor& conditions) const {
   if (!conditions) return {};
   Modulations tables;

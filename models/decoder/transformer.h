@@ -44,6 +44,8 @@ class Transformer {
   // Empty without adaLN.
   Modulations modulations(const Tensor& conditions) const;
 
+  // False for a conversion that has had no training, whose latents only repeat the row before.
+  bool reads_latents() const;
   const Tensor& embeddings() const { return *embedding_; }
   Arrangement arrangement() const { return {is_aligned_, config_.shifted}; }
 
