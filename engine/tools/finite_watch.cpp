@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/memory/transfer.h"
+
 namespace dlm {
 namespace {
 
@@ -38,6 +40,8 @@ void FiniteWatch::end_op(const char* name) {
 bool is_finite(const Tensor& tensor) {
   View view = tensor;
   if (view.size() == 0 || (view.dtype != DType::kF32 && view.dtype != DType::kBf16)) return true;
+  if (const int64_t half = view.cols / 2; view.cols > kPieceValues)
+    return is_finite(tensor.col_range(0, half)) && is_finite(tensor.col_range(half, view.cols - half));
   std::vector<char> bytes(((view.rows - 1) * view.stride + view.cols) * size_of(view.dtype));
   tensor.device().download(bytes.data(), view.data, std::ssize(bytes));
   view.data = bytes.data();
