@@ -53,6 +53,21 @@ def test_a_sentences_bound_agrees_between_seeds_within_its_error(evaluate, joint
     ) > math.log(len(SENTENCES))
 
 
+def test_a_text_of_many_nats_needs_few_draws_and_keeps_its_error(evaluate, joint):
+    texts = [" ".join(reversed(" ".join(SENTENCES[i : i + 3]).split())) for i in range(0, 48, 3)]
+    quick, close = (
+        evaluate(joint, texts, "--each"),
+        evaluate(joint, texts, "--each", "--error", 0.015, "--seed", 1),
+    )
+    assert (
+        statistics.median(row["draws"] for row in quick)
+        < 128
+        < evaluate(joint, SENTENCES[:1], "--each")[0]["draws"]
+    )
+    gaps = [(a["nats"] - b["nats"]) / a["nats_standard_error"] for a, b in zip(quick, close, strict=True)]
+    assert abs(statistics.mean(gaps)) < 1 and statistics.stdev(gaps) < 1.7
+
+
 def test_one_row_has_the_error_of_its_draws(evaluate, joint):
     [a], [b] = (evaluate(joint, SENTENCES[:1], "--seed", seed) for seed in (1, 2))
     assert 0 < a["nats_standard_error"] == a["nats_draw_error"] <= 0.02 * a["nats"]

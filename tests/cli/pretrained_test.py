@@ -85,6 +85,24 @@ def test_a_conversion_is_the_next_token_model_with_a_denoiser_around_it(dlm, tra
     assert dlm("sample", masked, *greedy).stdout == text
 
 
+def test_only_a_trained_model_pays_for_noisy_windows(dlm, train, tmp_path, pairs_file):
+    shapes = {"gate": (900, 32), "up": (900, 32), "down": (32, 900)}  # beside which the embeddings are cheap
+    mlp = {
+        f"model.layers.0.mlp.{name}_proj.weight": np.full(shape, 0.1, "f4") for name, shape in shapes.items()
+    }
+    model = write_model(tmp_path / "model", {"intermediate_size": 900}, mlp)
+
+    def ops(steps):
+        run = train(str(steps), "clock-tiny", "--init", model, "--steps", steps)
+        keys = sets("sample.temperature=1 sample.max_tokens=9 sample.min_tokens=9")
+        lines = dlm(
+            "profile", run, "--data", pairs_file, "--sample", "--no-peaks", "--repeats", 1, "--json", *keys
+        )
+        return {line.get("op") for line in map(json.loads, lines.stdout.splitlines())}
+
+    assert "smooth" in ops(2) - ops(0)
+
+
 def test_the_new_parameters_come_from_the_embeddings_and_the_data(dlm, train, model, pairs):
     flags = ["--init", model, "--steps", 0, *sets("data.valid_share=0")]
     weights = load_file(train("clock", "clock-tiny", *flags) / "model.safetensors")

@@ -1,6 +1,8 @@
 #include "data/io/safetensors.h"
 
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "tests/catch.h"
 #include "tests/scratch_folder.h"
@@ -38,6 +40,40 @@ TEST_CASE("safetensors are written byte for byte as the format says, with wide t
   CHECK(file.at("none").shape == std::vector<int64_t>{2, 0});
   CHECK(std::memcmp(file.at("a").bytes.data(), "xyz", 3) == 0);
   CHECK_THROWS_WITH(file.at("b"), Mentions("has no tensor b"));
+}
+
+TEST_CASE("a tensor that is sealed in pieces is the one that is sealed whole, and is read in pieces") {
+  const ScratchFolder folder;
+  std::vector<float> values(3 * kPieceValues), back;
+  std::iota(values.begin(), values.end(), 0.f);
+  StoredTensor tensor{"x", "F32", {3, kPieceValues}};
+  write_sealed_safetensors(folder / "pieces", {&tensor, 1}, {}, [&](size_t, const TakeValues& take) {
+    take(std::span(values).first(5));
+    take(std::span(values).subspan(5));
+  });
+  tensor.bytes = std::as_bytes(std::span(values));
+  write_sealed_safetensors(folder / "whole", {&tensor, 1});
+  CHECK((read_file(folder / "pieces") == read_file(folder / "whole")));
+  Safetensors(folder / "pieces").check_seal();
+
+  read_numbers(tensor, 7, std::ssize(values) - 1, "", appending_to(back));
+  CHECK(std::ranges::equal(back, std::span(values).subspan(7, values.size() - 8)));
+  values[2 * kPieceValues + 1] = NAN;
+  CHECK_THROWS_WITH(read_numbers(tensor, 7, std::ssize(values), "", [](auto) {}), Mentions("row 2 holds"));
+}
+
+TEST_CASE("every finite F16 number is read exactly") {
+  std::vector<uint16_t> halves;
+  std::vector<float> expected, values;
+  for (int bits = 0; bits < 1 << 16; ++bits) {
+    const int exponent = bits >> 10 & 31, digits = (bits & 1023) + (exponent > 0 ? 1024 : 0);
+    if (exponent == 31) continue;
+    halves.push_back(bits);
+    expected.push_back(std::ldexp(bits >> 15 ? -digits : digits, std::max(exponent, 1) - 25));
+  }
+  const int64_t count = std::ssize(halves);
+  read_numbers({"x", "F16", {count}, std::as_bytes(std::span(halves))}, 0, count, "", appending_to(values));
+  CHECK((values == expected));
 }
 
 TEST_CASE("tensors that could not be read back are not written") {

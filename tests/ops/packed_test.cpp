@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "engine/kernel_table.h"
 #include "ops/check/check.h"
 #include "ops/copy/copy.h"
 #include "ops/matmul/matmul.h"
@@ -24,6 +25,21 @@ std::vector<float> product(Device& device, const std::vector<float>& x, const st
   Tensor weight = upload(device, w, depth);
   weight.set_for_products(quantised(device, w, depth));
   return read<float>(linear(upload(device, x, depth), weight));
+}
+
+TEST_CASE("stacked products have the bits that each has alone, on any number of threads") {
+  const int threads = GENERATE(1, 2, 6), count = GENERATE(1, 3, 4);
+  const std::unique_ptr<Device> cpu = open_device("cpu", {.threads = threads});
+  const Tensor x = cast(upload(*cpu, uneven_rows(int64_t{count} * 130, 130, 0), 130), DType::kBf16);
+  const Tensor together(*cpu, x.rows(), 130), alone = empty_like(together);
+  for (const auto& [left, right] : {std::pair(false, false), {true, false}, {false, true}}) {
+    dispatch(*cpu, StackedMatmul{{x, left, x, right, together}, count});
+    for (int64_t first = 0; first < x.rows(); first += 130) {
+      const Tensor one = x.row_range(first, 130);
+      dispatch(*cpu, Matmul{one, left, one, right, alone.row_range(first, 130)});
+    }
+    CHECK((read<float>(together) == read<float>(alone)));
+  }
 }
 
 TEST_CASE("a packed bf16 weight gives the bits of the weight itself, for any number of rows on every level") {

@@ -298,11 +298,11 @@ TEST_CASE("a posterior step takes the process's marginal at t to its marginal at
   CHECK(step.keep * step.keep * sigma2(1.5) + step.spread * step.spread == Approx(sigma2(-2)));
 }
 
-}  // namespace dlm
-
 TEST_CASE("latents that start together are committed no faster than by the standard sampler") {
   const Trained trained(small_recipe({"train.steps=1"}), kChain);
   const Settings never_sure{"sampler=confidence", "threshold=0.999999", "stagger=false", "updates=4"};
   for (const Sample& sample : trained.samples(3, 3, kNoToken, never_sure))
     CHECK(sample.calls >= std::ssize(sample.tokens) + 3);
 }
+
+}  // namespace dlm
