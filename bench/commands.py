@@ -36,7 +36,7 @@ from bench.harness import (
 )
 
 NEW_TOKENS, SCORED_TEXTS, PEER_BATCH, TUNING_STEPS, TUNING_BATCH = 64, 128, 8, 6, 16
-GREEDY = {"temperature": 0}
+GREEDY: dict[str, float] = {"temperature": 0}
 FILTERED = {"temperature": 0.7, "top_p": 0.9, "repetition_penalty": 1.2}
 TURNS = ["Tell me a story about a cat.", "Who else is in it?", "Now one about a dog.", "How does it end?"]
 
@@ -66,11 +66,13 @@ class Race:
         self.times = partial(timed_race, options, peer="`transformers`")
         self.convert(self.run)
 
-    def open(self, dtype: torch.dtype | None = None) -> tuple[Any, Any]:
+    def open(self, dtype: torch.dtype | None = None, folder: Path | None = None) -> tuple[Any, Any]:
         dtype = dtype or (torch.bfloat16 if self.in_bf16 else torch.float32)
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.published)
         tokenizer.pad_token = tokenizer.eos_token
-        return transformers.AutoModelForCausalLM.from_pretrained(self.options.model, dtype=dtype), tokenizer
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            folder or self.published, dtype=dtype
+        ), tokenizer
 
     def command(self, *arguments: object) -> list[str]:
         device = ["--threads", self.options.threads, "--device", self.options.device]
@@ -210,8 +212,8 @@ class Race:
             ours = partial(self.dlm, "eval", self.run, "--data", self.file_of(texts), *flags)
             yield self.times(" ".join([f"scoring {count} texts", *flags]), ours, partial(theirs, texts))
 
-    def trainer(self) -> tuple[Any, torch.optim.Optimizer]:
-        model = self.open(torch.float32)[0].train()
+    def trainer(self, folder: Path | None = None) -> tuple[Any, torch.optim.Optimizer]:
+        model = self.open(torch.float32, folder)[0].train()
         return model, torch.optim.AdamW(model.parameters(), 3e-4, fused=True)
 
     def step(self, model: Any, optimizer: torch.optim.Optimizer, number: int) -> int:
@@ -247,14 +249,15 @@ class Race:
         run, saved, steps = self.scratch / "tuned", self.scratch / "saved", itertools.count(2)
 
         def theirs() -> None:
-            model, optimizer = self.trainer()
+            def save(folder: Path) -> None:
+                model.save_pretrained(folder)
+                torch.save(optimizer.state_dict(), folder / "optimizer.pt")
+
+            model, optimizer = self.trainer(saved if saved.exists() else None)
             if saved.exists():
-                weights, moments = torch.load(saved / "state.pt", mmap=True)
-                model.load_state_dict(weights)
-                optimizer.load_state_dict(moments)
+                optimizer.load_state_dict(torch.load(saved / "optimizer.pt", mmap=True))
             self.step(model, optimizer, 0)
-            state = model.state_dict(), optimizer.state_dict()
-            durably(lambda folder: (folder.mkdir(), torch.save(state, folder / "state.pt")), saved)
+            durably(save, saved)
 
         self.dlm(
             "train", "ar-tiny", "--init", self.run, "--data", self.options.texts, "--stop-at", 1, "--out", run

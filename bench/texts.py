@@ -2,7 +2,8 @@
 
 python -m bench.texts TEXTS
 
-TEXTS has one document a line. The peers have their imports done, and dlm is a new process.
+TEXTS has one document a line. It needs the Python of `make test`. The peers have their imports done, and
+dlm is a new process.
 """
 
 import os
@@ -68,7 +69,7 @@ def main() -> None:
     parser.add_argument("texts", type=Path)
     options = parser.parse_args()
     options.tokenizer = output_of("hf", "download", TOKENIZER, "tokenizer.json", "--quiet").strip()
-    os.environ["RAYON_NUM_THREADS"] = str(options.threads)
+    os.environ["RAYON_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(options.threads)
     with tempfile.TemporaryDirectory() as scratch:
         print_table(lines(options, Path(scratch)))
 

@@ -34,7 +34,7 @@ struct Provenance {
 // Replaces each target by what a perfect model would write, as Smoothie's authors do. Returns a hash of them.
 std::string decode_references(std::vector<Record>& pairs, const Tokenizer& tokenizer, size_t most_tokens);
 
-// Of a file's bytes.
+// Of a file's metadata, or of all its bytes if those hold no checksum.
 std::string hash_of_weights(const std::string& path);
 
 // One setting of a model's sampler.

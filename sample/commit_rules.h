@@ -10,7 +10,7 @@ namespace dlm {
 // The window after a call, from left to right.
 struct WindowState {
   std::span<const float> top_probabilities;
-  std::span<const int> ages;  // the calls that each latent has had
+  std::span<const int> ages;  // the calls that each has had; but only S/N at a time count as spent
   int spent;                  // the age at which its clock has run out
   double threshold;           // η
 };

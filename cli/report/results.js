@@ -35,7 +35,8 @@ function withError(line, key) {
 
 // A run's best line for a score. A likelihood is the latest of its weights, since the lowest would be a lucky seed's.
 function bestCell(lines, key) {
-  const rivals = key in LIKELIHOODS ? [...new Map(lines.map((line) => [line.weights_hash, line])).values()] : lines;
+  const weightsOf = (line) => `${line.weights === "raw"} ${line.step}`;
+  const rivals = key in LIKELIHOODS ? [...new Map(lines.map((line) => [weightsOf(line), line])).values()] : lines;
   const [line] = rivals.sort((a, b) => (key in LIKELIHOODS ? a[key] - b[key] : b[key] - a[key]));
   const remarks = line && [rivals.length > 1 && `best of ${rivals.length}`, caveatsOf(line)].filter(Boolean).join("; ");
   return line && html("span", {}, withError(line, key), remarks && html("div", { class: "soft small remark" }, remarks));

@@ -202,7 +202,8 @@ void write_sealed_safetensors(const std::string& path, std::span<const StoredTen
   for (size_t i = 0; i < ordered.size(); ++i) {
     int64_t missing = byte_count(ordered[i]);
     const auto write = [&](std::span<const std::byte> piece) {
-      const auto when = piece.size() < kPieceValues ? std::launch::deferred : std::launch::async;
+      constexpr size_t kWorthAThread = 1 << 19;  // bytes
+      const auto when = piece.size() < kWorthAThread ? std::launch::deferred : std::launch::async;
       std::future<uLong> sum = std::async(when, [&] { return crc_of(piece, own[i]); });
       file.write(piece);
       own[i] = sum.get();

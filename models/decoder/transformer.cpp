@@ -161,7 +161,8 @@ Tensor Transformer::read_shifted(const Tensor& hidden, const Batch& batch) const
 
 bool Transformer::reads_latents() const {
   const auto is_used = [](float weight) { return weight != 0; };
-  return !config_.shifted || std::ranges::any_of(read<float>(own_row_.weight->row_range(0, 1)), is_used);
+  return !config_.shifted || device_.shape_only() ||
+         std::ranges::any_of(read<float>(own_row_.weight->row_range(0, 1)), is_used);
 }
 
 Modulations Transformer::modulations(const Tensor& conditions) const {

@@ -256,7 +256,8 @@ void stacked(Cpu& cpu, const StackedMatmul& stack) {
 
 void matmul(Cpu& cpu, const Matmul& op) {
   const bool is_packed = op.b.dtype == DType::kPackedBf16 || op.b.dtype == DType::kPackedI8;
-  is_packed&& op.y.size() > 0 ? multiply_packed(cpu, op) : stacked(cpu, {op});
+  if (is_packed && op.y.size() > 0) return multiply_packed(cpu, op);
+  stacked(cpu, {op});
 }
 
 void epilogue_backward(Cpu& cpu, const EpilogueBackward& op) {

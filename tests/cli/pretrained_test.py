@@ -85,6 +85,16 @@ def test_a_conversion_is_the_next_token_model_with_a_denoiser_around_it(dlm, tra
     assert dlm("sample", masked, *greedy).stdout == text
 
 
+@pytest.mark.parametrize("fault", ["is missing", "not finite"])
+def test_a_run_with_bad_weights_is_not_converted(train, model, tmp_path, fault):
+    path = train("ar", "ar-tiny", "--init", model, "--steps", 0) / "model.safetensors"
+    weights = load_file(path)
+    embeddings = weights.pop("embedding.weight")
+    save_file(weights | ({} if fault == "is missing" else {"embedding.weight": embeddings * np.nan}), path)
+    message = train("clock", "clock-tiny", "--init", path.parent, "--steps", 0, status=2)
+    assert "embedding.weight" in message and fault in message and not (tmp_path / "clock").exists()
+
+
 def test_only_a_trained_model_pays_for_noisy_windows(dlm, train, tmp_path, pairs_file):
     shapes = {"gate": (900, 32), "up": (900, 32), "down": (32, 900)}  # beside which the embeddings are cheap
     mlp = {

@@ -17,6 +17,10 @@ bool fits(const StoredTensor& stored, const Parameters::Entry& entry) {
          (stored.shape[0] == entry.rows || entry.by_position);
 }
 
+bool is_in_every_decoder(const Parameters::Entry& entry) {
+  return entry.in_block || is_listed({"embedding.", "sides.", "final_norm.", "head."}, entry.name);
+}
+
 }  // namespace
 
 Parent::Parent(const std::string& name) : folder_(name) {
@@ -35,13 +39,14 @@ void Parent::expect_fit(const Recipe& recipe, const Parameters& parameters) cons
   std::map<std::string, const StoredTensor*> unused;
   for (const StoredTensor& tensor : weights_->tensors()) unused[tensor.name] = &tensor;
   for (const Parameters::Entry& entry : parameters.entries()) {
-    if (!unused.contains(entry.name) && converts(recipe)) continue;
+    if (!unused.contains(entry.name) && converts(recipe) && !is_in_every_decoder(entry)) continue;
     if (!unused.contains(entry.name)) throw refuse(entry.name, "is missing");
     const StoredTensor& stored = *unused.extract(entry.name).mapped();
     if (!fits(stored, entry)) {
       throw refuse(entry.name, fmt::format("is {} [{}], not F32 [{}, {}]", stored.dtype,
                                            fmt::join(stored.shape, ", "), entry.rows, entry.cols));
     }
+    read(entry, [](auto) {});  // so that a bad number is refused before anything is written
   }
   if (!unused.empty()) throw refuse(unused.begin()->first, "has no place");
 }
@@ -51,7 +56,7 @@ int64_t Parent::read(const Parameters::Entry& entry, const TakeValues& take) con
   if (std::ranges::count(weights_->tensors(), entry.name, &StoredTensor::name) == 0) return 0;
   const StoredTensor& stored = weights_->at(entry.name);
   const int64_t count = std::min(stored.shape[0], entry.rows) * entry.cols;
-  read_numbers(stored, 0, count, name(), take);
+  read_numbers(stored, 0, count, folder_.averaged_weights(), take);
   return count;
 }
 
