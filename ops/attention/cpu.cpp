@@ -154,7 +154,8 @@ struct Softmax {
 
 // A few queries may bring several `heads`, from `head` on, that share their keys.
 void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, const Sequence& sequence,
-                  const QueryTile& tile, int64_t head, int64_t heads, bool are_few) {
+                  const QueryTile& tile, int64_t head, int64_t heads, bool are_few,
+                  std::span<Prefetch> next_text) {
   const Tiles tiles(op.q.dtype);
   const int64_t d = op.head_size, width = round_up(d, kPanel),
                 key_column = head / (op.q.cols / op.k.cols) * d;
@@ -176,8 +177,9 @@ void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, con
   }
   // A sequence's only tile is the first to read its keys, so it fetches the next ones meanwhile, or if there
   // are few the next head's.
-  const bool is_long = sequence.keys > 4 * kKeyTile,
-             fetches = sequence.queries == tile.count && (is_long || key_column + d < op.k.cols);
+  const bool is_long = sequence.keys > 4 * kKeyTile, fetches = next_text.empty() &&
+                                                               sequence.queries == tile.count &&
+                                                               (is_long || key_column + d < op.k.cols);
   Softmax softmax;
   bool started = false;
 
@@ -196,7 +198,7 @@ void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, con
       next[0] = Prefetch(later(op.k), steps);
       next[1] = Prefetch(later(op.v), steps);
     }
-    const std::span ahead(next, fetches ? 2 : 0);
+    const std::span<Prefetch> ahead = fetches ? next : next_text;
     const View k = part(op.k, key_column);
     const Left weights = are_few ? softmax.weigh_few(tiles, buffers, tile, few, heads, k, first, scale, ahead)
                                  : softmax.weigh(tiles, buffers, tile, k, first, scale, ahead);
@@ -229,9 +231,11 @@ void forward(Cpu& cpu, const AttentionForward& op) {
   const int64_t query_tiles = ceil_div(op.mask.most_queries, kPanel), sequences = op.mask.sequences.rows;
   // Heads that share their keys go together, if that leaves work for every thread.
   const int64_t sharing = op.q.cols / op.k.cols,
-                group = sharing <= kPanel && sequences * heads / sharing >= cpu.threads() ? sharing : 1,
-                splits =
-                    op.mask.most_keys > 4 * kKeyTile || sequences < 4 * cpu.threads() ? heads / group : 1;
+                group = sharing <= kPanel && sequences * heads / sharing >= cpu.threads() ? sharing : 1;
+  const bool are_many = sequences >= 4 * cpu.threads(),
+             decodes = are_many && query_tiles == 1 &&
+                       4 * op.mask.most_keys * op.k.cols * size_of(op.k.dtype) <= Cpu::caches().l2;
+  const int64_t splits = decodes || (are_many && op.mask.most_keys <= 4 * kKeyTile) ? 1 : heads / group;
   cpu.parallel_for(sequences * splits * query_tiles, [&](int64_t task) {
     const Sequence& sequence = op.mask.sequence(task / query_tiles / splits);
     const auto first = static_cast<int32_t>(task % query_tiles * kPanel);
@@ -239,8 +243,20 @@ void forward(Cpu& cpu, const AttentionForward& op) {
     const QueryTile tile(op.mask.rule, sequence, first);
     const bool are_few = tile.count <= kLanes / 2 && tile.count * group <= kPanel;
     const int64_t split = task / query_tiles % splits, together = are_few ? group : 1;
+    // A batch's caches come from memory, and fastest as whole rows, so a text fetches the next one's,
+    // if both fit the L2 cache.
+    Prefetch next[2];
+    const bool fetches = decodes && are_few && task + 1 < sequences;
+    if (fetches) {
+      const Sequence& later = op.mask.sequence(task + 1);
+      const int64_t steps =
+          heads / group *
+          (ceil_div(sequence.keys, kPanel) + ceil_div(sequence.keys, kKeyTile) * width / kPanel);
+      next[0] = Prefetch(op.k.row_range(later.first_key, later.keys), steps);
+      next[1] = Prefetch(op.v.row_range(later.first_key, later.keys), steps);
+    }
     for (int64_t head = heads * split / splits; head < heads * (split + 1) / splits; head += together)
-      forward_tile(op, scratch.mine(), sequence, tile, head, together, are_few);
+      forward_tile(op, scratch.mine(), sequence, tile, head, together, are_few, {next, fetches ? 2U : 0U});
   });
 }
 
