@@ -158,6 +158,7 @@ Batch ClockModel::batch_of(std::span<const Noised> rows, bool next_token) const 
     }
     segment.noisy = row.shown.empty() ? row.size() : static_cast<int32_t>(row.shown.size());
     segment.shown = row.shown;
+    segment.has_levels = true;
     segment.noisy_start = row.example->shape.prompt;
     segment.shift = row.shift;
   }

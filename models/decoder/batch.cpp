@@ -47,7 +47,7 @@ struct Batch::Row {
   bool is_noisy() const { return noisy_place() >= 0; }
   bool predicts() const { return !is_noisy() && noisy_place() >= -segment->predictions; }
   int32_t condition() const {
-    if (!segment->shown.empty()) return 0;  // masks have no noise level
+    if (!segment->shown.empty() && !segment->has_levels) return 0;
     return latent >= 0 && !segment->conditions.empty() ? segment->conditions[noisy_place()] : latent + 1;
   }
 };

@@ -23,6 +23,7 @@ struct Segment {
   // If given, where each row stands in the text, the clean ones first. The mask still goes by the rows'
   // order.
   std::span<const int32_t> positions;
+  bool has_levels = false;  // the latents among `shown` have noise levels, which masks do not
 
   int32_t rows() const { return static_cast<int32_t>(clean.size()) + noisy; }
 };

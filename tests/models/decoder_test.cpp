@@ -122,6 +122,20 @@ TEST_CASE("the guess loss gives the schedule no gradient, and the bound still do
   CHECK(std::equal(none.first.begin() + 2, none.first.end(), heavy.first.begin() + 2));  // the curve's shape
 }
 
+TEST_CASE("a latent beside shown tokens keeps its own noise level, and a mask has none") {
+  const std::unique_ptr<Device> cpu = open_device("cpu");
+  const std::vector<Token> clean{1}, shown{kNoToken, 2, kNoToken};
+  for (const bool has_levels : {true, false}) {
+    const Segment segment{
+        .clean = clean, .noisy = 3, .noisy_start = 1, .shown = shown, .has_levels = has_levels};
+    Parcel parcel(*cpu);
+    const Batch batch(parcel, {1, 4}, {&segment, 1}, 0, {});
+    parcel.send();
+    CHECK(read<int32_t>(batch.all_rows.condition) ==
+          (has_levels ? std::vector{0, 1, 0, 2} : std::vector{0, 0, 0, 0}));
+  }
+}
+
 TEST_CASE(
     "scattering shows a wide window's true tokens, and leaves a narrow one or a learning schedule alone") {
   const Chain chain(1);

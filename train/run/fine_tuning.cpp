@@ -18,7 +18,7 @@ bool fits(const StoredTensor& stored, const Parameters::Entry& entry) {
 }
 
 bool is_in_every_decoder(const Parameters::Entry& entry) {
-  return entry.in_block || is_listed({"embedding.", "sides.", "final_norm.", "head."}, entry.name);
+  return entry.in_block || is_listed({"embedding.weight", "sides.", "final_norm.", "head."}, entry.name);
 }
 
 }  // namespace
