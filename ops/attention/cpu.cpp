@@ -129,11 +129,16 @@ struct Softmax {
   Left weigh_few(const Tiles& tiles, const ForwardBuffers& buffers, const QueryTile& tile, Left q,
                  int64_t heads, const View& k, int32_t first, float scale, std::span<Prefetch> ahead) {
     const View weights{buffers.scores, tile.count * heads, k.rows, kKeyTile};
-    tiles.pack_transposed(k, buffers.spare);
+    for (int64_t j = 0; j < k.rows; j += kLanes) {
+      for (Prefetch& block : ahead) block.step();
+      tiles.pack_transposed(k.row_range(j, std::min<int64_t>(kLanes, k.rows - j)),
+                            buffers.spare + tiles.packed_words(k.cols, j / kPanel * kPanel) + j % kPanel);
+    }
     tiles.multiply(q, buffers.spare, weights.rows, k.rows, k.cols, buffers.scores, kKeyTile, false, ahead);
     for (int64_t i = 0; i < weights.rows; ++i) {
       const auto query = static_cast<int32_t>(i / heads);
       float* scores = weights.row<float>(i);
+      for (Prefetch& block : ahead) block.step();
       Floats tops = splat(largest[i]);
       for_lanes(k.rows, [&](int64_t j, int count) {
         const Ints keys =
@@ -151,6 +156,11 @@ struct Softmax {
     return tiles.left(weights, buffers.spare);
   }
 };
+
+// How often a few queries' way through so many keys takes a step of its prefetching.
+int64_t steps_for_few(int64_t keys, int64_t rows, int64_t width) {
+  return ceil_div(keys, kLanes) + ceil_div(keys, kPanel) + ceil_div(keys, kKeyTile) * (rows + width / kPanel);
+}
 
 // A few queries may bring several `heads`, from `head` on, that share their keys.
 void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, const Sequence& sequence,
@@ -189,7 +199,7 @@ void forward_tile(const AttentionForward& op, const ForwardBuffers& buffers, con
     };
     Prefetch next[2];
     if (fetches) {
-      const int64_t steps = are_few ? ceil_div(keys, kPanel) + width / kPanel : ceil_div(keys, kTileRows);
+      const int64_t steps = are_few ? steps_for_few(keys, rows, width) : ceil_div(keys, kTileRows);
       const auto later = [&](const View& view) {
         if (!is_long) return part(view, key_column + d);
         return view.block(sequence.first_key + first + keys, std::min(kKeyTile, sequence.keys - first - keys),
@@ -249,9 +259,7 @@ void forward(Cpu& cpu, const AttentionForward& op) {
     const bool fetches = decodes && are_few && task + 1 < sequences;
     if (fetches) {
       const Sequence& later = op.mask.sequence(task + 1);
-      const int64_t steps =
-          heads / group *
-          (ceil_div(sequence.keys, kPanel) + ceil_div(sequence.keys, kKeyTile) * width / kPanel);
+      const int64_t steps = heads / group * steps_for_few(sequence.keys, tile.count * group, width);
       next[0] = Prefetch(op.k.row_range(later.first_key, later.keys), steps);
       next[1] = Prefetch(op.v.row_range(later.first_key, later.keys), steps);
     }
