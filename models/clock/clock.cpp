@@ -168,7 +168,7 @@ Batch ClockModel::batch_of(std::span<const Noised> rows, bool next_token) const 
 // Self-conditioning: the rows that want it get an estimate from the same latents, with no dropout and no
 // gradient. The others get zeros.
 Tensor ClockModel::first_estimates(std::span<const Noised> rows, const Latents& latents,
-                                   const Forward& forward) const {
+                                   const std::optional<SoftInput>& soft, const Forward& forward) const {
   std::vector<Noised> chosen;
   std::vector<int32_t> picked, place;
   for (const Noised& row : rows) {
@@ -184,8 +184,7 @@ Tensor ClockModel::first_estimates(std::span<const Noised> rows, const Latents& 
   const RowIndex index(device_, picked);
   const auto pick = [&](const Tensor& x) { return x ? take_rows(x, index) : x; };
   Latents own{pick(latents.z), pick(latents.gamma), blank(picked), pick(latents.soft_input)};
-  if (const auto soft = soft_input(forward.table); soft && !own.soft_input)
-    own.soft_input = (*soft)(own.z, own.gamma, {}, forward.prior_weight);
+  if (soft && !own.soft_input) own.soft_input = (*soft)(own.z, own.gamma, {}, forward.prior_weight);
   const Output first = denoise(batch_of(chosen, false), own, forward.table, {}, forward.prior_weight);
   return take_rows(vocabulary_head(first.logits).estimate, RowIndex(device_, place));
 }
@@ -209,7 +208,7 @@ ClockModel::Denoised ClockModel::run(std::span<const Noised> rows, const Forward
   const auto soft = soft_input(forward.table);
   if (soft && !soft->feeds_back())
     latents.soft_input = (*soft)(latents.z, latents.gamma, {}, forward.prior_weight);
-  latents.previous = first_estimates(rows, latents, forward);
+  latents.previous = first_estimates(rows, latents, soft, forward);
   if (soft && soft->feeds_back())
     latents.soft_input = (*soft)(latents.z, latents.gamma, latents.previous, forward.prior_weight);
   const Output output = denoise(batch, latents, forward.table, forward.pass, forward.prior_weight);

@@ -96,7 +96,8 @@ class ClockModel : public DecoderModel {
   Noised draw_times(const NumberedExample& example, const Step& step) const;
   LossWeights loss_weights(std::span<const Noised> rows, const Step& step) const;
   Batch batch_of(std::span<const Noised> rows, bool next_token) const;
-  Tensor first_estimates(std::span<const Noised> rows, const Latents& latents, const Forward& forward) const;
+  Tensor first_estimates(std::span<const Noised> rows, const Latents& latents,
+                         const std::optional<SoftInput>& soft, const Forward& forward) const;
   Denoised run(std::span<const Noised> rows, const Forward& forward) const;
   Tensor conditions(const Tensor& level) const;
 
